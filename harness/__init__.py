@@ -1,0 +1,1 @@
+"""Running a gate: the command line and the pytest plugin."""

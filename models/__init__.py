@@ -1,0 +1,1 @@
+"""The contracts, their specifications, and the checker that judges histories against them."""

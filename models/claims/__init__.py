@@ -1,0 +1,1 @@
+"""The claims contract: one winner per message, with expiry, takeover and release."""

@@ -1,0 +1,1 @@
+"""The transcript contract: an ordered log that only grows."""

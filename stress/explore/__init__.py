@@ -1,0 +1,1 @@
+"""The explorer: every order of the actors' SQL statements, on the real database."""

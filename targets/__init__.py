@@ -1,0 +1,1 @@
+"""Reaching a store, and the scratch databases it runs on."""
