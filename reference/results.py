@@ -1,0 +1,76 @@
+"""What the store answers, and the client after it. Times are epoch milliseconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+#: Any JSON object with a non-empty string `id` and `role`.
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Claimed:
+    """The caller won, and owes `author` an answer."""
+
+    claimed_at: int
+    expires_at: int
+    author: str
+    previous_holder: str | None = None
+    outcome: Literal["claimed"] = "claimed"
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """The caller had the claim already. It was not extended."""
+
+    claimed_at: int
+    expires_at: int
+    outcome: Literal["held"] = "held"
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """Somebody else has the claim. `now` is the store's clock, which may not be the caller's."""
+
+    holder: str
+    claimed_at: int
+    expires_at: int
+    now: int
+    outcome: Literal["lost"] = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The caller may not claim, or may not release, this message."""
+
+    reason: Literal["unknown", "dm", "own", "not_member", "not_claimed", "not_allowed"]
+    outcome: Literal["refused"] = "refused"
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """The message is free to claim again."""
+
+    outcome: Literal["released"] = "released"
+
+
+ClaimOutcome = Claimed | Held | Lost | Refused
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """News that `by` won a message which the recipient wrote, or held before."""
+
+    kind: Literal["claimed", "taken_over"]
+    message: int
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One message of a transcript."""
+
+    message: Message
+    position: int
+    role: str

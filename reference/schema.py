@@ -1,0 +1,147 @@
+"""The tables, and opening a database that may not have them yet.
+
+A later version may add tables, columns and indexes. It never drops or redefines one.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..models.errors import UsageError
+from .database import BUSY_SECONDS, Database, Now
+
+VERSION = 1
+_CREATION_LOCK = int.from_bytes(b"deadheat")
+
+metadata = sa.MetaData()
+
+
+def _text(name: str, *args: Any, **options: Any) -> sa.Column[str]:
+    return sa.Column(name, sa.Text, *args, **{"nullable": False, **options})
+
+
+def _number(name: str, *args: Any, **options: Any) -> sa.Column[int]:
+    # SQLite's INTEGER has 64 bits too, and is the only type that it will number by itself.
+    kind = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+    return sa.Column(name, kind, *args, **{"nullable": False, **options})
+
+
+store = sa.Table(
+    "dh_store",
+    metadata,
+    _number("version"),
+    _number("test_clock", nullable=True),  # NULL on the real clock
+)
+members = sa.Table(
+    "dh_member",
+    metadata,
+    _text("room", primary_key=True),
+    _text("handle", primary_key=True),
+)
+messages = sa.Table(
+    "dh_message",
+    metadata,
+    _number("id", primary_key=True),
+    _text("author"),
+    _text("room", nullable=True),
+    _text("recipient", nullable=True),
+    _text("body"),  # a JSON string
+    sa.CheckConstraint("(room IS NULL) <> (recipient IS NULL)", name="dh_message_one_address"),
+)
+claims = sa.Table(
+    "dh_claim",
+    metadata,
+    _number("message", sa.ForeignKey(messages.c.id), primary_key=True),
+    _text("holder"),
+    _number("claimed_at"),
+    _number("expires_at"),
+)
+inboxes = sa.Table(
+    "dh_inbox",
+    metadata,
+    _text("handle", primary_key=True),
+    _number("size"),
+)
+receipts = sa.Table(
+    "dh_receipt",
+    metadata,
+    _text("handle", primary_key=True),
+    _number("position", primary_key=True),
+    _text("kind"),
+    _number("message"),
+    _text("winner"),
+)
+chats = sa.Table(
+    "dh_chat",
+    metadata,
+    _text("id", primary_key=True),
+    _number("next_position"),
+)
+entries = sa.Table(
+    "dh_entry",
+    metadata,
+    _text("chat", sa.ForeignKey(chats.c.id), primary_key=True),
+    _text("id", primary_key=True),
+    _number("position"),
+    _text("role"),
+    _text("body"),  # JSON as text: jsonb would refuse NUL and rewrite numbers
+    sa.UniqueConstraint("chat", "position", name="dh_entry_position"),
+)
+
+
+def prepare(db: Database, test_clock: bool) -> None:
+    """Create the tables if need be, and refuse a database that this store would misread."""
+    if db.is_sqlite:
+        _use_wal(db)
+    found = _read(db) or _create(db, test_clock)
+    if found.version > VERSION:
+        raise UsageError(
+            f"The database has schema version {found.version}, and this deadheat knows versions "
+            f"up to {VERSION}. Upgrade deadheat."
+        )
+    if test_clock != (found.test_clock is not None):
+        made, remedy = ("the real", "without") if test_clock else ("a test", "with")
+        raise UsageError(
+            f"The database was made with {made} clock, and its claims expire by that one. "
+            f"Open it {remedy} the test clock, or use a new database."
+        )
+
+
+def _read(db: Database) -> Any:
+    with db.connection() as connection:
+        try:
+            return connection.execute(sa.select(store)).first()
+        except (sa.exc.OperationalError, sa.exc.ProgrammingError):
+            # Most likely there is no such table. Any other trouble will recur in _create.
+            connection.rollback()
+            return None
+
+
+def _create(db: Database, test_clock: bool) -> Any:
+    with db.transaction() as tx:
+        if not db.is_sqlite:
+            # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the catalogue.
+            tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        if not sa.inspect(tx).has_table(store.name):
+            metadata.create_all(tx, checkfirst=False)
+            clock = Now() if test_clock else None
+            tx.execute(store.insert().values(version=VERSION, test_clock=clock))
+        return tx.execute(sa.select(store)).one()
+
+
+def _use_wal(db: Database) -> None:
+    # Switching modes ignores the busy timeout, so racing openers must wait by themselves.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.run(sa.text("PRAGMA journal_mode = WAL"), {})
+            return
+        except sa.exc.OperationalError as error:
+            code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)

@@ -1,0 +1,56 @@
+"""The reference store: both contracts on one database."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import sqlalchemy as sa
+
+from ..models.contracts import DEFAULT_TTL
+from ..models.errors import UsageError
+from . import schema
+from .claims import Claims
+from .database import Database
+from .transcripts import Transcripts
+from .validation import milliseconds
+
+
+class Store(Claims, Transcripts):
+    """Claims and transcripts on SQLite or PostgreSQL, for any number of threads and processes.
+
+    A claim lives for `ttl` seconds. With `test_clock`, time stands still until `advance` moves
+    it; a database keeps the kind of clock that it was made with. A `ValueError` from any
+    operation is a rejection, and means that nothing was written.
+    """
+
+    def __init__(self, url: str, *, ttl: float = DEFAULT_TTL, test_clock: bool = False) -> None:
+        self._ttl_ms = milliseconds("ttl", ttl)
+        if self._ttl_ms == 0:
+            raise ValueError("ttl must be at least a millisecond")
+        self.ttl = ttl
+        self.test_clock = bool(test_clock)
+        self._db = Database(url)
+        try:
+            schema.prepare(self._db, self.test_clock)
+        except sa.exc.DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise UsageError(
+                f"Cannot open the database: {cause}. Check its URL and your right to write there."
+            ) from error
+        except UsageError:
+            self.close()
+            raise
+
+    @property
+    def database(self) -> str:
+        """`sqlite` or `postgres`."""
+        return "sqlite" if self._db.is_sqlite else "postgres"
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

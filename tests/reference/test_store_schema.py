@@ -1,0 +1,114 @@
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+
+from deadheat.models.errors import UsageError
+from deadheat.reference import Entry, Receipt, Store
+
+# One import, then a fork per opener: they start together, and the test stays cheap.
+OPENERS = """
+import multiprocessing, sys
+import psycopg
+from deadheat.reference import Store
+
+def open_and_advance(barrier):
+    barrier.wait(60)
+    with Store(sys.argv[1], test_clock=True) as store:
+        store.advance(1)
+        store.post("room", "asker", "?")
+
+fork = multiprocessing.get_context("fork")
+barrier = fork.Barrier(8)
+openers = [fork.Process(target=open_and_advance, args=[barrier]) for _ in range(8)]
+for opener in openers:
+    opener.start()
+for opener in openers:
+    opener.join()
+sys.exit(any(opener.exitcode for opener in openers))
+"""
+
+
+def test_many_processes_open_a_new_database_at_once(database_url, raw):
+    subprocess.run([sys.executable, "-c", OPENERS, database_url], check=True)
+    assert raw.execute("SELECT count(*) FROM dh_store").fetchone() == (1,)
+    assert raw.execute("SELECT count(*) FROM dh_message").fetchone() == (8,)
+
+
+def test_opening_an_up_to_date_database_is_one_read(store, database_url):
+    sent = []
+    sa.event.listen(
+        sa.Engine, "before_cursor_execute", record := lambda *call: sent.append(call[2])
+    )
+    try:
+        Store(database_url, test_clock=True).close()
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", record)
+    assert [sql.split()[0] for sql in sent if not sql.startswith("PRAGMA")] == ["SELECT"]
+
+
+def test_keys_stop_raw_inserts(store, question, raw):
+    store.claim(question, "a")
+    store.create_chat("c")
+    store.persist("c", [{"id": "1", "role": "user"}])
+    for sql in (
+        f"INSERT INTO dh_claim VALUES ({question}, 'b', 0, 0)",
+        "INSERT INTO dh_entry VALUES ('c', 'another id', 1, 'user', '{}')",
+        "INSERT INTO dh_entry VALUES ('c', '1', 2, 'user', '{}')",
+    ):
+        with pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError), match=r"(?i)unique"):
+            raw.execute(sql)
+
+
+def test_a_newer_schema_is_refused(store, database_url, raw):
+    raw.execute("UPDATE dh_store SET version = 2")
+    with pytest.raises(UsageError, match=r"version 2.*Upgrade deadheat"):
+        Store(database_url, test_clock=True)
+
+
+@pytest.mark.parametrize("test_clock", [True, False])
+def test_a_database_keeps_its_kind_of_clock(database_url, test_clock):
+    Store(database_url, test_clock=test_clock).close()
+    with pytest.raises(UsageError, match=r"made with (a test|the real) clock"):
+        Store(database_url, test_clock=not test_clock)
+
+
+def test_a_version_1_dump_still_opens(database_url, raw):
+    database = "sqlite" if database_url.startswith("sqlite") else "postgres"
+    dump = (Path(__file__).parent / "dumps" / f"version-1.{database}.sql").read_text()
+    (raw.executescript if database == "sqlite" else raw.execute)(dump)
+    with Store(database_url, test_clock=True) as store:
+        assert store.claim(1, "b").holder == "a"
+        store.advance(300)
+        assert store.claim(1, "b").previous_holder == "a"
+        assert store.inbox("asker") == [Receipt("claimed", 1, by) for by in "ab"]
+        assert store.post("room", "asker", "?") == 3
+        store.append_once("c", {"id": "2", "role": "assistant"})
+        assert store.read("c")[0] == Entry({"id": "1", "role": "user", "text": "\0é"}, 1, "user")
+        assert store.next_position("c") == 3
+
+
+def test_bad_urls_get_a_remedy_and_show_no_password(tmp_path, postgres_url):
+    (tmp_path / "notes").write_text("not a database " * 20)
+    missing = sa.make_url(postgres_url).set(database="missing", password="hunter2")
+    for url in (
+        "mysql://me:hunter2@localhost/db",
+        "hunter2",
+        "sqlite://",
+        f"sqlite:///{tmp_path}/no/folder.db",
+        f"sqlite:///{tmp_path}/notes",
+        missing.render_as_string(hide_password=False),
+    ):
+        with pytest.raises(UsageError, match=r"URL|sqlite:///FILE") as refusal:
+            Store(url)
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_the_other_spellings_of_a_postgres_url(postgres_url):
+    for scheme in ("postgres", "postgresql+psycopg"):
+        with Store(postgres_url.replace("postgresql", scheme, 1)) as store:
+            assert store.database == "postgres"
