@@ -142,7 +142,9 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def known_invariants(names: Iterable[str], where: str) -> frozenset[str]:
     found = frozenset(names)
     for name in sorted(found - INVARIANTS.keys()):
-        raise UsageError(f"{where} names an unknown invariant, {name!r}. {nearest(name, INVARIANTS)}")
+        raise UsageError(
+            f"{where} names an unknown invariant, {name!r}. {nearest(name, INVARIANTS)}"
+        )
     return found
 
 
@@ -160,7 +162,9 @@ def parse_profile(declared: Mapping[str, Any], owner: str) -> Profile:
     databases = ["postgres" if name == "postgresql" else name for name in names("databases")]
     for name in databases:
         if name not in DATABASES:
-            raise UsageError(f"{owner} names an unknown database, {name!r}. {nearest(name, DATABASES)}")
+            raise UsageError(
+                f"{owner} names an unknown database, {name!r}. {nearest(name, DATABASES)}"
+            )
     ttl = declared.get("ttl")
     if ttl is not None and (type(ttl) not in (int, float) or not 0 < ttl < math.inf):
         raise UsageError(f"{owner}: ttl must be a positive number of seconds, not {ttl!r:.60}.")

@@ -1,0 +1,36 @@
+# Needs Python 3.11 or newer and make. Everything else is installed into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PACKAGES := models targets reference stress reports harness
+
+.PHONY: check test lint bench clean
+
+check: $(VENV)/.installed
+	"$(BIN)/deadheat" check $(ARGS)
+
+test: $(VENV)/.installed
+	"$(BIN)/pytest" -n auto $(ARGS)
+
+# mypy must see the checkout under the import name, so it gets a link in a folder of its own.
+lint: $(VENV)/.installed
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	here=$$(pwd) && link=$$(mktemp -d) && trap 'rm -rf "$$link"' EXIT && \
+	ln -s "$$here" "$$link/deadheat" && cd "$$link" && \
+	"$(BIN)/mypy" --strict --explicit-package-bases --cache-dir "$$here/.mypy_cache" \
+		$(addprefix deadheat/,$(PACKAGES))
+	"$(BIN)/lint-imports"
+
+bench: $(VENV)/.installed
+	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "deadheat needs Python 3.11 or newer; try: make PYTHON=python3.11")'
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
+	rm -rf build
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch "$@"
+
+clean:
+	rm -rf "$(VENV)" build *.egg-info .deadheat .mypy_cache .ruff_cache .pytest_cache

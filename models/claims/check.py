@@ -1,0 +1,206 @@
+"""Judging a claims history, one message at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..history import NEVER, Operation
+from ..judgement import Judgement
+from ..search import Trail, search, unwind
+from .context import Clock, Inboxes, Rooms
+from .explain import evidence, explain
+from .spec import ClaimCall, Rules, Spec, State
+
+#: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
+_MOST_EXPLAINED = 200
+_CHANGES_NOTHING = frozenset({"lost", "held", "refused", "false"})
+_WINS = ("claimed", "true")
+_POSTED, _UNPOSTED = State(), State(exists=False)
+
+
+def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
+    by_message: dict[str, list[Operation]] = defaultdict(list)
+    others: dict[str, list[Operation]] = defaultdict(list)
+    plain = False
+    for operation in history:
+        op = operation.op
+        if operation.error is not None:
+            judgement.report_error(operation)
+            if not operation.uncertain or op in ("inbox", "post", "dm"):
+                continue
+        if op == "claim" or op == "release":
+            by_message[str(operation.args["message"])].append(operation)
+            plain = plain or (op == "claim" and type(operation.ok) is bool)
+        else:
+            others[op].append(operation)
+    messages = _Messages(judgement, others, plain)
+    for message in messages.inboxes.showing:
+        by_message.setdefault(message, [])
+    for message, operations in by_message.items():
+        messages.check(message, operations)
+    if others["inbox"]:
+        _check_receipt_order(others["inbox"], by_message, judgement)
+
+
+class _Messages:
+    def __init__(
+        self, judgement: Judgement, others: dict[str, list[Operation]], plain: bool
+    ) -> None:
+        profile = judgement.profile
+        self.judgement = judgement
+        self.posts = {str(op.ok): op for op in (*others["post"], *others["dm"])}
+        self.clock = Clock(others["advance"])
+        self.rooms = Rooms([*others["join"], *others["leave"]])
+        self.inboxes = Inboxes(others["inbox"])
+        self.reads_inboxes = bool(others["inbox"])
+        rooms = bool(others["join"] or others["leave"]) or profile.ops >= {"join", "post"}
+        self.rules = Rules(
+            ttl=round(profile.lifetime * 1000),
+            exact=profile.holds("exact-clock"),
+            expires=profile.ttl is not None or "advance" in profile.ops or bool(others["advance"]),
+            ticks="advance" not in profile.ops and "exact-clock" not in profile.promises,
+            rooms=rooms,
+            complete=bool(profile.ops),
+            plain=plain,
+            waived=profile.waive,
+        )
+        self.inert = _CHANGES_NOTHING - ({"held"} if "repeat-claim" in profile.waive else set())
+        self.explained = 0
+
+    def check(self, message: str, operations: list[Operation]) -> None:
+        post = self.posts.get(message)
+        spec = Spec(self.rules)
+        if post is not None:
+            spec.author, spec.direct = post.args["author"], post.op == "dm"
+        own = [self._call(operation) for operation in operations]
+        initial, calls = self._with_context(message, post, spec, own)
+        found = search(calls, initial, spec.step)
+        if found.fits:
+            self._count(spec, calls, found.trail)
+        elif found.fits is None:
+            self.judgement.give_up(f"message {message}")
+        elif self.explained < _MOST_EXPLAINED:
+            self._report(message, post, spec, initial, calls)
+
+    def _call(self, operation: Operation) -> ClaimCall:
+        handle, result = operation.args["handle"], operation.ok
+        if operation.error is not None or operation.end is None:
+            return ClaimCall(operation.start, NEVER, False, operation, handle)
+        outcome = result["outcome"] if type(result) is dict else "true" if result else "false"
+        return ClaimCall(
+            operation.start, operation.end, outcome in self.inert, operation, handle, outcome
+        )
+
+    def _with_context(
+        self, message: str, post: Operation | None, spec: Spec, own: list[ClaimCall]
+    ) -> tuple[State, list[ClaimCall]]:
+        first = min((call.start for call in own), default=NEVER)
+        last = max((call.end for call in own), default=-NEVER)
+        calls = list(own)
+        if self.reads_inboxes:
+            owed = {call.handle: None for call in own if not call.eager}
+            handles = {**owed, spec.author: None} if spec.author is not None else owed
+            calls += self.inboxes.calls(message, handles, first, last)
+            spec.keeps_receipts = len(calls) > len(own)
+        # An uncertain call can land at any time, but nothing can tell once all others have ended.
+        if last == NEVER:
+            last = max((call.end for call in calls if call.end != NEVER), default=first)
+        calls += self.clock.set(own, last)
+        if post is None:
+            return (_UNPOSTED if self._is_unknown(own) else _POSTED), calls
+        if self.rules.rooms and not spec.direct:
+            claims = [call for call in own if call.source.op == "claim"]
+            calls += self.rooms.set(str(post.args["room"]), claims, last)
+        if post.latest < first:
+            return _POSTED, calls
+        return _UNPOSTED, [*calls, ClaimCall(post.start, post.latest, False, post)]
+
+    def _is_unknown(self, calls: list[ClaimCall]) -> bool:
+        """A message that is never posted is free to claim, unless the store would know better."""
+        if self.rules.complete:
+            return self.rules.rooms
+        return bool(self.posts or self.rules.rooms) and all(
+            call.outcome == "refused" and call.source.ok.get("reason") in (None, "unknown")
+            for call in calls
+        )
+
+    def _report(
+        self,
+        message: str,
+        post: Operation | None,
+        spec: Spec,
+        initial: State,
+        calls: list[ClaimCall],
+    ) -> None:
+        named = False
+        for invariant, reason, block in explain(message, spec, initial, calls):
+            named = True
+            proof = evidence(block, calls)
+            since = min(operation.start for operation in proof)
+            timeline = self.clock.timeline
+            advances = timeline.during(since, block.call.end)
+            proof += [op for index in advances[-4:] for op in timeline.clusters[index]]
+            if invariant == "eligibility" and post is not None:
+                proof += [post, *self.rooms.around(str(post.args["room"]), block.call)]
+            self.explained += self.judgement.profile.holds(invariant)
+            self.judgement.report(invariant, reason, proof)
+        if not named:
+            self.judgement.give_up(f"message {message}")
+
+    def _count(self, spec: Spec, calls: list[ClaimCall], trail: Trail) -> None:
+        exercised = self.judgement.exercised
+        winners = set()
+        for call, before in unwind(trail):
+            if call.source.op == "claim" and call.outcome in _WINS:
+                winners.add(call.handle)
+                if before.hold is not None and not spec.may_be_live(before, call):
+                    exercised["expiry"] += 1
+                    age = before.skew + call.clock - before.hold.earliest[0]
+                    exercised["exact-clock"] += self.rules.exact and age == self.rules.ttl
+        contested = len(winners) > 1
+        for call in calls:
+            op, outcome = call.source.op, call.outcome
+            if outcome == "lost":
+                contested = True
+            elif op == "inbox":
+                exercised["receipts"] += bool(call.receipts)
+            elif op == "release":
+                exercised["release-rights"] += outcome is not None and bool(winners)
+            elif outcome == "held":
+                exercised["repeat-claim"] += 1
+            elif outcome == "refused" or (outcome == "false" and call.member is False):
+                exercised["eligibility"] += 1
+            elif outcome == "false" and call.handle not in winners:
+                contested = True
+        exercised["one-winner"] += contested and bool(winners)
+
+
+def _check_receipt_order(
+    reads: list[Operation], by_message: dict[str, list[Operation]], judgement: Judgement
+) -> None:
+    """Oldest first, across messages: no receipt follows one whose claim came wholly later."""
+    wins: dict[tuple[str, str], list[Operation]] = defaultdict(list)
+    for message, operations in by_message.items():
+        for op in operations:
+            if op.op == "claim" and (op.uncertain or op.outcome in (*_WINS, "taken_over")):
+                wins[message, op.args["handle"]].append(op)
+    spans = {
+        key: (min(ops, key=lambda op: op.start), max(ops, key=lambda op: op.latest))
+        for key, ops in wins.items()
+    }
+    for read in reads:
+        newest: Operation | None = None
+        for receipt in read.ok:
+            if (span := spans.get((str(receipt["message"]), receipt["by"]))) is None:
+                continue
+            first, last = span
+            if newest is not None and last.latest < newest.start:
+                reason = (
+                    f"{read.args['handle']}'s inbox is not oldest first: the receipt for "
+                    f"{newest.args['message']} stands before an older one for {receipt['message']}."
+                )
+                judgement.report("receipts", reason, [last, newest, read])
+                return
+            if newest is None or first.start > newest.start:
+                newest = first

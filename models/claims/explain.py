@@ -1,0 +1,119 @@
+"""Naming the invariant that a message's calls broke, and picking the calls that prove it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from ..history import Operation
+from ..search import Block, Search, search, unwind
+from .spec import ClaimCall, Spec, State
+
+#: Where the search gets stuck is often only a symptom. If the calls fit once one of these is
+#: waived, that one is the cause. A stale membership check shows through an inbox, hence the order.
+_CAUSES = {
+    "eligibility": "A claim on {message} took effect when its caller was not eligible.",
+    "release-rights": "A release of {message} removed a claim that its caller had no right to.",
+    "repeat-claim": "{holder} claimed {message} again while holding it, and that changed the claim.",
+    "receipts": "The receipts for {message} do not match its claims.",
+}
+
+
+def explain(
+    message: str, spec: Spec, initial: State, calls: Sequence[ClaimCall]
+) -> Iterator[tuple[str, str, Block[ClaimCall, State]]]:
+    """Each invariant broken, with the reason and the point at which no order could go on."""
+    stuck = _fewest_calls(spec, initial, calls)
+    if not stuck.blocks:
+        return
+    symptom = stuck.furthest
+    for cause, general in _CAUSES.items():
+        rules = replace(spec.rules, waived=spec.rules.waived | {cause})
+        tried = calls if cause != "repeat-claim" else list(map(_may_renew, calls))
+        if search(tried, initial, replace(spec, rules=rules).step).fits:
+            block = stuck.blocks.get(cause)
+            template = block.broken.reason if block else general
+            yield cause, _sentence(template, message, spec, block or symptom), block or symptom
+            two_winners = symptom.broken.invariant == "one-winner" and not symptom.call.eager
+            if not two_winners or cause in spec.rules.waived:
+                return
+            break
+    yield (
+        symptom.broken.invariant,
+        _sentence(symptom.broken.reason, message, spec, symptom),
+        symptom,
+    )
+
+
+def _may_renew(call: ClaimCall) -> ClaimCall:
+    if call.outcome != "held":
+        return call
+    return ClaimCall(
+        call.start, call.end, False, call.source, call.handle, call.outcome, call.clock, call.member
+    )
+
+
+def _fewest_calls(
+    spec: Spec, initial: State, calls: Sequence[ClaimCall]
+) -> Search[ClaimCall, State]:
+    """Fail on the writes alone if they suffice, so that two winners are not blamed on a loser."""
+    writes = [call for call in calls if not call.eager]
+    no_inboxes = [call for call in calls if call.source.op != "inbox"]
+    for some in (writes, no_inboxes):
+        if len(some) < len(calls):
+            found = search(some, initial, spec.step, explain=True)
+            if found.fits is False:
+                return found
+    return search(calls, initial, spec.step, explain=True)
+
+
+def evidence(block: Block[ClaimCall, State], calls: Sequence[ClaimCall]) -> list[Operation]:
+    """The call that did not fit, the writes that led there, and what it raced with."""
+    call = block.call
+    before = [placed for placed, _ in islice(unwind(block.trail), 3)]
+    racing = [
+        other
+        for other in calls
+        if other.start <= call.end and call.start <= other.end and other is not call
+        if not other.eager or block.broken.invariant == "eligibility"
+    ]
+    since = min((placed.start for placed in before), default=call.start)
+    repeats = [each for each in calls if each.outcome == "held" and since < each.start < call.start]
+    return [each.source for each in (call, *before, *racing[:3], *repeats[-1:])]
+
+
+def _sentence(template: str, message: str, spec: Spec, block: Block[ClaimCall, State]) -> str:
+    call, state = block.call, block.state
+    ttl = f"{spec.rules.ttl / 1000:g} s"
+    age = ""
+    if state.hold is not None:
+        clock, moment = state.hold.earliest
+        elapsed = 0 if spec.rules.exact else max(call.start - moment, 0) / 1e9
+        seconds = round((state.skew + call.clock - clock) / 1000 + elapsed, 3)
+        age = f"{seconds:.10g} s into a claim that lives {ttl}"
+    return template.format(
+        who=call.handle,
+        message=message,
+        holder=state.hold.holder if state.hold else "nobody",
+        told=f"{call.handle}'s {call.source.op} of {message} {_answer(call)}",
+        age=age,
+        ttl=ttl,
+        got=_receipts(call.receipts),
+        owed=_receipts((receipt.kind, receipt.by) for receipt in spec.owed(state, call)),
+    )
+
+
+def _answer(call: ClaimCall) -> str:
+    result = call.source.ok if isinstance(call.source.ok, dict) else {}
+    details = [
+        f"{key} {result[key]}"
+        for key in ("holder", "previous_holder", "reason")
+        if result.get(key) is not None
+    ]
+    return f"answered {call.outcome}" + (f" ({', '.join(details)})" if details else "")
+
+
+def _receipts(receipts: Iterable[tuple[str, str]]) -> str:
+    entries = [f"{kind} by {by}" for kind, by in receipts]
+    return f"[{'…, ' * (len(entries) > 6)}{', '.join(entries[-6:])}]" if entries else "nothing"

@@ -1,0 +1,80 @@
+"""JSON text, including the lone surrogates that `any-text` sends and msgspec refuses."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import msgspec
+
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode = msgspec.json.Decoder().decode
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def pretty(value: Any) -> str:
+    """Indented, and ASCII only, so that it survives any terminal and any editor."""
+    return json.dumps(msgspec.to_builtins(value), indent=2) + "\n"
+
+
+def loads(text: bytes) -> Any:
+    """Parse JSON, or raise ValueError with a reason that quotes none of it."""
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"it is longer than {MAX_BYTES // 2**20} MiB")
+    try:
+        try:
+            value = _decode(text)
+        except msgspec.DecodeError:
+            value = json.loads(text.decode(), parse_constant=_refuse)
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON ({error.msg} at character {error.pos + 1})") from None
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(value):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    return value
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"it is not JSON ({constant} is no JSON number)")
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        boxes = [item for item in level if isinstance(item, dict | list)]
+        if not boxes:
+            return False
+        level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
+    return True
+
+
+def fingerprint(value: Any) -> bytes:
+    """Equal for equal JSON values: key order and 1 against 1.0 do not count, 1 against true does."""
+    try:
+        text = _encode_sorted(value)
+        if b".0" not in text and b"e1" not in text and b"e2" not in text:
+            return text
+        return _encode_sorted(_whole_numbers(value))
+    except UnicodeEncodeError:
+        return json.dumps(_whole_numbers(value), sort_keys=True).encode()
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,199 @@
+"""The result of a command. Every report is drawn from it, and `report.json` is this as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from .contracts import CONTRACTS, INVARIANTS, Profile
+from .history import Operation
+from .judgement import Judgement
+from .scenario import Scenario
+
+FORMAT = 1
+ENGINES = ("model", "contend", "explore", "faults")
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Status = Literal["held", "violated", "waived", "not-checked"]
+
+
+class Step(msgspec.Struct, omit_defaults=True):
+    """One line of a finding's lanes."""
+
+    actor: str
+    #: The operation that the actor was in, such as `claim(m1, a)`.
+    operation: str
+    #: Empty where the actor only went on, or ended, without a statement of its own.
+    sql: str = ""
+    parameters: list[str] = []
+    #: What the database said: `1 row`, `error 40P01: …`, or the fault that was injected.
+    result: str = ""
+    #: The actors that it had to wait for. Its result comes in a later step.
+    waits_for: list[str] = []
+    #: What the operation returned, if it ended with this step.
+    returned: str = ""
+    #: `file:line` in a Python store.
+    source: str = ""
+
+
+class Fault(msgspec.Struct, frozen=True):
+    kind: Literal["kill", "cut", "lose-reply"]
+    #: The step of the actor's operation, from 1, at which it strikes.
+    step: int
+
+
+class Finding(msgspec.Struct, omit_defaults=True):
+    invariant: str
+    engine: str
+    summary: str
+    #: The path of its replay file.
+    replay: str | None
+    contract: str = ""
+    database: str = ""
+    #: Where in the engine's work it turned up, such as `schedule 2 of 14, 1 preemption`.
+    where: str = ""
+    #: The operations that prove it.
+    operations: list[Operation] = []
+    steps: list[Step] = []
+    #: How many reruns failed again, and how many there were.
+    repeated: tuple[int, int] | None = None
+    #: The command that replays it.
+    command: str = ""
+    scenario: Scenario | None = None
+    #: The actor that took each step.
+    schedule: list[str] = []
+    fault: Fault | None = None
+
+
+class Run(msgspec.Struct):
+    """One engine, on one contract and one database."""
+
+    engine: str
+    contract: str
+    database: str
+    seconds: float = 0.0
+    operations: int = 0
+    schedules: int = 0
+    exhaustive: bool = False
+    #: Operations that were in flight together with another.
+    overlapped: int = 0
+    #: How often each operation had each outcome.
+    outcomes: dict[str, dict[str, int]] = {}
+    exercised: dict[str, int] = {}
+    #: What it covered, in a phrase.
+    covered: str = ""
+    #: Why it cannot vouch for the target, which makes the verdict inconclusive.
+    inconclusive: str | None = None
+    #: Why the engine does not apply here, which leaves the verdict to the others.
+    not_checked: str | None = None
+
+    def record(self, operations: Iterable[Operation], judgement: Judgement) -> None:
+        for operation in operations:
+            counts, outcome = self.outcomes.setdefault(operation.op, {}), operation.outcome
+            counts[outcome] = counts.get(outcome, 0) + 1
+        self.operations += judgement.operations
+        for invariant, count in judgement.exercised.items():
+            self.exercised[invariant] = self.exercised.get(invariant, 0) + count
+        self.inconclusive = self.inconclusive or judgement.undecided
+
+
+class RegressionOutcome(msgspec.Struct):
+    name: str
+    breaks: str
+    engines: list[str]
+    status: Literal["caught", "missed", "inconclusive"]
+    #: The invariants that were found broken.
+    violated: list[str]
+    seconds: float
+
+
+class Result(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    command: str = "check"
+    verdict: Verdict
+    target: str
+    seed: int | None = None
+    invariants: dict[str, Status] = {}
+    #: For each invariant, how often it was put to the test, or why it was not.
+    evidence: dict[str, str] = {}
+    runs: list[Run] = []
+    findings: list[Finding] = []
+    #: One entry per step of a load test.
+    load: list[dict[str, Any]] = []
+    regressions: list[RegressionOutcome] = []
+    #: Why the verdict is not a pass, where no finding says so.
+    reasons: list[str] = []
+    #: What the reader should know although it leaves the verdict alone.
+    notes: list[str] = []
+
+
+def conclude(
+    command: str,
+    target: str,
+    profile: Profile,
+    contracts: Sequence[str],
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    *,
+    seed: int | None = None,
+    reasons: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> Result:
+    """Draw the verdict. `reasons` are those, beyond the runs' own, why it cannot be a pass."""
+    exercised: Counter[str] = Counter()
+    why, remarks = list(reasons), list(notes)
+    for run in runs:
+        exercised.update(run.exercised)
+        where = ", ".join(filter(None, (run.contract, run.database)))
+        if run.inconclusive:
+            why.append(f"{run.engine} ({where}): {run.inconclusive}")
+        if run.not_checked:
+            remarks.append(f"{run.engine} was not checked on {run.database}: {run.not_checked}")
+    violated = {finding.invariant: finding for finding in reversed(findings)}
+    result = Result(
+        command=command,
+        verdict="pass",
+        target=target,
+        seed=seed,
+        runs=[*runs],
+        findings=[*findings],
+    )
+    listed = [
+        name for name in INVARIANTS if any(name in CONTRACTS[c].invariants for c in contracts)
+    ]
+    shared = [name for name in listed if all(name in c.invariants for c in CONTRACTS.values())]
+    for name in [*(name for name in listed if name not in shared), *shared]:
+        status: Status
+        if name in violated:
+            status, evidence = "violated", violated[name].summary
+        elif name in profile.waive:
+            status, evidence = "waived", "the target does not promise it"
+        elif exercised[name] and profile.holds(name):
+            status = "held"
+            evidence = f"tested {exercised[name]:,} time{'s' * (exercised[name] != 1)}"
+        else:
+            status, evidence = "not-checked", _why_not_checked(name, profile)
+        result.invariants[name], result.evidence[name] = status, evidence
+    # That calls ended without errors says nothing yet about either contract.
+    if not why and not any(s == "held" and n not in shared for n, s in result.invariants.items()):
+        why = [] if findings else ["No invariant of the contract was put to the test."]
+    result.reasons, result.notes = list(dict.fromkeys(why)), list(dict.fromkeys(remarks))
+    result.verdict = "fail" if findings else "inconclusive" if why else "pass"
+    return result
+
+
+def _why_not_checked(name: str, profile: Profile) -> str:
+    invariant = INVARIANTS[name]
+    if invariant.opt_in and name not in profile.promises:
+        return "opt-in; list it in promises"
+    if profile.ops and invariant.needs and profile.ops.isdisjoint(invariant.needs):
+        return f"needs {' or '.join(invariant.needs)}"
+    hints = {
+        "repeat-claim": "no claim answered held; a bool cannot show it",
+        "disjoint-positions": "no read showed two positions",
+    }
+    return hints.get(name, "no operation put it to the test")

@@ -1,0 +1,149 @@
+"""Linearizability: is there one order of the calls that fits both the clock and the specification?
+
+This knows nothing of claims or transcripts. A specification is an initial state and a `step` that
+gives the next state or says what is `Broken`. Equal timestamps count as concurrent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from .history import NEVER
+
+
+class Broken(msgspec.Struct, frozen=True, gc=False):
+    invariant: str
+    #: A template, filled in only if shown: most refusals are just orders that the search tried.
+    reason: str
+
+
+class Call(msgspec.Struct, gc=False, eq=False):
+    start: int
+    #: NEVER for a call that may or may not have happened; the search may leave those out.
+    end: int
+    #: Where it fits and changes nothing, it could not change anything later either. Such a call is
+    #: placed at once, without branching, which is what keeps a herd of losers linear.
+    eager: bool
+
+
+C = TypeVar("C", bound=Call)
+S = TypeVar("S", bound=Hashable)
+
+#: The calls that were placed by choice, last first: (call, the state before it, the rest).
+Trail = tuple[Any, Any, "Trail"] | None
+
+
+@dataclass
+class Block(Generic[C, S]):
+    """A call that did not fit, at the furthest point where an order got."""
+
+    call: C
+    state: S
+    broken: Broken
+    trail: Trail
+    rank: tuple[int, bool, int]
+
+
+@dataclass
+class Search(Generic[C, S]):
+    #: None if the search ran out of steps.
+    fits: bool | None
+    trail: Trail = None
+    blocks: dict[str, Block[C, S]] = field(default_factory=dict)
+
+    @property
+    def furthest(self) -> Block[C, S]:
+        return max(self.blocks.values(), key=attrgetter("rank"))
+
+
+def unwind(trail: Trail) -> Iterable[tuple[Any, Any]]:
+    while trail is not None:
+        call, state, trail = trail
+        yield call, state
+
+
+_by_start = attrgetter("start")
+_by_end = attrgetter("end")
+
+
+def search(
+    calls: Iterable[C],
+    initial: S,
+    step: Callable[[S, C], S | Broken],
+    *,
+    effort: int = 3_000_000,
+    explain: bool = False,
+) -> Search[C, S]:
+    """Depth-first, earliest deadline first, for about `effort` steps beyond a linear allowance.
+
+    With `explain`, keep for each invariant the furthest point at which it stood in the way.
+    """
+    ordered = sorted(calls, key=_by_start)
+    total = len(ordered)
+    effort += 1000 * total
+    blocks: dict[str, Block[C, S]] = {}
+    seen: dict[Hashable, list[frozenset[int]]] = {}
+    stack: list[tuple[int, Sequence[C], C | None, S, Trail, int]] = [
+        (0, (), None, initial, None, 0)
+    ]
+    while stack:
+        index, waiting, placed, state, trail, depth = stack.pop()
+        # Pending calls have started before any unplaced call ended, so each of them may go next.
+        pending: list[tuple[C, S | Broken]] = []
+        horizon = NEVER
+        for call in waiting:
+            if call is not placed and ((after := step(state, call)) is not state or not call.eager):
+                pending.append((call, after))
+                if call.end < horizon:
+                    horizon = call.end
+        while index < total and (call := ordered[index]).start <= horizon:
+            index += 1
+            if (after := step(state, call)) is not state or not call.eager:
+                pending.append((call, after))
+                if call.end < horizon:
+                    horizon = call.end
+        if horizon == NEVER:
+            return Search(True, trail)
+        effort -= len(pending) + 10
+        if effort < 0:
+            return Search(None, blocks=blocks)
+        waiting = [call for call, _ in pending]
+        if stack or seen:
+            # Having more uncertain calls still to spend is never worse.
+            spare = frozenset(id(call) for call in waiting if call.end == NEVER)
+            due = tuple(id(call) for call in waiting if call.end != NEVER)
+            earlier = seen.setdefault((index, due, state), [])
+            effort -= len(earlier)
+            if any(spare <= other for other in earlier):
+                continue
+            earlier.append(spare)
+        choices = []
+        for call, after in pending:
+            if not isinstance(after, Broken):
+                choices.append((call, after))
+            elif explain and call.end != NEVER:
+                rank = (horizon, call.end == horizon, depth)
+                if (best := blocks.get(after.invariant)) is None or rank > best.rank:
+                    blocks[after.invariant] = Block(call, state, after, trail, rank)
+        choices.sort(key=lambda choice: choice[0].end, reverse=True)
+        for call, after in choices:
+            stack.append((index, waiting, call, after, (call, state, trail), depth + 1))
+    return Search(False, blocks=blocks)
+
+
+def plain_search(calls: Sequence[C], state: S, step: Callable[[S, C], S | Broken]) -> bool:
+    """The definition itself, with no shortcut. Exponential; it is here to test `search` against."""
+    horizon = min(map(_by_end, calls), default=NEVER)
+    if horizon == NEVER:
+        return True
+    for index, call in enumerate(calls):
+        if call.start <= horizon and not isinstance(after := step(state, call), Broken):
+            rest = [*calls[:index], *calls[index + 1 :]]
+            if plain_search(rest, after, step):
+                return True
+    return False

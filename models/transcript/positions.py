@@ -1,0 +1,147 @@
+"""Rules about the numbers beside the messages: positions, and the slots that writes spend.
+
+These stand outside the search because the contract does not fix the numbers. Unless a store
+promises `gapless` they need only increase, so there is no one right answer to compare with.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from ..history import NEVER, Operation
+from ..judgement import Judgement
+from .chat import Chat
+
+
+def check_positions(chat: Chat, all_writes: Sequence[Operation], judgement: Judgement) -> None:
+    """`all_writes` are those of every chat, in start order: chats may share one sequence."""
+    positions = _check_reads(chat, judgement)
+    if chat.next_positions and chat.specified:
+        _check_unused(chat, positions, judgement)
+        quiet = _quiet_marks(chat)
+        if judgement.profile.holds("gapless"):
+            _check_no_gap_at_the_end(chat, quiet, positions, judgement)
+        _check_economy(chat, quiet, positions, all_writes, judgement)
+
+
+def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
+    first_seen: dict[str, tuple[float, Operation]] = {}
+    gapless = judgement.profile.holds("gapless")
+    for read in chat.reads:
+        placed = [
+            (row.id, entry["position"])
+            for row, entry in zip(read.rows, read.source.ok, strict=True)
+            if entry.get("position") is not None
+        ]
+        if len(placed) > 1:
+            judgement.exercised["disjoint-positions"] += 1
+            judgement.exercised["gapless"] += gapless
+        for (first, low), (second, high) in pairwise(sorted(placed, key=lambda each: each[1])):
+            if high == low:
+                invariant, reason = (
+                    "disjoint-positions",
+                    f"{first} and {second} share position {low}",
+                )
+            elif gapless and high != low + 1:
+                invariant, reason = "gapless", f"Positions jump from {low} to {high}, at {second},"
+            else:
+                continue
+            proof = [read.source, *chat.writers_of(first, second)]
+            judgement.report(invariant, f"{reason} in {chat.name}.", proof)
+        if any(high < low for (_, low), (_, high) in pairwise(placed)):
+            reason = f"A read of {chat.name} is not in the order of its positions."
+            judgement.report("stable-order", reason, [read.source])
+        for key, position in placed:
+            before, earlier = first_seen.setdefault(key, (position, read.source))
+            if (
+                before != position
+                and earlier is not read.source
+                and len(dict(placed)) == len(placed)
+            ):
+                reason = f"{key} moved from position {before} to {position} in {chat.name}."
+                judgement.report("stable-order", reason, [earlier, read.source])
+                break
+    return {key: position for key, (position, _) in first_seen.items()}
+
+
+def _check_unused(chat: Chat, positions: dict[str, float], judgement: Judgement) -> None:
+    taken = [(write, key) for key, write in chat.acknowledged.items() if key in positions]
+    highest = list(accumulate(taken, lambda a, b: b if positions[b[1]] > positions[a[1]] else a))
+    for mark in chat.next_positions:
+        if count := bisect_left(taken, mark.start, key=lambda each: each[0].end):
+            write, key = highest[count - 1]
+            if mark.ok <= positions[key]:
+                reason = f"next_position gave {mark.ok}, but {key} was at {positions[key]} by then."
+                judgement.report("disjoint-positions", reason, [write.source, mark])
+
+
+def _quiet_marks(chat: Chat) -> list[Operation]:
+    """The `next_position` calls made with no write in flight, which may hold a reservation."""
+    writes = sorted([*chat.void, *(write.source for write in chat.writes)], key=lambda op: op.start)
+    reach = [-NEVER, *accumulate((NEVER if op.end is None else op.end for op in writes), max)]
+    return [
+        mark
+        for mark in chat.next_positions
+        if reach[bisect_right(writes, mark.latest, key=lambda op: op.start)] < mark.start
+    ]
+
+
+def _check_no_gap_at_the_end(
+    chat: Chat, marks: list[Operation], positions: dict[str, float], judgement: Judgement
+) -> None:
+    ends = [write.end for write in chat.acknowledged.values()]
+    starts = sorted(writes[0].start for writes in chat.inserters.values())
+    origin = min(positions.values(), default=None)
+    for mark in marks:
+        fewest, most = bisect_left(ends, mark.start), bisect_right(starts, mark.latest)
+        later = bisect_right(chat.reads, mark.latest, key=lambda read: read.start)
+        if later < len(chat.reads):
+            most = max(fewest, min(most, len(chat.reads[later].rows)))
+        if origin is None:
+            origin = mark.ok - fewest if fewest == most else None
+            continue
+        judgement.exercised["gapless"] += 1
+        if not fewest <= mark.ok - origin <= most:
+            reason = (
+                f"next_position gave {mark.ok} for {chat.name}, which starts at {origin} and holds "
+                f"{most} message{'s' * (most != 1)}."
+            )
+            before = [write.source for write in chat.writes if write.start < mark.start]
+            judgement.report("gapless", reason, [mark, *before[-3:]])
+
+
+def _check_economy(
+    chat: Chat,
+    marks: list[Operation],
+    positions: dict[str, float],
+    all_writes: Sequence[Operation],
+    judgement: Judgement,
+) -> None:
+    """Between two marks with one writer, re-sent ids must not add to the slots spent."""
+    calls = {id(write.source): write for write in chat.writes}
+    points: list[tuple[int, float, Operation]] = [(mark.start, mark.ok, mark) for mark in marks]
+    if positions and chat.writes and (not marks or marks[0].start > chat.writes[0].start):
+        points.insert(0, (chat.writes[0].start, min(positions.values()), chat.writes[0].source))
+    windows = []
+    for (since, low, opening), (until, high, closing) in pairwise(points):
+        first = bisect_left(all_writes, since, key=lambda op: op.start)
+        between = all_writes[first : bisect_left(all_writes, until, key=lambda op: op.start)]
+        alone = all(a.latest < b.start for a, b in pairwise([*all_writes[:first][-1:], *between]))
+        if alone and all(id(op) in calls and op.error is None for op in between):
+            inserts = [calls[id(op)] for op in between if op.op != "finalize"]
+            fresh = [chat.acknowledged[row.id] is write for write in inserts for row in write.rows]
+            windows.append((sum(fresh), len(fresh), high - low, [opening, closing, *between[-6:]]))
+    # A store may count in tens.
+    strides = [spent / new for new, sent, spent, _ in windows if new and new == sent]
+    gaps = [high - low for low, high in pairwise(sorted(positions.values()))]
+    stride = max(strides or [min(gaps, default=1)])
+    for new, sent, spent, proof in windows:
+        if sent > new and (not new or strides or gaps):
+            judgement.exercised["slot-economy"] += 1
+            if spent > new * max(stride, 1):
+                reason = (
+                    f"{sent} sent to {chat.name}, of which {new} new, spent {spent:g} positions."
+                )
+                judgement.report("slot-economy", reason, proof)

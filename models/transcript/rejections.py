@@ -1,0 +1,78 @@
+"""Rules about what a store rejects, and about what its errors give away."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..history import Operation
+from ..judgement import Judgement
+from .spec import WRITES, flaw, sent
+
+_ODD = re.compile("[\x00\ud800-\udfff]")
+#: Letters mixed with digits: six of these are no coincidence, where six of plain English would be.
+_TOKEN = re.compile(r"(?=[a-z]{0,5}\d)(?=\d{0,5}[a-z])[a-z\d]{6}", re.IGNORECASE)
+_QUOTE = 16
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def has_odd_text(operation: Operation) -> bool:
+    """Whether it sends NUL or a lone surrogate, which only `any-text` covers."""
+    return operation.op in WRITES and any(map(_ODD.search, _strings(sent(operation))))
+
+
+def judge_answer(operation: Operation, chat_exists: bool, judgement: Judgement) -> str | None:
+    """Judge whether the operation was right to succeed or fail, and return its flaw if it has one."""
+    problem = flaw(operation) if operation.op in WRITES else None
+    error, who = operation.error, f"{operation.actor}'s {operation.op}"
+    if error is None:
+        if problem is not None:
+            judgement.report("rejects-malformed", f"{who} accepted {problem}.", [operation])
+        return problem
+    if operation.op in WRITES and error.kind in ("rejected", "failed"):
+        judgement.exercised["no-payload-in-errors"] += bool(error.message)
+        if _quotes_content(operation, error.message):
+            reason = f"The error from {who} quotes the content of a message."
+            judgement.report("no-payload-in-errors", reason, [operation])
+    if error.kind == "rejected" and (problem is not None or not chat_exists):
+        judgement.exercised["rejects-malformed"] += problem is not None
+        return problem
+    odd = problem is None and has_odd_text(operation)
+    judgement.report_error(operation, "any-text" if odd else "no-leaked-error")
+    if (
+        problem is not None
+        and error.kind == "failed"
+        and judgement.profile.holds("no-leaked-error")
+    ):
+        reason = f"{who} sent {problem}, and got an error that is no rejection (ValueError)."
+        judgement.report("rejects-malformed", reason, [operation])
+    return problem
+
+
+def _quotes_content(operation: Operation, error: str) -> bool:
+    # An error may name the chat, ids, roles and keys, even if the content repeats them.
+    fair = [*_strings([v for k, v in operation.args.items() if k not in ("message", "messages")])]
+    content: list[str] = []
+    for message in sent(operation):
+        if isinstance(message, dict):
+            fair += [*message, *_strings([message.get("id"), message.get("role")])]
+            content += _strings([v for k, v in message.items() if k not in ("id", "role")])
+        else:
+            content += _strings(message)
+    allowed, error = "\n".join(fair), error[:20_000]
+    for text in content:
+        pieces = [text[at : at + _QUOTE] for at in range(0, min(len(text), 4000) - _QUOTE + 1, 4)]
+        pieces += _TOKEN.findall(text[:4000])
+        if len(text) >= _QUOTE // 2:
+            pieces.append(text)
+        if any(piece in error and piece.strip() and piece not in allowed for piece in pieces):
+            return True
+    return False
