@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from .database import Database, Insert, Now
+from .database import Connection, Database, Insert, Now, Statement
 from .results import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
 from .schema import claims, inboxes, members, messages, receipts, store
 from .validation import check_name, message_id, milliseconds, shape
@@ -53,13 +53,13 @@ STANDING = (
 _POST = messages.insert().returning(messages.c.id)
 _LEAVE = members.delete().where(_MEMBERSHIP)
 _RELEASE = claims.delete().where(_SAME_HOLDER).returning(claims.c.message)
-# With RETURNING, SQLAlchemy sends a list of rows as one INSERT.
 _SEND = receipts.insert().returning(receipts.c.position)
 _INBOX = (
     sa.select(*receipts.c["kind", "message", "winner"])
     .where(receipts.c.handle == CALLER, receipts.c.position > sa.bindparam("after"))
     .order_by(receipts.c.position)
 )
+_LOCK_MEMBERS = sa.text(f"LOCK TABLE {members.name} IN EXCLUSIVE MODE")
 _ADVANCE = store.update().values(test_clock=store.c.test_clock + sa.bindparam("by"))
 
 
@@ -79,11 +79,11 @@ class Claims:
 
     def post(self, room: str, author: str, text: str) -> int:
         """Post a message that the room's members can claim, and return its id."""
-        return self._post(author, text, room=check_name("room", room))
+        return self._post(author, text, room=check_name("room", room), recipient=None)
 
     def dm(self, author: str, to: str, text: str) -> int:
         """Send a direct message, which nobody can claim, and return its id."""
-        return self._post(author, text, recipient=check_name("to", to))
+        return self._post(author, text, room=None, recipient=check_name("to", to))
 
     def claim(self, message: int | str, handle: str) -> ClaimOutcome:
         """Try to become the one who answers. Losing costs one read and takes no lock."""
@@ -129,14 +129,14 @@ class Claims:
             if not self._db.is_sqlite:
                 # Every winning claim locks a member row, so this waits for those that have
                 # read the old time and not yet committed.
-                tx.exec_driver_sql(f"LOCK TABLE {members.name} IN EXCLUSIVE MODE")
-            tx.execute(_ADVANCE, {"by": by})
+                tx.run(_LOCK_MEMBERS)
+            tx.run(_ADVANCE, {"by": by})
 
-    def _post(self, author: str, text: str, **address: str) -> int:
+    def _post(self, author: str, text: str, **address: str | None) -> int:
         if not isinstance(text, str):
             raise ValueError(f"text must be a string; got {shape(text)}")
         row = {"author": check_name("author", author), "body": json.dumps(text), **address}
-        return int(self._db.run(_POST, row)[0].id)
+        return int(self._db.run(_POST, row)[0][0])
 
     def _look(self, message: int | str, handle: str) -> Standing | None:
         values = {"id": message_id(message), "caller": check_name("handle", handle)}
@@ -155,23 +155,26 @@ class Claims:
                 self._notify(tx, seen, handle, won.previous_holder)
             return won
 
-    def _take(self, tx: sa.Connection, seen: Standing, handle: str) -> Claimed | None:
+    def _take(self, tx: Connection, seen: Standing, handle: str) -> Claimed | None:
         values = {"id": seen.message, "caller": handle, "in_room": seen.room, "ttl": self._ttl_ms}
         if seen.holder is None:
-            row = tx.execute(self._insert_claim, values).first()
+            rows = tx.run(self._insert_claim, values)
         else:
-            row = tx.execute(self._take_over, values | {"seen_holder": seen.holder}).first()
+            rows = tx.run(self._take_over, values | {"seen_holder": seen.holder})
+        if not rows:
+            return None
+        claimed_at, expires_at = rows[0]
         previous = None if seen.holder == handle else seen.holder
-        return Claimed(row.claimed_at, row.expires_at, seen.author, previous) if row else None
+        return Claimed(claimed_at, expires_at, seen.author, previous)
 
-    def _notify(self, tx: sa.Connection, seen: Standing, winner: str, previous: str | None) -> None:
+    def _notify(self, tx: Connection, seen: Standing, winner: str, previous: str | None) -> None:
         kinds = {seen.author: "claimed"} | ({previous: "taken_over"} if previous else {})
         # A sequence's numbers can commit out of order, and a reader would skip the late one. An
         # inbox's counter stays locked until commit. Locking in sorted order rules out deadlock.
-        counters = tx.execute(self._count, [{"handle": h, "size": 1} for h in sorted(kinds)])
+        counters = tx.insert(self._count, [{"handle": h, "size": 1} for h in sorted(kinds)])
         news = {"message": seen.message, "winner": winner}
         rows = [{"handle": h, "position": size, "kind": kinds[h], **news} for h, size in counters]
-        tx.execute(_SEND, rows).all()
+        tx.insert(_SEND, rows)
 
     def _still_member(self) -> sa.ColumnElement[bool]:
         # The share lock lasts until commit, so a leave comes wholly before or after the claim.
@@ -186,13 +189,13 @@ class Claims:
         return self._db.insert(claims).from_select(list(claims.c), row.where(self._still_member()))
 
     @cached_property
-    def _insert_claim(self) -> sa.Executable:
+    def _insert_claim(self) -> Statement:
         # The message id is the primary key: of racing inserts, one lands and the rest wait for it.
         insert = self._new_claim().on_conflict_do_nothing()
         return insert.returning(claims.c.claimed_at, claims.c.expires_at)
 
     @cached_property
-    def _take_over(self) -> sa.Executable:
+    def _take_over(self) -> Statement:
         return (
             claims.update()
             .where(self._still_expired(), self._still_member())
@@ -201,11 +204,11 @@ class Claims:
         )
 
     @cached_property
-    def _count(self) -> sa.Executable:
+    def _count(self) -> sa.UpdateBase:
         insert = self._db.insert(inboxes)
         more = {"size": inboxes.c.size + insert.excluded.size}
         return insert.on_conflict_do_update(index_elements=["handle"], set_=more).returning(inboxes)
 
     @cached_property
-    def _join(self) -> sa.Executable:
+    def _join(self) -> Statement:
         return self._db.insert(members).on_conflict_do_nothing()

@@ -14,10 +14,14 @@ from sqlalchemy.ext.compiler import compiles
 from ..models.errors import UsageError
 
 Insert = postgresql.Insert | sqlite.Insert
+Statement = sa.SelectBase | sa.UpdateBase | sa.TextClause
 
 #: How long a SQLite writer waits for its turn.
 BUSY_SECONDS = 60
 
+_COMMIT = sa.text("COMMIT")
+_ROLLBACK = sa.text("ROLLBACK")
+_ENFORCE_KEYS = sa.text("PRAGMA foreign_keys = ON")
 _DRIVERS = {
     "sqlite": "sqlite",
     "sqlite+pysqlite": "sqlite",
@@ -27,17 +31,65 @@ _DRIVERS = {
 }
 
 
+class Connection:
+    """One kept connection. `core` is SQLAlchemy's, for SQL that varies from call to call."""
+
+    def __init__(self, core: sa.Connection) -> None:
+        self.core = core
+        self._compiled: dict[object, tuple[Any, str, dict[str, Any], bool]] = {}
+
+    def run(self, statement: Statement, values: Mapping[str, Any] = {}) -> Sequence[Any]:
+        """Run a statement that was built once, and return its rows as tuples.
+
+        Core compiles it on first use, and from then on it goes straight to a cursor of its own.
+        Going through `core.execute` each time would triple the cost of a losing claim.
+        """
+        try:
+            cursor, sql, constants, has_rows = self._compiled[statement]
+        except KeyError:
+            cursor, sql, constants, has_rows = self._compile(statement, list(values))
+        try:
+            cursor.execute(sql, {**constants, **values})
+            return cursor.fetchall() if has_rows else ()
+        except self.core.dialect.loaded_dbapi.Error as error:
+            base = self.core.dialect.loaded_dbapi.Error
+            raise sa.exc.DBAPIError.instance(sql, None, error, base) from error
+
+    def insert(self, statement: sa.UpdateBase, rows: list[dict[str, Any]]) -> Sequence[Any]:
+        """Insert rows in one statement, which SQLAlchemy does only if it has a RETURNING."""
+        if len(rows) == 1:
+            return self.run(statement, rows[0])
+        return self.core.execute(statement, rows).all()
+
+    def close(self) -> None:
+        # SQLite keeps a connection, and its locks, until the last of its cursors has gone.
+        while self._compiled:
+            self._compiled.popitem()[1][0].close()
+        self.core.invalidate()
+
+    def _compile(self, statement: Statement, keys: list[str]) -> Any:
+        compiled = statement.compile(self.core, column_keys=keys)
+        has_rows = len(getattr(statement, "exported_columns", ())) > 0
+        entry = self.core.connection.cursor(), compiled.string, dict(compiled.params), has_rows
+        self._compiled[statement] = entry
+        return entry
+
+
 class Database:
-    """Kept connections in autocommit mode: a lone statement is one round trip."""
+    """Kept connections in autocommit mode, so that a lone statement is one round trip."""
 
     def __init__(self, url: str) -> None:
         address = _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
-        options: dict[str, Any] = (
-            {"connect_args": {"timeout": BUSY_SECONDS, "check_same_thread": False}}
-            if self.is_sqlite
-            else {"use_native_hstore": False, "client_encoding": "utf8"}
-        )
+        options: dict[str, Any]
+        if self.is_sqlite:
+            waits = {"timeout": BUSY_SECONDS, "check_same_thread": False}
+            options = {"connect_args": waits, "paramstyle": "named"}
+            # SQLite does not wait when a transaction that has read tries to write: lock up front.
+            self._begin = sa.text("BEGIN IMMEDIATE")
+        else:
+            options = {"use_native_hstore": False, "client_encoding": "utf8"}
+            self._begin = sa.text("BEGIN ISOLATION LEVEL READ COMMITTED")
         self._engine = sa.create_engine(
             address,
             isolation_level="AUTOCOMMIT",
@@ -47,75 +99,71 @@ class Database:
         )
         # A pool's checkout and reset cost more than a losing claim does. A deque's append and pop
         # are atomic, so each thread or greenlet in the store has a connection to itself.
-        self._idle: deque[sa.Connection] = deque()
+        self._idle: deque[Connection] = deque()
         self._closed = False
 
     def insert(self, table: sa.Table) -> Insert:
         """An INSERT that can take ON CONFLICT."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
-    def run(self, statement: sa.Executable, values: Mapping[str, Any]) -> Sequence[Any]:
-        """Run one statement as a transaction of its own, and return its rows, if any."""
-        with self.connection() as connection:
-            result = connection.execute(statement, values)
-            return result.all() if result.returns_rows else ()
-
-    @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        # SQLite does not wait when a transaction that has read tries to write, so lock up front.
-        begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
-        with self.connection() as connection:
-            connection.exec_driver_sql(begin)
-            try:
-                yield connection
-            except ValueError:
-                connection.exec_driver_sql("ROLLBACK")
-                raise
-            connection.exec_driver_sql("COMMIT")
-
-    @contextmanager
-    def connection(self) -> Iterator[sa.Connection]:
+    def run(self, statement: Statement, values: Mapping[str, Any] = {}) -> Sequence[Any]:
+        """Run one statement as a transaction of its own."""
         connection = self._take()
         try:
-            yield connection
-        except ValueError:  # a rejection, which says nothing against the connection
-            self._give_back(connection)
-            raise
+            rows = connection.run(statement, values)
         except BaseException:
             self._discard(connection)
             raise
         self._give_back(connection)
+        return rows
+
+    @contextmanager
+    def transaction(self, begin: sa.TextClause | None = None) -> Iterator[Connection]:
+        connection, rejection = self._take(), None
+        try:
+            connection.run(self._begin if begin is None else begin)
+            try:
+                yield connection
+            except ValueError as error:  # a rejection says nothing against the connection
+                rejection = error
+            connection.run(_ROLLBACK if rejection else _COMMIT)
+        except BaseException:
+            self._discard(connection)
+            raise
+        self._give_back(connection)
+        if rejection:
+            raise rejection
 
     def close(self) -> None:
         self._closed = True
         self._drop_idle()
 
-    def _take(self) -> sa.Connection:
+    def _take(self) -> Connection:
         try:
             return self._idle.pop()
         except IndexError:
             pass
         if self._closed:
             raise RuntimeError("the store is closed")
-        connection = self._engine.connect()
+        connection = Connection(self._engine.connect())
         if self.is_sqlite:
-            connection.exec_driver_sql("PRAGMA foreign_keys = ON")
+            connection.run(_ENFORCE_KEYS)
         return connection
 
-    def _give_back(self, connection: sa.Connection) -> None:
+    def _give_back(self, connection: Connection) -> None:
         self._idle.append(connection)
         if self._closed:
             self._drop_idle()
 
-    def _discard(self, connection: sa.Connection) -> None:
+    def _discard(self, connection: Connection) -> None:
         # Closing rolls back. Whatever cut this connection has probably cut the idle ones too.
-        connection.invalidate()
+        connection.close()
         self._drop_idle()
 
     def _drop_idle(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().invalidate()
+                self._idle.pop().close()
 
 
 class Now(sa.FunctionElement[int]):

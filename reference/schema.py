@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -92,18 +93,21 @@ entries = sa.Table(
     sa.UniqueConstraint("chat", "position", name="dh_entry_position"),
 )
 
+_ABOUT = sa.select(store.c.version, store.c.test_clock)
+_WAL = sa.text("PRAGMA journal_mode = WAL").columns(journal_mode=sa.Text)
+
 
 def prepare(db: Database, test_clock: bool) -> None:
     """Create the tables if need be, and refuse a database that this store would misread."""
     if db.is_sqlite:
         _use_wal(db)
-    found = _read(db) or _create(db, test_clock)
-    if found.version > VERSION:
+    version, clock = (_read(db) or _create(db, test_clock))[0]
+    if version > VERSION:
         raise UsageError(
-            f"The database has schema version {found.version}, and this deadheat knows versions "
+            f"The database has schema version {version}, and this deadheat knows versions "
             f"up to {VERSION}. Upgrade deadheat."
         )
-    if test_clock != (found.test_clock is not None):
+    if test_clock != (clock is not None):
         made, remedy = ("the real", "without") if test_clock else ("a test", "with")
         raise UsageError(
             f"The database was made with {made} clock, and its claims expire by that one. "
@@ -111,26 +115,26 @@ def prepare(db: Database, test_clock: bool) -> None:
         )
 
 
-def _read(db: Database) -> Any:
-    with db.connection() as connection:
-        try:
-            return connection.execute(sa.select(store)).first()
-        except (sa.exc.OperationalError, sa.exc.ProgrammingError):
-            # Most likely there is no such table. Any other trouble will recur in _create.
-            connection.rollback()
-            return None
+def _read(db: Database) -> Sequence[Any]:
+    try:
+        return db.run(_ABOUT)
+    except (sa.exc.OperationalError, sa.exc.ProgrammingError) as error:
+        if error.statement is None:  # it could not connect
+            raise
+        # Most likely there is no such table. Any other trouble will recur in _create.
+        return ()
 
 
-def _create(db: Database, test_clock: bool) -> Any:
+def _create(db: Database, test_clock: bool) -> Sequence[Any]:
     with db.transaction() as tx:
         if not db.is_sqlite:
             # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the catalogue.
-            tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-        if not sa.inspect(tx).has_table(store.name):
-            metadata.create_all(tx, checkfirst=False)
+            tx.core.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        if not sa.inspect(tx.core).has_table(store.name):
+            metadata.create_all(tx.core, checkfirst=False)
             clock = Now() if test_clock else None
-            tx.execute(store.insert().values(version=VERSION, test_clock=clock))
-        return tx.execute(sa.select(store)).one()
+            tx.core.execute(store.insert().values(version=VERSION, test_clock=clock))
+        return tx.run(_ABOUT)
 
 
 def _use_wal(db: Database) -> None:
@@ -138,7 +142,7 @@ def _use_wal(db: Database) -> None:
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
-            db.run(sa.text("PRAGMA journal_mode = WAL"), {})
+            db.run(_WAL)
             return
         except sa.exc.OperationalError as error:
             code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from .database import Database
+from .database import Connection, Database, Statement
 from .results import Entry, Message
 from .schema import chats, entries
 from .validation import MAX_DEPTH, NAME_RULE, check_name, is_json, is_name, shape
@@ -42,13 +42,13 @@ _RESERVE = (
     .values(next_position=chats.c.next_position + sa.bindparam("slots"))
     .returning(chats.c.next_position)
 )
-# With RETURNING, SQLAlchemy sends a list of rows as one INSERT.
 _INSERT = entries.insert().returning(entries.c.position)
 _REWRITE = (
     entries.update()
     .where(entries.c.chat == CHAT, entries.c.id == sa.bindparam("with_id"))
     .where(entries.c.role == sa.bindparam("with_role"))
     .values(body=sa.bindparam("new_body"))
+    .returning(entries.c.id)
 )
 # Both reads start from the chat's row, to tell an empty chat from a missing one in one statement.
 _READ = (
@@ -100,9 +100,8 @@ class Transcripts:
         if field := self._mismatch(row, key):
             problem = f"has another {field} than the one to finalise"
             raise self._rejection(chat, repr(message_id), problem, message)
-        with self._db.connection() as connection:
-            if self._rewrite(connection, chat, key):
-                return True
+        if self._rewrite(self._db, chat, key):
+            return True
         self._ask(NEXT_POSITION, chat)
         return False
 
@@ -116,10 +115,10 @@ class Transcripts:
     def next_position(self, chat: str) -> int:
         return int(self._ask(NEXT_POSITION, chat)[0][0])
 
-    def _ask(self, query: sa.Executable, chat: str) -> Sequence[Any]:
+    def _ask(self, query: Statement, chat: str) -> Sequence[Any]:
         if rows := self._db.run(query, {"in_chat": check_name("chat", chat)}):
             return rows
-        raise unknown_chat(chat)
+        raise _unknown_chat(chat)
 
     def _batch(self, chat: str, messages: Sequence[Message]) -> list[Row]:
         check_name("chat", chat)
@@ -161,10 +160,10 @@ class Transcripts:
             return self._write(tx, chat, rows, finalize_ids)
 
     def _write(
-        self, tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
+        self, tx: Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
     ) -> int:
         if not self._lock(tx, chat):
-            raise unknown_chat(chat)
+            raise _unknown_chat(chat)
         # A statement of its own: the one that waited for the lock has a snapshot from before.
         stored = self._stored(tx, chat, [row.id for row in rows])
         for row in rows:
@@ -174,34 +173,36 @@ class Transcripts:
             self._insert(tx, chat, new, self._reserve(tx, chat, len(new)))
         return len(new)
 
-    def _lock(self, tx: sa.Connection, chat: str) -> bool:
-        return tx.scalar(_LOCK, {"in_chat": chat}) is not None
+    def _lock(self, tx: Connection, chat: str) -> bool:
+        return bool(tx.run(_LOCK, {"in_chat": chat}))
 
-    def _stored(self, tx: sa.Connection, chat: str, ids: list[str]) -> set[str]:
+    def _stored(self, tx: Connection, chat: str, ids: list[str]) -> set[str]:
         pages = (ids[at : at + _IDS_PER_READ] for at in range(0, len(ids), _IDS_PER_READ))
         return {
-            id_ for page in pages for id_ in tx.scalars(_STORED, {"in_chat": chat, "ids": page})
+            id_
+            for page in pages
+            for id_ in tx.core.scalars(_STORED, {"in_chat": chat, "ids": page})
         }
 
-    def _reserve(self, tx: sa.Connection, chat: str, slots: int) -> int:
+    def _reserve(self, tx: Connection, chat: str, slots: int) -> int:
         """Returns the first of the positions reserved."""
-        return int(tx.execute(_RESERVE, {"in_chat": chat, "slots": slots}).scalar_one()) - slots
+        return int(tx.run(_RESERVE, {"in_chat": chat, "slots": slots})[0][0]) - slots
 
-    def _insert(self, tx: sa.Connection, chat: str, rows: list[Row], first: int) -> None:
+    def _insert(self, tx: Connection, chat: str, rows: list[Row], first: int) -> None:
         values = [
             {"chat": chat, "position": position, **row._asdict()}
             for position, row in enumerate(rows, first)
         ]
-        tx.execute(_INSERT, values).all()
+        tx.insert(_INSERT, values)
 
-    def _rewrite(self, connection: sa.Connection, chat: str, row: Row) -> bool:
+    def _rewrite(self, on: Connection | Database, chat: str, row: Row) -> bool:
         values = {"in_chat": chat, "with_id": row.id, "with_role": row.role, "new_body": row.body}
-        return connection.execute(_REWRITE, values).rowcount == 1
+        return bool(on.run(_REWRITE, values))
 
     @cached_property
-    def _create(self) -> sa.Executable:
+    def _create(self) -> Statement:
         return self._db.insert(chats).on_conflict_do_nothing()
 
 
-def unknown_chat(chat: str) -> ValueError:
+def _unknown_chat(chat: str) -> ValueError:
     return ValueError(f"chat {chat!r} does not exist; call create_chat first")

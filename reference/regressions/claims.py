@@ -7,6 +7,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from ..claims import CALLER, CLOCK, MESSAGE, STANDING, Standing
+from ..database import Statement
 from ..results import Claimed, ClaimOutcome, Lost
 from ..schema import claims
 from ..target import Reference
@@ -35,7 +36,7 @@ class ClaimCheckThenWrite(Reference):
     databases = ["postgres"]
 
     @cached_property
-    def _insert_claim(self) -> sa.Executable:
+    def _insert_claim(self) -> Statement:
         insert = self._new_claim()
         upsert = insert.on_conflict_do_update(index_elements=["message"], set_={"holder": CALLER})
         return upsert.returning(claims.c.claimed_at, claims.c.expires_at)
@@ -43,17 +44,13 @@ class ClaimCheckThenWrite(Reference):
 
 class ClaimDeferredTransaction(Reference):
     databases = ["sqlite"]
-
-    def _take(self, tx: sa.Connection, seen: Standing, handle: str) -> Claimed | None:
-        tx.execute(STANDING, {"id": seen.message, "caller": handle}).all()
-        return super()._take(tx, seen, handle)
+    _deferred = sa.text("BEGIN DEFERRED")
 
     def _win(self, seen: Standing, handle: str) -> Claimed | None:
-        with self._db.connection() as tx:
-            tx.exec_driver_sql("BEGIN DEFERRED")
+        with self._db.transaction(self._deferred) as tx:
+            tx.run(STANDING, {"id": seen.message, "caller": handle})
             if won := self._take(tx, seen, handle):
                 self._notify(tx, seen, handle, won.previous_holder)
-            tx.exec_driver_sql("COMMIT")
             return won
 
 

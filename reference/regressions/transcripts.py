@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from ..database import Connection, Statement
 from ..results import Message
 from ..schema import chats, entries
 from ..target import Reference
@@ -26,7 +27,7 @@ class RoleDrift(Reference):
 
 class SnapshotBurnsSlots(Reference):
     def _write(
-        self, tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
+        self, tx: Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
     ) -> int:
         new = super()._write(tx, chat, rows, finalize_ids)
         self._reserve(tx, chat, len(rows) - new)
@@ -63,12 +64,14 @@ class ErrorLeaksPayload(Reference):
 class AllocatorReadThenWrite(Reference):
     databases = ["postgres"]
 
-    def _lock(self, tx: sa.Connection, chat: str) -> bool:
-        return tx.scalar(NEXT_POSITION, {"in_chat": chat}) is not None
+    def _lock(self, tx: Connection, chat: str) -> bool:
+        return bool(tx.run(NEXT_POSITION, {"in_chat": chat}))
 
-    def _reserve(self, tx: sa.Connection, chat: str, slots: int) -> int:
-        first: int = tx.execute(NEXT_POSITION, {"in_chat": chat}).scalar_one()
-        tx.execute(chats.update().where(chats.c.id == chat).values(next_position=first + slots))
+    def _reserve(self, tx: Connection, chat: str, slots: int) -> int:
+        first: int = tx.run(NEXT_POSITION, {"in_chat": chat})[0][0]
+        tx.core.execute(
+            chats.update().where(chats.c.id == chat).values(next_position=first + slots)
+        )
         return first
 
 
@@ -78,15 +81,15 @@ class TranscriptAsOneBlob(Reference):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         before = self._batch(chat, [entry.message for entry in self.read(chat)])
         with self._db.transaction() as tx:
-            tx.execute(chats.update().where(chats.c.id == chat).values(next_position=1))
-            tx.execute(entries.delete().where(entries.c.chat == chat))
+            tx.core.execute(chats.update().where(chats.c.id == chat).values(next_position=1))
+            tx.core.execute(entries.delete().where(entries.c.chat == chat))
             self._write(tx, chat, before, ())
             return self._write(tx, chat, rows, finalize_ids)
 
 
 class _AppendsInOneStatement(Reference):
     databases = ["postgres"]
-    _append: sa.TextClause
+    _append: Statement
 
     def append_once(self, chat: str, message: Message) -> bool:
         (row,) = self._batch(chat, [message])
@@ -105,7 +108,7 @@ class PositionMaxPlusOne(_AppendsInOneStatement):
             FROM dh_chat c LEFT JOIN dh_entry e ON e.chat = c.id WHERE c.id = :chat GROUP BY c.id
             ON CONFLICT (chat, id) DO NOTHING RETURNING position)
         UPDATE dh_chat SET next_position = new.position + 1 FROM new WHERE id = :chat RETURNING id
-    """)
+    """).columns(id=sa.Text)
 
 
 class AppendBurnsSlot(_AppendsInOneStatement):
@@ -117,19 +120,19 @@ class AppendBurnsSlot(_AppendsInOneStatement):
         INSERT INTO dh_entry (chat, id, position, role, body)
         SELECT :chat, :id, position, :role, :body FROM slot
         ON CONFLICT (chat, id) DO NOTHING RETURNING id
-    """)
+    """).columns(id=sa.Text)
 
 
 class LockOrderDeadlock(Reference):
     databases = ["postgres"]
 
     def _write(
-        self, tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
+        self, tx: Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
     ) -> int:
         for row in rows:
             if row.id in finalize_ids:
                 lock = sa.select(entries.c.id).filter_by(chat=chat, id=row.id).with_for_update()
-                tx.execute(lock).all()
+                tx.core.execute(lock).all()
         return super()._write(tx, chat, rows, finalize_ids)
 
 

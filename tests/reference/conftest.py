@@ -2,6 +2,7 @@ import sqlite3
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from deadheat.reference import Store
 
@@ -29,3 +30,25 @@ def raw(database_url):
         connection = psycopg.connect(database_url, autocommit=True)
     yield connection
     connection.close()
+
+
+@pytest.fixture
+def sent():
+    """The first word of each statement that a store opened after this gives to its driver."""
+    verbs = []
+
+    class Cursor(psycopg.Cursor):
+        def execute(self, query, *args, **options):
+            verbs.append(query.split()[0])
+            return super().execute(query, *args, **options)
+
+    def trace(connection):
+        driver = connection.connection.driver_connection
+        if isinstance(driver, sqlite3.Connection):
+            driver.set_trace_callback(lambda sql: verbs.append(sql.split()[0]))
+        else:
+            driver.cursor_factory = Cursor
+
+    sa.event.listen(sa.Engine, "engine_connect", trace)
+    yield verbs
+    sa.event.remove(sa.Engine, "engine_connect", trace)

@@ -54,7 +54,7 @@ def test_bad_arguments_are_rejections(store, question):
             call()
 
 
-def test_losing_is_one_read_and_waits_for_no_writer(store, question, raw):
+def test_losing_is_one_read_and_waits_for_no_writer(sent, store, question, raw):
     store.claim(question, "a")
     if store.database == "sqlite":
         raw.execute("BEGIN IMMEDIATE")
@@ -62,19 +62,13 @@ def test_losing_is_one_read_and_waits_for_no_writer(store, question, raw):
         raw.execute("BEGIN")
         # This admits plain reads only: not a write, and not a row lock.
         raw.execute("LOCK dh_store, dh_message, dh_member, dh_claim IN EXCLUSIVE MODE")
-    sent = []
-    sa.event.listen(
-        sa.Engine, "before_cursor_execute", record := lambda *call: sent.append(call[2])
-    )
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                assert pool.submit(store.claim, question, "b").result(20).holder == "a"
-            finally:
-                raw.execute("ROLLBACK")
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", record)
-    assert [sql.split()[0] for sql in sent] == ["SELECT"]
+    sent.clear()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            assert pool.submit(store.claim, question, "b").result(20).holder == "a"
+        finally:
+            raw.execute("ROLLBACK")
+    assert sent == ["SELECT"]
 
 
 def test_threads_share_one_store(store):

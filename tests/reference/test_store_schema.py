@@ -39,16 +39,10 @@ def test_many_processes_open_a_new_database_at_once(database_url, raw):
     assert raw.execute("SELECT count(*) FROM dh_message").fetchone() == (8,)
 
 
-def test_opening_an_up_to_date_database_is_one_read(store, database_url):
-    sent = []
-    sa.event.listen(
-        sa.Engine, "before_cursor_execute", record := lambda *call: sent.append(call[2])
-    )
-    try:
-        Store(database_url, test_clock=True).close()
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", record)
-    assert [sql.split()[0] for sql in sent if not sql.startswith("PRAGMA")] == ["SELECT"]
+def test_opening_an_up_to_date_database_is_one_read(sent, store, database_url):
+    sent.clear()
+    Store(database_url, test_clock=True).close()
+    assert [verb for verb in sent if verb != "PRAGMA"] == ["SELECT"]
 
 
 def test_keys_stop_raw_inserts(store, question, raw):
