@@ -1,4 +1,9 @@
+import os
 import sqlite3
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -52,3 +57,56 @@ def sent():
     sa.event.listen(sa.Engine, "engine_connect", trace)
     yield verbs
     sa.event.remove(sa.Engine, "engine_connect", trace)
+
+
+@pytest.fixture(scope="session")
+def launch():
+    """Start the deadheat command, with none of the developer's own settings."""
+
+    def start(*arguments, cwd=None, **variables):
+        clean = {k: v for k, v in os.environ.items() if not k.startswith("DEADHEAT_")}
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("deadheat"), *map(str, arguments)],
+            env=clean | variables,
+            cwd=cwd,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def serving(launch):
+    """Run `deadheat serve` on a free port for the length of a `with` block, and give its URL."""
+
+    @contextmanager
+    def serve(*arguments, **options):
+        with launch("serve", "--port", 0, *arguments, **options) as daemon:
+            try:
+                url = daemon.stdout.readline().strip()
+                assert url.startswith("http://127.0.0.1:")
+                yield url
+            finally:
+                daemon.terminate()
+        assert daemon.returncode == 0
+
+    return serve
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run the deadheat command in this process, and give its exit code and all of its output."""
+    from deadheat.harness.cli import main
+
+    for name in ("URL", "TOKEN", "SECRET"):
+        monkeypatch.delenv(f"DEADHEAT_{name}", raising=False)
+
+    def run(*arguments):
+        try:
+            code = main([str(word) for word in arguments])
+        except SystemExit as exit_:
+            code = exit_.code
+        return code, "".join(capsys.readouterr()).strip()
+
+    return run

@@ -10,7 +10,10 @@ from deadheat.reference.target import Reference
 
 
 def test_the_catalogue_and_the_client_load_without_sqlalchemy():
-    code = "import sys, deadheat.reference.regressions; sys.exit('sqlalchemy' in sys.modules)"
+    code = (
+        "import sys, deadheat.reference.regressions, deadheat.reference.client;"
+        "sys.exit('sqlalchemy' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
