@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import io
 import json
 import os
 import re
-import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ...models.errors import UsageError
 from ...reference import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
 from ...reference.protocol import DEFAULT_URL
+from ...reports.text import printable
 from .serve import add_secret_option, find_signer
 
 if TYPE_CHECKING:
@@ -87,9 +86,6 @@ def _message_id(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     if args.handle is None and args.action != "exchange":
         raise UsageError("Say who you are, with --as HANDLE.")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A claim that has been won must be reported, even where an arrow cannot be printed.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if args.action == "token":
             return _mint(args)
@@ -102,12 +98,12 @@ def run(args: argparse.Namespace) -> int:
         raise
     except PermissionError as error:
         remedy = "Check --as, and --token or DEADHEAT_TOKEN."
-        raise UsageError(_printable(f"Not allowed: {error}. {remedy}")) from None
+        raise UsageError(f"Not allowed: {error}. {remedy}") from None
     except ConnectionError as error:
         remedy = "Check that `deadheat serve` is running at --url or DEADHEAT_URL."
-        raise UsageError(_printable(f"The call failed: {error}. {remedy}")) from None
+        raise UsageError(f"The call failed: {error}. {remedy}") from None
     except ValueError as error:
-        raise UsageError(_printable(f"Rejected: {error}.")) from None
+        raise UsageError(f"Rejected: {error}.") from None
 
 
 def _mint(args: argparse.Namespace) -> int:
@@ -187,10 +183,6 @@ def _fields(result: ClaimOutcome | Released | Receipt) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(result).items() if value is not None}
 
 
-def _printable(text: str) -> str:
-    """Handles are other people's text, and must not add a line or drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _say(args: argparse.Namespace, line: str, data: dict[str, Any]) -> None:
-    print(json.dumps(data) if args.json else _printable(line), flush=True)
+    # Handles are other people's text, and must not add a line or drive the terminal.
+    print(json.dumps(data) if args.json else printable(line), flush=True)

@@ -3,12 +3,12 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
 import pytest
 import sqlalchemy as sa
 
+from deadheat.harness import cli
 from deadheat.reference import Store
 
 
@@ -66,7 +66,7 @@ def launch():
     def start(*arguments, cwd=None, **variables):
         clean = {k: v for k, v in os.environ.items() if not k.startswith("DEADHEAT_")}
         return subprocess.Popen(
-            [Path(sys.executable).with_name("deadheat"), *map(str, arguments)],
+            [sys.executable, "-P", "-m", "deadheat.harness", *map(str, arguments)],
             env=clean | variables,
             cwd=cwd,
             stdout=subprocess.PIPE,
@@ -97,14 +97,13 @@ def serving(launch):
 @pytest.fixture
 def command(capsys, monkeypatch):
     """Run the deadheat command in this process, and give its exit code and all of its output."""
-    from deadheat.harness.cli import main
-
+    monkeypatch.setattr(cli, "interrupt_on_signals", lambda: None)
     for name in ("URL", "TOKEN", "SECRET"):
         monkeypatch.delenv(f"DEADHEAT_{name}", raising=False)
 
     def run(*arguments):
         try:
-            code = main([str(word) for word in arguments])
+            code = cli.main([str(word) for word in arguments])
         except SystemExit as exit_:
             code = exit_.code
         return code, "".join(capsys.readouterr()).strip()
