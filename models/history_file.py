@@ -53,7 +53,7 @@ def read_history(path: Path) -> tuple[str, Profile, Iterator[Operation]]:
     name = header.get("contract")
     if not isinstance(name, str) or name not in CONTRACTS:
         raise UsageError(
-            f"{path}, line {first[0]}: unknown contract {name!r:.40}. {nearest(str(name), CONTRACTS)}"
+            f"{path} names an unknown contract, {name!r:.40}. {nearest(str(name), CONTRACTS)}"
         )
     return name, parse_profile(header, str(path)), _operations(path, CONTRACTS[name], lines)
 

@@ -15,6 +15,10 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 
 
+class TooLarge(ValueError):
+    """Past MAX_BYTES or MAX_DEPTH."""
+
+
 def dumps(value: Any) -> bytes:
     try:
         return _encode(value)
@@ -30,7 +34,7 @@ def pretty(value: Any) -> str:
 def loads(text: bytes) -> Any:
     """Parse JSON, or raise ValueError with a reason that quotes none of it."""
     if len(text) > MAX_BYTES:
-        raise ValueError(f"it is longer than {MAX_BYTES // 2**20} MiB")
+        raise TooLarge(f"it is longer than {MAX_BYTES // 2**20} MiB")
     try:
         try:
             value = _decode(text)
@@ -41,9 +45,9 @@ def loads(text: bytes) -> Any:
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON ({error.msg} at character {error.pos + 1})") from None
     except RecursionError:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+        raise TooLarge(f"it is nested more than {MAX_DEPTH} deep") from None
     if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(value):
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
     return value
 
 
@@ -62,7 +66,7 @@ def _too_deep(value: Any) -> bool:
 
 
 def fingerprint(value: Any) -> bytes:
-    """Equal for equal JSON values: key order and 1 against 1.0 do not count, 1 against true does."""
+    """Equal for equal JSON values, whatever the key order. 1 equals 1.0, but not true."""
     try:
         text = _encode_sorted(value)
         if b".0" not in text and b"e1" not in text and b"e2" not in text:

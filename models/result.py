@@ -67,6 +67,14 @@ class Finding(msgspec.Struct, omit_defaults=True):
     #: The actor that took each step.
     schedule: list[str] = []
     fault: Fault | None = None
+    #: The scenario before shrinking. A replay tries it too, as half a fix may pass the small one.
+    shrunk_from: Scenario | None = None
+    #: A contention finding that the explorer looked for and could not reproduce.
+    beyond_explorer: bool = False
+    #: How many times the server was to be crashed, if that is how it was found.
+    server_crashes: int = 0
+    #: The run was cut short before this finding had been shrunk.
+    draft: bool = False
 
 
 class Run(msgspec.Struct):
@@ -79,6 +87,11 @@ class Run(msgspec.Struct):
     operations: int = 0
     schedules: int = 0
     exhaustive: bool = False
+    scenarios: int = 0
+    #: Of those, the ones in which every schedule was tried.
+    exhausted: int = 0
+    #: The bound up to which the others were searched.
+    preemptions: int | None = None
     #: Operations that were in flight together with another.
     overlapped: int = 0
     #: How often each operation had each outcome.
@@ -99,6 +112,26 @@ class Run(msgspec.Struct):
         for invariant, count in judgement.exercised.items():
             self.exercised[invariant] = self.exercised.get(invariant, 0) + count
         self.inconclusive = self.inconclusive or judgement.undecided
+
+    def add(self, part: Run) -> None:
+        """Count in a share of the same run that was done elsewhere."""
+        for name in ("operations", "schedules", "scenarios", "exhausted", "overlapped"):
+            setattr(self, name, getattr(self, name) + getattr(part, name))
+        for op, counts in part.outcomes.items():
+            self.outcomes[op] = dict(Counter(self.outcomes.get(op, {})) + Counter(counts))
+        self.exercised = dict(Counter(self.exercised) + Counter(part.exercised))
+        self.inconclusive = self.inconclusive or part.inconclusive
+
+    def coverage(self) -> str:
+        """What an exploration covered."""
+        scenarios = f"{self.scenarios} scenario{'s' * (self.scenarios != 1)}"
+        text = f"{self.schedules:,} schedules of {scenarios}"
+        if self.exhaustive:
+            return f"{text}: all there are"
+        if self.inconclusive or self.preemptions is None:
+            return text
+        bound = f"{self.preemptions} preemption{'s' * (self.preemptions != 1)}"
+        return f"{text}: all in {self.exhausted}, and all with up to {bound} in the rest"
 
 
 class RegressionOutcome(msgspec.Struct):
@@ -142,8 +175,13 @@ def conclude(
     seed: int | None = None,
     reasons: Sequence[str] = (),
     notes: Sequence[str] = (),
+    lenient: bool = False,
 ) -> Result:
-    """Draw the verdict. `reasons` are those, beyond the runs' own, why it cannot be a pass."""
+    """Draw the verdict. `reasons` are those, beyond the runs' own, why it cannot be a pass.
+
+    That calls ended without errors says nothing yet about a contract. With `lenient` it is enough,
+    for where the user chose the operations and asks only whether those were right.
+    """
     exercised: Counter[str] = Counter()
     why, remarks = list(reasons), list(notes)
     for run in runs:
@@ -178,9 +216,9 @@ def conclude(
         else:
             status, evidence = "not-checked", _why_not_checked(name, profile)
         result.invariants[name], result.evidence[name] = status, evidence
-    # That calls ended without errors says nothing yet about either contract.
-    if not why and not any(s == "held" and n not in shared for n, s in result.invariants.items()):
-        why = [] if findings else ["No invariant of the contract was put to the test."]
+    held = {name for name, status in result.invariants.items() if status == "held"}
+    if not (why or findings or (held if lenient else held.difference(shared))):
+        why = ["No invariant of the contract was put to the test."]
     result.reasons, result.notes = list(dict.fromkeys(why)), list(dict.fromkeys(remarks))
     result.verdict = "fail" if findings else "inconclusive" if why else "pass"
     return result

@@ -44,7 +44,7 @@ class Scenario(msgspec.Struct, frozen=True):
 
     def is_sound(self, profile: Profile) -> bool:
         """Whether it still asks only what the contract covers; shrinking must keep to that."""
-        known = {NO_SUCH_MESSAGE}
+        known: set[str] = set()
         members: set[tuple[str, str]] = set()
         rooms = profile.ops >= {"join", "post"}
         for index, each in enumerate(self.requests()):
@@ -63,7 +63,7 @@ class Scenario(msgspec.Struct, frozen=True):
             elif each.gives is not None:
                 if op == "post" and rooms and (args["room"], args["author"]) not in members:
                     return False
-                known.add(each.gives)
+                known |= {each.gives, NO_SUCH_MESSAGE}
             elif "message" in args and "post" in profile.ops and args["message"] not in known:
                 return False
         return True

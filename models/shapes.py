@@ -6,11 +6,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from .contracts import OPERATIONS
 
 
 class ShapeError(Exception):
     """Says what was expected, in words that can follow "must be"."""
+
+
+class Foreign(msgspec.Struct, frozen=True):
+    """Stands for a Python value that has no JSON form."""
+
+    python_type: str
 
 
 def describe(value: Any) -> str:
@@ -19,6 +27,8 @@ def describe(value: Any) -> str:
         return f"an object with keys {list(value)!r:.120}" if value else "an empty object"
     if isinstance(value, list):
         return f"a list whose first item is {describe(value[0])}" if value else "an empty list"
+    if isinstance(value, Foreign):
+        return f"of type {value.python_type}"
     return "null (None)" if value is None else f"of type {type(value).__name__}"
 
 

@@ -60,7 +60,7 @@ class Clock:
 
 
 def _milliseconds(advance: Operation) -> int:
-    return int(round(advance.args["seconds"] * 1000))
+    return round(float(advance.args["seconds"]) * 1000)
 
 
 class Rooms:

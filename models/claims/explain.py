@@ -15,7 +15,7 @@ from .spec import ClaimCall, Spec, State
 _CAUSES = {
     "eligibility": "A claim on {message} took effect when its caller was not eligible.",
     "release-rights": "A release of {message} removed a claim that its caller had no right to.",
-    "repeat-claim": "{holder} claimed {message} again while holding it, and that changed the claim.",
+    "repeat-claim": "{holder} claimed {message} again as its holder, and that changed the claim.",
     "receipts": "The receipts for {message} do not match its claims.",
 }
 

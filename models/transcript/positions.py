@@ -68,10 +68,11 @@ def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
 
 def _check_unused(chat: Chat, positions: dict[str, float], judgement: Judgement) -> None:
     taken = [(write, key) for key, write in chat.acknowledged.items() if key in positions]
-    highest = list(accumulate(taken, lambda a, b: b if positions[b[1]] > positions[a[1]] else a))
+    highest = list(accumulate(((positions[key], key) for _, key in taken), max))
     for mark in chat.next_positions:
         if count := bisect_left(taken, mark.start, key=lambda each: each[0].end):
-            write, key = highest[count - 1]
+            key = highest[count - 1][1]
+            write = chat.acknowledged[key]
             if mark.ok <= positions[key]:
                 reason = f"next_position gave {mark.ok}, but {key} was at {positions[key]} by then."
                 judgement.report("disjoint-positions", reason, [write.source, mark])

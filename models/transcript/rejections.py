@@ -30,7 +30,7 @@ def has_odd_text(operation: Operation) -> bool:
 
 
 def judge_answer(operation: Operation, chat_exists: bool, judgement: Judgement) -> str | None:
-    """Judge whether the operation was right to succeed or fail, and return its flaw if it has one."""
+    """Judge whether it was right to succeed or fail, and return its flaw if it has one."""
     problem = flaw(operation) if operation.op in WRITES else None
     error, who = operation.error, f"{operation.actor}'s {operation.op}"
     if error is None:

@@ -57,8 +57,9 @@ def call_of(operation: Operation) -> ChatCall:
     if op not in WRITES:
         return ChatCall(start, end, True, operation)
     rows = tuple(map(row_of, sent(operation)))
-    named = {"finalize": [args.get("message_id")], "persist_turn": args.get("finalize_ids")}.get(op)
-    finalizes = frozenset(named or ()) & {row.id for row in rows}
+    finalizes = frozenset(row.id for row in rows)
+    if op != "finalize":
+        finalizes &= frozenset(args["finalize_ids"] if op == "persist_turn" else ())
     # Ids never go away, so a write that stores nothing now would store nothing later. A
     # finalisation that changes nothing now might, after another one.
     return ChatCall(start, end, not finalizes or operation.ok is False, operation, rows, finalizes)

@@ -1,0 +1,79 @@
+"""What may be asked of a transcript store, given what it offers and what it waives."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from ..contracts import Profile
+from ..scenario import Request, Scenario, request
+
+CHAT = "chat"
+Message = dict[str, Any]
+
+
+def message(key: str, role: str = "user", draft: object = 1, **more: Any) -> Message:
+    """Content comes first and starts with a token, so that even a short quote of it shows."""
+    token = zlib.crc32(f"{key} {draft}".encode()) % 0xFFFFF
+    return {"content": f"z{token % 10}{token:05x} draft {draft}", "id": key, "role": role, **more}
+
+
+#: What a filled chat holds.
+OLD = [message("o1", "user"), message("o2", "assistant")]
+
+
+class Transcripts:
+    def __init__(self, profile: Profile) -> None:
+        ops, holds = profile.ops, profile.holds
+        self.profile = profile
+        self.appends = "append_once" in ops
+        self.turns = "persist_turn" in ops
+        self.resends = holds("idempotent")
+        self.rewrites = self.resends and holds("insert-only")
+        self.finalizes = "finalize" in ops and holds("finalize-scope")
+        self.turn_finalizes = self.turns and self.resends and holds("finalize-scope")
+        self.roles = holds("role-consistent")
+        self.malformed = holds("rejects-malformed")
+        self.any_text = holds("any-text")
+        self.counts = "count_user_messages" in ops and self.roles
+        self.marks = "next_position" in ops
+
+    def look(self, chat: str = CHAT) -> list[Request]:
+        offered = {"next_position": self.marks, "count_user_messages": self.counts, "read": True}
+        return [request(op, chat=chat) for op in offered if offered[op]]
+
+    def scenario(self, name: str, state: str, actors: list[list[Request]]) -> Scenario:
+        """These actors on a new, empty or filled chat, with a last look at it."""
+        before = [] if state == "new" else [create()]
+        before += [persist(OLD)] if state == "filled" else []
+        after = self.look()
+        # Without `next_position`, a slot that was burnt shows only at the next write.
+        if not self.marks and self.profile.holds("gapless"):
+            after = [persist([message("last")]), *after]
+        return Scenario("transcript", f"{name}, {state} chat", before, actors, after)
+
+
+def create(chat: str = CHAT) -> Request:
+    return request("create_chat", chat=chat)
+
+
+def read(chat: str = CHAT) -> Request:
+    return request("read", chat=chat)
+
+
+def persist(messages: Sequence[Message], chat: str = CHAT) -> Request:
+    return request("persist", chat=chat, messages=list(messages))
+
+
+def append(body: Message, chat: str = CHAT) -> Request:
+    return request("append_once", chat=chat, message=body)
+
+
+def turn(messages: Sequence[Message], named: Sequence[str] = (), chat: str = CHAT) -> Request:
+    return request("persist_turn", chat=chat, messages=list(messages), finalize_ids=list(named))
+
+
+def finalize(body: Message, chat: str = CHAT, **instead: str) -> Request:
+    args = {"chat": chat, "message_id": body.get("id"), "expected_role": body.get("role")}
+    return Request("finalize", {**args, "message": body, **instead})

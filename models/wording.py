@@ -1,0 +1,62 @@
+"""Operations in a few words, the same in every report."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .history import Operation
+
+_MOST_ITEMS = 8
+
+
+def call_text(op: str, args: Mapping[str, Any]) -> str:
+    return f"{op}({', '.join(_value(value) for key, value in args.items() if key != 'text')})"
+
+
+def result_text(operation: Operation) -> str:
+    result = operation.ok
+    if operation.error is not None:
+        first_line = operation.error.message.strip().partition("\n")[0]
+        return operation.error.kind + (f": {first_line[:160]}" if first_line else "")
+    if operation.op == "read":
+        return _list(
+            [
+                ("" if row.get("position") is None else f"{row['position']}=")
+                + _value(row["message"])
+                for row in result
+            ]
+        )
+    if operation.op == "inbox":
+        return _list([f"{each['message']} {each['kind']} by {each['by']}" for each in result])
+    if operation.op in ("claim", "release") and isinstance(result, dict):
+        phrases = {"holder": " to {}", "previous_holder": " from {}", "reason": " ({})"}
+        if result["outcome"] != "lost":
+            del phrases["holder"]
+        details = (phrase.format(result[k]) for k, phrase in phrases.items() if result.get(k))
+        return str(result["outcome"]) + "".join(details)
+    return "ok" if result is None else _value(result)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return _list([_value(item) for item in value])
+    if isinstance(value, dict):
+        return _message(value)
+    return value[:70] if isinstance(value, str) and value else json.dumps(value, default=str)[:70]
+
+
+def _message(message: Mapping[str, Any]) -> str:
+    """`id:role`, and for the harness's own bodies which draft it is, if not the first."""
+    key, role = (
+        _value(message[name]) if name in message else f"(no {name})" for name in ("id", "role")
+    )
+    _, found, draft = str(message.get("content"))[:40].partition(" draft ")
+    return f"{key}:{role}" + (f"~{draft}" if found and draft != "1" else "")
+
+
+def _list(items: list[str]) -> str:
+    if len(items) > _MOST_ITEMS:
+        items = [*items[:3], f"… {len(items) - 7} more", *items[-4:]]
+    return f"[{', '.join(items)}]"

@@ -1,0 +1,123 @@
+"""The inside of an actor: it holds one store, and makes the calls that it is sent."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..models.errors import UsageError
+from .channel import Channel
+from .python_store import declarations, load, summary, users_line
+from .store import Store, TargetDied, open_store
+from .target import Target
+
+if TYPE_CHECKING:
+    from .sqlite_gate import Gate
+
+#: Whether SQLite statements wait for the scheduler, and whether it wants their rows counted.
+Pace = Literal["free", "stepped", "traced"]
+_MOST_LOOPS = 30
+
+
+class Host:
+    def __init__(self, channel: Channel, side: Channel, barrier: int | None = None) -> None:
+        self.store: Store
+        self.gate: Gate | None = None
+        self._channel, self._side, self._barrier = channel, side, barrier
+        self._thread = 0
+
+    def serve(self) -> None:
+        self._thread = threading.get_ident()
+        threading.Thread(target=self._answer_where, daemon=True).start()
+        while (message := self._channel.receive())[0] not in ("gone", "close"):
+            try:
+                getattr(self, f"_{message[0]}")(*message[1:])
+            except UsageError as error:
+                self._channel.send("died" if isinstance(error, TargetDied) else "fatal", str(error))
+        if hasattr(self, "store"):
+            self.store.close()
+
+    def _inspect(self, target: Target) -> None:
+        self._channel.send("ok", (declarations(load(target)), list(sys.modules)))
+
+    def _open(self, target: Target, url: str, environment: Mapping[str, str], gated: bool) -> None:
+        os.environ.update(environment)
+        if gated:
+            from .sqlite_gate import install
+
+            self.gate = install(url, self._channel)
+        self.store = open_store(target, url)
+        self._channel.send("ok", None)
+
+    def _describe(self) -> None:
+        self._channel.send("ok", (self.store.describe(), list(sys.modules)))
+
+    def _call(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:
+        if self.gate is not None:
+            self.gate.shut, self.gate.traced = pace != "free", pace == "traced"
+        start = time.monotonic_ns()
+        result, error = self.store.call(op, args)
+        if self.gate is not None:
+            self.gate.shut = False
+        self._channel.send("done", result, error, start, time.monotonic_ns())
+
+    def _race(self, calls: list[tuple[str, dict[str, Any]]], loop: bool, delay: int) -> None:
+        """Wait at the barrier, then make the calls; with `loop`, until told to stop."""
+        assert self._barrier is not None
+        self._channel.send("ok", None)
+        release = int.from_bytes(os.read(self._barrier, 8)) + delay
+        # Waking takes each process a different time, so all spin up to one agreed moment.
+        while time.monotonic_ns() < release:
+            os.sched_yield()
+        for _ in range(_MOST_LOOPS if loop else 1):
+            for op, args in calls:
+                self._call(op, args)
+            if self._channel.ready(0):
+                break
+        self._channel.send("idle")
+
+    def _stop(self) -> None:
+        """Its arrival has ended the loop in `_race` already."""
+
+    def _answer_where(self) -> None:
+        with suppress(OSError):
+            while self._side.receive()[0] != "gone":
+                self._side.send(users_line(self._frames()))
+
+    def _frames(self) -> Iterator[tuple[str, int]]:
+        """Where the store is now, innermost first, be it in a thread or in a coroutine."""
+        loop = getattr(getattr(self, "store", None), "loop", None)
+        if loop is not None and loop.is_running():
+            import asyncio
+
+            for task in asyncio.all_tasks(loop):
+                frames, awaited = [], task.get_coro()
+                while (frame := getattr(awaited, "cr_frame", None)) is not None:
+                    frames.append((frame.f_code.co_filename, frame.f_lineno))
+                    awaited = awaited.cr_await  # type: ignore[union-attr]
+                yield from reversed(frames)
+        if (top := sys._current_frames().get(self._thread)) is not None:
+            for frame, line in traceback.walk_stack(top):
+                yield frame.f_code.co_filename, line
+
+
+def serve_process(channel: Channel, side: Channel, barrier: int | None) -> None:
+    sys.stdout = sys.stderr
+    faulthandler.enable(all_threads=False)
+    try:
+        Host(channel, side, barrier).serve()
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
+    except BaseException as error:
+        print(summary(error), file=sys.stderr, flush=True)
+        os._exit(1)

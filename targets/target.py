@@ -1,0 +1,66 @@
+"""What a TARGET argument names."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Literal
+from urllib.parse import urlsplit
+
+import msgspec
+
+from ..models.errors import UsageError
+from .secrets import hide, remember
+
+
+class Target(msgspec.Struct, frozen=True):
+    kind: Literal["python", "exec", "http"]
+    #: `file.py:Class` or `module:Class`, a command, or a URL.
+    location: str
+    #: As the user wrote it, less any credentials.
+    name: str
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+def parse_target(text: str, headers: Sequence[str] = ()) -> Target:
+    if text.startswith(("http://", "https://")):
+        try:
+            parts = urlsplit(text)
+            valid = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise UsageError(f"{hide(text)} is not a URL. Write it as http://HOST:PORT.")
+        remember(parts.password)
+        return Target("http", text, hide(text), tuple(map(_header, headers)))
+    if headers:
+        raise UsageError("--header applies only to an http://… target. Leave it out.")
+    if text.startswith("exec:"):
+        try:
+            words = shlex.split(text[5:])
+        except ValueError as error:
+            raise UsageError(f"Cannot split the command of {hide(text)}: {error}.") from None
+        if not words:
+            raise UsageError("exec: needs a command, as in 'exec:node store.js'.")
+        return Target("exec", text[5:], hide(text))
+    module, _, name = text.rpartition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(
+            f"{hide(text)!r} is not a target. Use path/file.py:Class, package.module:Class, "
+            "exec:COMMAND, http://…, reference or regression:NAME."
+        )
+    return Target("python", text, text)
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = (part.strip() for part in text.partition(":"))
+    if (
+        not colon
+        or not re.fullmatch(r"[\w-]+", name, re.ASCII)
+        or not re.fullmatch("[ -~]+", value)
+    ):
+        raise UsageError("A --header is not valid. Write it in ASCII as 'Name: value'.")
+    remember(value)
+    remember(value.split()[-1])
+    return name, value

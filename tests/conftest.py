@@ -1,0 +1,72 @@
+"""Real databases for every test, and the command as a user runs it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from deadheat.targets.databases import open_databases
+
+DEADHEAT = [sys.executable, "-P", "-m", "deadheat.harness"]
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """One private server for each xdist worker. A missing PostgreSQL is an error, not a skip."""
+    with open_databases("postgres") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def server_url(postgres_server):
+    """For `--db`: it spares a test the start of a server of its own."""
+    return postgres_server.private.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with postgres_server.scratch() as database:
+        yield database.url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def violated(self):
+        return {name for name, status in self.json["invariants"].items() if status == "violated"}
+
+
+@pytest.fixture
+def deadheat(tmp_path):
+    """Runs the command in the test's own folder."""
+
+    def run(*args, **options):
+        options = {"cwd": tmp_path, "timeout": 500, **options}
+        done = subprocess.run(
+            [*DEADHEAT, *map(str, args)], capture_output=True, text=True, **options
+        )
+        assert "deadheat: this is a bug" not in done.stderr, done.stderr
+        assert "The engine itself failed" not in done.stdout, done.stdout
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
