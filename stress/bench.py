@@ -1,0 +1,166 @@
+"""What every engine works with: one target, one contract, one scratch database."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ..models.checker import judge
+from ..models.history import Operation
+from ..models.judgement import Judgement, Violation
+from ..models.result import Finding, Run
+from ..models.scenario import Request, Scenario
+from ..targets.actor import Actor, dismiss
+from ..targets.case import Case
+from ..targets.databases import Database, Databases
+from ..targets.lab import Lab, Subject, set_up
+
+_MOST_PREPARED = 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    actors: int = 8
+    preemptions: int = 2
+
+
+class Stuck(Exception):
+    """An operation never ended. That is reported, and each further try would cost a timeout."""
+
+
+class Bench:
+    def __init__(
+        self,
+        lab: Lab,
+        subject: Subject,
+        source: Databases,
+        database: Database,
+        settings: Settings,
+        run: Run,
+        listener: Callable[[Bench, Finding | None], None],
+    ) -> None:
+        self.lab, self.source, self.database, self.settings = lab, source, database, settings
+        self.target, self.profile, self.timeout = subject.target, subject.profile, lab.timeout
+        self.run = run
+        self.findings: dict[str, Finding] = {}
+        #: The spans of the monotonic clock in which the engine was at work.
+        self.spans: list[tuple[float, float]] = []
+        #: The scenario being played, for naming the last statement if the target dies.
+        self.playing: Scenario | None = None
+        self._listener = listener
+        self._actors: list[Actor] = []
+        self._director: Actor | None = None
+
+    def set_up(self) -> None:
+        set_up(self.director, self.target, self.profile, self.timeout)
+
+    def close(self) -> None:
+        dismiss(self._actors)
+
+    @property
+    def director(self) -> Actor:
+        """The actor that makes the requests that race with nothing."""
+        if self._director is None or not self._director.alive:
+            [self._director] = self.hire(["setup"])
+        return self._director
+
+    def launch(self, name: str, barrier: int | None = None) -> Actor:
+        self._actors = [actor for actor in self._actors if actor.alive]
+        self._actors.append(Actor.launch(self.lab.launcher, name, barrier))
+        return self._actors[-1]
+
+    def hire(self, names: Iterable[str], barrier: int | None = None) -> list[Actor]:
+        """One at a time: opening a store is no operation, so its races are not ours to judge."""
+        actors = []
+        for name in names:
+            actors.append(self.launch(name, barrier))
+            actors[-1].open(self.target, self.database)
+            actors[-1].expect(self.timeout)
+        return actors
+
+    def new_case(self) -> Case:
+        return Case(posts="post" in self.profile.ops)
+
+    def perform(
+        self, case: Case, name: str, requests: Iterable[Request], actor: Actor | None = None
+    ) -> list[Operation]:
+        """Make the requests in sequence, stopping at one that never ends."""
+        operations, actor = [], actor or self.director
+        for request in requests:
+            if actor.alive and (args := case.arguments(request)) is not None:
+                reply = actor.call(request.op, args, self.timeout)
+                operations.append(case.record(name, request, reply))
+        return operations
+
+    def cases(self, scenario: Scenario) -> Iterator[Case]:
+        """Fresh cases in the scenario's starting state, without end.
+
+        `advance` may rewrite every row of a store, so cases that need it share one.
+        """
+        self.playing = scenario
+        size = 1
+        while True:
+            batch = [self.new_case() for _ in range(size)]
+            director = self.director
+            for request in scenario.before:
+                if request.op == "advance":
+                    shared = self.perform(batch[0], "setup", [request], director)
+                    for case in batch[1:]:
+                        case.history += shared
+                    size = min(2 * len(batch), _MOST_PREPARED)
+                else:
+                    for case in batch:
+                        self.perform(case, "setup", [request], director)
+            # If the director got stuck, the case in which it did must be the one that is judged.
+            yield from sorted(batch, key=lambda case: not is_stuck(case.history))
+
+    def judge(self, case: Case, counted: bool = True) -> Judgement:
+        judgement = judge(self.run.contract, self.profile, case.history)
+        if counted:
+            self.run.record(case.history, judgement)
+            self._listener(self, None)
+        return judgement
+
+    def news(self, judgement: Judgement) -> list[Violation]:
+        return [
+            each for each in judgement.violations.values() if each.invariant not in self.findings
+        ]
+
+    def finding(self, violation: Violation, scenario: Scenario, where: str) -> Finding:
+        return Finding(
+            violation.invariant,
+            self.run.engine,
+            violation.reason,
+            None,
+            self.run.contract,
+            self.run.database,
+            where,
+            violation.operations,
+            scenario=scenario,
+        )
+
+    def publish(self, finding: Finding, final: bool = True) -> None:
+        """Call it early with a draft, so that the finding survives if the run is cut short."""
+        finding.draft = not final
+        self.findings[finding.invariant] = finding
+        self._listener(self, finding)
+
+    def stop_if_stuck(self, case: Case) -> None:
+        if is_stuck(case.history):
+            raise Stuck
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        start = time.monotonic()
+        self.spans.append((start, float("inf")))
+        try:
+            yield
+        finally:
+            self.spans[-1] = (start, time.monotonic())
+
+
+def is_stuck(history: Sequence[Operation]) -> bool:
+    return any(op.error is not None and op.error.kind == "stuck" for op in history)

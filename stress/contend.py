@@ -1,0 +1,176 @@
+"""The `contend` engine: real processes, released together by a barrier, round after round."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random
+import select
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from ..models.history import Error, Operation, overlapping
+from ..models.judgement import Violation
+from ..models.scenario import WRITES, Request, Scenario, actor_name
+from ..targets.actor import Actor
+from ..targets.case import Case
+from ..targets.store import TargetDied
+from .bench import Bench, is_stuck
+from .crowds import crowds
+from .explore.engine import pin_down
+from .explore.postgres_stage import hasten_deadlocks
+
+#: Rounds in which writers overlapped, shared among a contract's scenarios.
+_ROUNDS = 140
+#: On a busy machine fewer rounds overlap, so up to this many times as many are played.
+_PATIENCE = 8
+_RERUNS = 20
+_DEADLOCK_MS = 20
+#: Time for the barrier to wake each actor.
+_WAKE_NS = 60_000
+
+
+class Crowd:
+    """The actors, and the barrier: a pipe on which all wait, and one write to it that frees all."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._wait, self._release = os.pipe()
+        self._actors: list[Actor] = []
+        self._random = random.Random(bench.settings.seed)
+        #: Called once the actors are off.
+        self.meanwhile: Callable[[], None] | None = None
+        #: Set while a fault is being injected, which excuses any error.
+        self.faulty = False
+
+    def gather(self, count: int) -> list[Actor]:
+        for index in range(count):
+            if index == len(self._actors) or not self._actors[index].alive:
+                self._actors[index : index + 1] = self._bench.hire([actor_name(index)], self._wait)
+        return self._actors[:count]
+
+    def disband(self) -> None:
+        for actor in self._actors:
+            actor.end()
+
+    def race(self, scenario: Scenario, case: Case) -> list[Operation]:
+        """One round. Actors that only read keep on reading until the writers are done."""
+        actors = self.gather(len(scenario.actors))
+        scripts: dict[Actor, Iterator[Request]] = {}
+        readers = set()
+        # Some races need a head start of just the right length.
+        spread = self._random.choice((0, 0, 200_000, 1_000_000))
+        for actor, script in zip(actors, scenario.actors, strict=True):
+            calls = [(each, args) for each in script if (args := case.arguments(each)) is not None]
+            loops = all(each.op not in WRITES for each in script)
+            readers |= {actor} if loops else set()
+            scripts[actor] = itertools.cycle([each for each, _ in calls])
+            delay = self._random.randint(0, spread)
+            actor.doing = f"in {' or '.join(dict.fromkeys(each.op for each in script))}"
+            actor.tell("race", [(each.op, args) for each, args in calls], loops, delay)
+        for actor in actors:
+            actor.expect(self._bench.timeout)
+        moment = time.monotonic_ns() + _WAKE_NS * len(actors)
+        os.write(self._release, moment.to_bytes(8) * len(actors))
+        if self.meanwhile is not None:
+            self.meanwhile()
+        first = len(case.history)
+        self._collect(case, scripts, readers)
+        return case.history[first:]
+
+    def _collect(
+        self, case: Case, scripts: dict[Actor, Iterator[Request]], readers: set[Actor]
+    ) -> None:
+        timeout = self._bench.timeout
+        busy = {actor.channel.fileno(): actor for actor in scripts}
+        poll = select.poll()
+        for descriptor in busy:
+            poll.register(descriptor, select.POLLIN)
+        while busy:
+            if readers and readers.issuperset(busy.values()):
+                for reader in readers:
+                    reader.tell("stop")
+                readers = set()
+            events = poll.poll(timeout * 1000)
+            if not events:
+                for actor in busy.values():
+                    reply = actor.give_up(
+                        f"It was given {timeout:g} s after the last other one ended"
+                    )
+                    case.record(actor.name, next(scripts[actor]), reply)
+                return
+            for descriptor, _ in events:
+                actor = busy[descriptor]
+                if (message := actor.channel.receive())[0] != "idle":
+                    try:
+                        reply = actor.reply(message)
+                    except TargetDied as death:
+                        reply = actor.abandon(Error("failed", str(death)))
+                    if self.faulty and reply.error is not None:
+                        reply = reply._replace(error=Error("unknown", reply.error.message))
+                    case.record(actor.name, next(scripts[actor]), reply)
+                if message[0] == "idle" or not actor.alive:
+                    poll.unregister(descriptor)
+                    del busy[descriptor]
+
+
+def run_contend(bench: Bench) -> None:
+    scenarios = crowds(bench.run.contract, bench.profile, bench.settings.actors)
+    contend(bench, scenarios, max(_ROUNDS // len(scenarios), 20))
+
+
+def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
+    """Play each scenario until its writers have overlapped in `wanted` rounds."""
+    if bench.database.kind == "postgres" and bench.database.url:
+        hasten_deadlocks(bench.database, _DEADLOCK_MS)
+    crowd, run = Crowd(bench), bench.run
+    crowd.gather(max(len(scenario.actors) for scenario in scenarios))
+    rounds = contended = 0
+    with bench.working():
+        for scenario in scenarios:
+            overlaps = failures = 0
+            for number, case in enumerate(bench.cases(scenario), 1):
+                raced = _play(bench, crowd, scenario, case)
+                rounds += 1
+                run.overlapped += overlapping(raced)
+                overlaps += overlapping(op for op in raced if op.op in WRITES) > 0
+                judgement = bench.judge(case)
+                for violation in bench.news(judgement):
+                    _report(
+                        bench, crowd, scenario, violation, f"{scenario.name}, round {number}", case
+                    )
+                bench.stop_if_stuck(case)
+                failures += bool(judgement.violations)
+                if overlaps >= wanted or number >= wanted * _PATIENCE or failures >= 5:
+                    break
+            contended += overlaps
+    run.covered = (
+        f"{rounds} rounds of {len(scenarios)} scenarios, writers overlapping in {contended}"
+    )
+    if not contended and not bench.findings:
+        run.inconclusive = (
+            f"No two writes overlapped in {rounds} rounds, so nothing was contended. Run it on two "
+            "or more cores."
+        )
+
+
+def _play(bench: Bench, crowd: Crowd, scenario: Scenario, case: Case) -> list[Operation]:
+    raced = [] if is_stuck(case.history) else crowd.race(scenario, case)
+    if not is_stuck(case.history):
+        bench.perform(case, "last", scenario.after)
+    return raced
+
+
+def _report(
+    bench: Bench, crowd: Crowd, scenario: Scenario, violation: Violation, where: str, case: Case
+) -> None:
+    finding = bench.finding(violation, scenario, where)
+    bench.publish(finding, final=False)
+    if not pin_down(bench, finding) and not is_stuck(case.history):
+        repeats = 0
+        for again in itertools.islice(bench.cases(scenario), _RERUNS):
+            _play(bench, crowd, scenario, again)
+            repeats += violation.invariant in bench.judge(again, counted=False).violations
+            bench.stop_if_stuck(again)
+        finding.repeated = (repeats, _RERUNS)
+    bench.publish(finding)

@@ -1,0 +1,54 @@
+"""Crashing a durable PostgreSQL server under contention, and checking what it acknowledged."""
+
+from __future__ import annotations
+
+import random
+import time
+
+from ..models.scenario import Scenario
+from ..targets.case import Case
+from .bench import Bench
+from .contend import Crowd
+from .crowds import crowds
+
+#: Rounds played whole before each crash, so that there are acknowledged writes to lose.
+_ROUNDS_BEFORE = 3
+
+
+def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> None:
+    server, run = bench.source.private, bench.run
+    assert server is not None
+    scenarios = [only] if only else crowds(run.contract, bench.profile, bench.settings.actors)
+    # After a crash, a look may not rely on a chat whose creation was in flight.
+    scenarios = [each for each in scenarios if all(s[0].op != "create_chat" for s in each.actors)]
+    chance, crowd = random.Random(bench.settings.seed), Crowd(bench)
+
+    def crash() -> None:
+        time.sleep(chance.uniform(0, 0.004))
+        server.stop()
+
+    with bench.working():
+        for number in range(1, crashes + 1):
+            picked = [chance.choice(scenarios) for _ in range(_ROUNDS_BEFORE + 1)]
+            # Every `advance` comes first: one made later would age the other cases unrecorded.
+            picked.sort(key=lambda scenario: all(each.op != "advance" for each in scenario.before))
+            played: list[tuple[Scenario, Case]] = [
+                (each, next(bench.cases(each))) for each in picked
+            ]
+            for scenario, case in played:
+                last = case is played[-1][1]
+                crowd.meanwhile, crowd.faulty = crash if last else None, last
+                crowd.race(scenario, case)
+            crowd.disband()
+            bench.director.end()
+            server.start()
+            for scenario, case in played:
+                bench.perform(case, "fresh", scenario.after)
+                for violation in bench.news(bench.judge(case)):
+                    where = f"{scenario.name}, server crash {number}"
+                    finding = bench.finding(violation, scenario, where)
+                    finding.server_crashes = crashes
+                    bench.publish(finding)
+                bench.stop_if_stuck(case)
+            run.schedules += 1
+    run.covered = f"{crashes} crashes of the server, with durability on"

@@ -1,0 +1,202 @@
+"""The `explore` engine: every schedule of every scenario, up to a bound on preemptions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ...models.history import overlapping
+from ...models.result import Finding
+from ...models.scenario import WRITES, Scenario, actor_name
+from ...models.shrink import shrink
+from ..bench import Bench, is_stuck
+from ..model import RERUNS
+from .play import Performance
+from .scenarios import scenarios
+from .search import preemptions
+from .stage import why_not_explorable
+from .theatre import Show, Theatre, open_theatre
+
+#: Past the bound, a scenario is searched to the end if that takes no more than its share of this.
+_SMALL = 1500
+#: Failing schedules with nothing new in them, after which a scenario is left.
+_ENOUGH_FAILURES = 5
+#: Schedules spent on each try at shrinking, and on each part of a contention finding.
+_SHRINK_SCHEDULES = 300
+_UNSEEN = (
+    "None of its SQL for {} reached the explorer's gate. A store must connect with the URL that it "
+    "is given, and on SQLite through Python's sqlite3."
+)
+
+
+@dataclass
+class Witness:
+    """A schedule that breaks an invariant."""
+
+    performance: Performance
+    show: Show
+    number: int
+
+    @property
+    def schedule(self) -> list[int]:
+        return [turn.actor for turn in self.performance.turns]
+
+    @property
+    def by_chance(self) -> bool:
+        return not self.show.cycle and any(turn.by_chance for turn in self.performance.turns)
+
+
+def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
+    """`share` is which of how many equal parts of the scenarios to take."""
+    every = scenarios(bench.run.contract, bench.profile, triples=bench.settings.actors > 2)
+    every.sort(key=lambda scenario: len(scenario.actors))
+    explore_all(bench, every[share[0] :: share[1]], _SMALL // len(every))
+
+
+def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
+    run = bench.run
+    run.preemptions, run.exhaustive = bench.settings.preemptions, not chosen
+    if not chosen:
+        return
+    gated: dict[str, bool] = {}
+    with open_theatre(bench) as theatre:
+        theatre.cast(max(chosen, key=lambda scenario: len(scenario.actors)))
+        with bench.working():
+            for scenario in chosen:
+                _explore(theatre, scenario, small, gated)
+                if gated and not any(gated.values()):
+                    break
+    if unseen := [op for op, seen in gated.items() if not seen]:
+        run.inconclusive = run.inconclusive or _UNSEEN.format(" and ".join(unseen))
+    run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive
+    run.covered = run.coverage()
+
+
+def _explore(theatre: Theatre, scenario: Scenario, small: int, gated: dict[str, bool]) -> None:
+    bench, run = theatre.bench, theatre.bench.run
+    exploration = theatre.explore(scenario, bench.settings.preemptions, small, counted=True)
+    witnesses: dict[str, Witness] = {}
+    failures, theatre.stage.careful = 0, False
+    for number, (performance, show) in enumerate(exploration, 1):
+        run.overlapped += overlapping(itertools.chain(*show.operations.values()))
+        _note_gated(show, gated)
+        witness = Witness(performance, show, number)
+        failures += bool(show.judgement.violations)
+        for invariant in show.judgement.violations:
+            if invariant not in bench.findings or (
+                invariant in witnesses and witnesses[invariant].by_chance and not witness.by_chance
+            ):
+                witnesses[invariant], failures = witness, 0
+                bench.publish(_finding(bench, invariant, witness), final=False)
+        if failures >= _ENOUGH_FAILURES or is_stuck(show.case.history):
+            break
+    run.scenarios += 1
+    run.exhausted += exploration.exhausted
+    if exploration.erratic and not run.inconclusive:
+        run.inconclusive = f"{exploration.erratic} (Scenario: {scenario.name}.)"
+    for invariant, witness in witnesses.items():
+        bench.publish(polished(theatre, invariant, witness))
+    bench.stop_if_stuck(show.case)
+
+
+def _note_gated(show: Show, gated: dict[str, bool]) -> None:
+    """For each operation that wrote, whether any of its statements has ever been held."""
+    spoke = {(entry.actor, entry.index) for entry in show.log if entry.statement is not None}
+    for actor, operations in show.operations.items():
+        for index, operation in enumerate(operations):
+            wrote = operation.outcome in ("ok", "true", "claimed", "taken_over", "released")
+            # Creating a chat may well be nothing at all.
+            if operation.op in WRITES and operation.op != "create_chat" and wrote:
+                gated[operation.op] = gated.get(operation.op, False) or (actor, index) in spoke
+
+
+def _finding(bench: Bench, invariant: str, witness: Witness) -> Finding:
+    show, count = witness.show, preemptions(witness.performance.turns)
+    where = (
+        f"{show.scenario.name}, schedule {witness.number}, {count} preemption{'s' * (count != 1)}"
+    )
+    finding = bench.finding(show.judgement.violations[invariant], show.scenario, where)
+    if show.cycle and invariant in ("no-leaked-error", "progress"):
+        finding.summary = f"{finding.summary}\n{show.cycle}"
+    finding.operations, finding.steps = show.case.history, show.steps()
+    finding.schedule = [actor_name(actor) for actor in witness.schedule]
+    return finding
+
+
+def _find(theatre: Theatre, scenario: Scenario, invariant: str, bound: int) -> Witness | None:
+    """The failing schedule with the fewest preemptions, and if possible none left to chance."""
+    found = None
+    shows = itertools.islice(theatre.explore(scenario, bound, 0, counted=False), _SHRINK_SCHEDULES)
+    for number, (performance, show) in enumerate(shows, 1):
+        if invariant in show.judgement.violations:
+            found = found or Witness(performance, show, number)
+            if not (witness := Witness(performance, show, number)).by_chance:
+                return witness
+        if is_stuck(show.case.history):
+            break
+    return found
+
+
+def polished(theatre: Theatre, invariant: str, witness: Witness, smaller: bool = True) -> Finding:
+    """Shrink it, count how often it repeats, and trace it to its source lines."""
+    bench, original = theatre.bench, witness.show.scenario
+    if is_stuck(witness.show.case.history):
+        return _finding(bench, invariant, witness)
+
+    def fails(candidate: Scenario) -> bool:
+        nonlocal witness
+        found = _find(theatre, candidate, invariant, preemptions(witness.performance.turns))
+        if found is None or (found.by_chance and not witness.by_chance):
+            return False
+        witness = found
+        return True
+
+    scenario = shrink(original, bench.profile, fails, tries=40) if smaller else original
+    repeats, schedule, traced = 0, witness.schedule, False
+    for _ in range(RERUNS if smaller else 1):
+        theatre.stage.tracing = not traced
+        performance, show = theatre.once(scenario, schedule)
+        if invariant in show.judgement.violations:
+            repeats += 1
+            if not traced:
+                witness, traced = Witness(performance, show, witness.number), True
+        if is_stuck(show.case.history):
+            break
+    theatre.stage.tracing = False
+    finding = _finding(bench, invariant, witness)
+    finding.shrunk_from, finding.repeated = original, (repeats, RERUNS) if smaller else None
+    return finding
+
+
+def parts_of(scenario: Scenario) -> Iterator[Scenario]:
+    """A crowd's scenario, cut down to each pair of its actors, and then to each three."""
+    for size in (2, 3):
+        seen = set()
+        for actors in itertools.combinations(scenario.actors, size):
+            # Actors that make the same operations stand in for one another, after the first few.
+            kinds = tuple(tuple(each.op for each in script) for script in actors)
+            if kinds not in seen or (size == 2 and len(scenario.actors) <= 5):
+                seen.add(kinds)
+                yield replace(scenario, actors=list(actors))
+
+
+def pin_down(bench: Bench, finding: Finding) -> bool:
+    """Turn a contention finding into one that repeats, if the explorer can reach it."""
+    if finding.scenario is None or why_not_explorable(bench.target, bench.database.kind):
+        return False
+    with open_theatre(bench) as theatre:
+        for part in parts_of(finding.scenario):
+            witness = _find(theatre, part, finding.invariant, max(bench.settings.preemptions, 2))
+            if witness is not None:
+                pinned = polished(theatre, finding.invariant, witness)
+                pinned.where = (
+                    f"{finding.where}; then stepped{pinned.where.removeprefix(part.name)}"
+                )
+                for name in pinned.__struct_fields__:
+                    setattr(finding, name, getattr(pinned, name))
+                return True
+    finding.beyond_explorer = True
+    return False

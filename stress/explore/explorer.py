@@ -1,0 +1,102 @@
+"""The search and the stage together: every schedule of one set of scripts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ...models.result import Step
+from ...targets.databases import Database
+from . import wire
+from .play import Performance
+from .search import Diverged, Search
+from .stage import Entry, Hire, Stage
+
+T = TypeVar("T")
+
+#: A store may act differently once, as when it fills a cache. The search then starts again.
+_ATTEMPTS = 3
+
+
+def open_stage(database: Database, hire: Hire, timeout: float) -> Stage:
+    if database.kind == "sqlite":
+        from .sqlite_stage import SqliteStage
+
+        return SqliteStage(database, hire, timeout)
+    from .postgres_stage import PostgresStage
+
+    return PostgresStage(database, hire, timeout)
+
+
+@dataclass
+class Exploration(Generic[T]):
+    """Iterate to play the schedules, and then read how far that got."""
+
+    #: Plays a prefix from the starting state. Its second argument is true on the first attempt,
+    #: which may take shortcuts in reaching that state and must then be `strict`.
+    perform: Callable[[Sequence[int], bool], tuple[Performance, T]]
+    bound: int
+    small: int = 0
+    reduce: bool = True
+    exhausted: bool = False
+    #: Why the search says nothing about the schedules that were not played.
+    erratic: str | None = None
+
+    def __iter__(self) -> Iterator[tuple[Performance, T]]:
+        for attempt in range(_ATTEMPTS):
+            search, fair = Search(self.bound, self.small, self.reduce), False
+            try:
+                while (prefix := search.next_prefix()) is not None:
+                    performance, outcome = self.perform(prefix, attempt == 0)
+                    yield performance, outcome
+                    search.learn(performance.turns)
+                    fair |= performance.fair
+            except Diverged as difference:
+                self.erratic = (
+                    f"It acts differently on one schedule, so the search cannot be trusted: step "
+                    f"{difference.step} was once {_told(difference.expected)}, and then "
+                    f"{_told(difference.got)}. Look for randomness, timers or caches."
+                )
+            else:
+                self.exhausted, self.erratic = search.exhausted and not fair, None
+                return
+
+
+def _told(seen: Any) -> str:
+    signatures, following = seen
+    ran = " and ".join(
+        f"`{shape[:80]}`" + " (waiting)" * waits for _, shape, waits, _ in signatures
+    )
+    return f"{ran or 'no statement'} with {len(following)} able to go on"
+
+
+def steps_of(
+    log: Sequence[Entry],
+    operation: Callable[[Entry], str],
+    returned: Callable[[Entry], str],
+    plain: Callable[[str], str] = str,
+) -> list[Step]:
+    """A stage's log as a finding's lanes. `plain` rewrites SQL and values for the reader."""
+    steps = []
+    for entry in log:
+        step = Step(
+            entry.actor, operation(entry), waits_for=list(entry.waits_for), source=entry.source
+        )
+        if (statement := entry.statement) is not None:
+            values = statement.values
+            if entry.resumed:
+                step.sql = "(goes on)"
+            else:
+                step.sql = plain(statement.sql.strip()[:2000].encode(errors="replace").decode())
+                shown = wire.parameters(values) if isinstance(values, bytes) else values
+                step.parameters = [plain(value) for value in shown[:24]]
+            rows = statement.rows if statement.fetched is None else statement.fetched
+            if not entry.waits_for and statement.error is not None:
+                step.result = plain(f"error {statement.error}")
+            elif not entry.waits_for and rows >= 0:
+                step.result = f"{rows} row{'s' * (rows != 1)}"
+        step.result = entry.note or step.result
+        step.returned = returned(entry) if entry.returned else ""
+        steps.append(step)
+    return steps

@@ -1,0 +1,141 @@
+"""The sockets of one proxied session."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+
+from .session import Session
+from .wire import WireError
+
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Switchboard:
+    """The sockets that the stage waits on, each with what to do when it is ready."""
+
+    def __init__(self) -> None:
+        self.readers: dict[int, Callable[[], None]] = {}
+        self.writers: dict[int, Callable[[], None]] = {}
+
+    def forget(self, descriptor: int) -> None:
+        self.readers.pop(descriptor, None)
+        self.writers.pop(descriptor, None)
+
+
+class Link:
+    def __init__(
+        self,
+        client: socket.socket,
+        connect: Callable[[], socket.socket],
+        session: Session,
+        board: Switchboard,
+    ) -> None:
+        self.session = session
+        self.closed = False
+        #: Set to lose whatever the server says next.
+        self.deaf = False
+        self._client: socket.socket | None = client
+        self._server: socket.socket | None = None
+        self._connect, self._board = connect, board
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.setblocking(False)
+        board.readers[client.fileno()] = self._read_client
+
+    @property
+    def busy(self) -> bool:
+        """Also while its backend is on the way out: it holds its locks until its socket closes."""
+        return not self.closed and (self.session.busy or self._client is None)
+
+    def advance(self) -> None:
+        if self._client is not None:
+            self.session.advance()
+            self._flush()
+
+    def cut(self) -> None:
+        """As a broken network would: the client sees the end, and so does the server."""
+        self._close_client()
+        self.session.held = None
+        if self._server is None:
+            self.closed = True
+        else:
+            self._board.writers.pop(self._server.fileno(), None)
+            with suppress(OSError):
+                self._server.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._close_client()
+        if self._server is not None:
+            self._board.forget(self._server.fileno())
+            self._server.close()
+        self._server, self.closed = None, True
+
+    def _close_client(self) -> None:
+        if self._client is not None:
+            self._board.forget(self._client.fileno())
+            self._client.close()
+            self._client = None
+
+    def _read_client(self) -> None:
+        assert self._client is not None
+        data = _receive(self._client)
+        try:
+            if data:
+                self.session.from_client(data)
+                self._flush()
+        except WireError:
+            data = b""
+        if data == b"":
+            self.cut()
+
+    def _read_server(self) -> None:
+        assert self._server is not None
+        data = _receive(self._server)
+        if data and self._client is not None:
+            self.session.from_server(data)
+        elif data == b"":
+            self.session.server_closed()
+        self._flush()
+        if data == b"":
+            self.close()
+
+    def _flush(self) -> None:
+        session = self.session
+        if self._client is None:
+            return
+        if session.to_server:
+            if self._server is None:
+                self._server = self._connect()
+                self._server.setblocking(False)
+                self._board.readers[self._server.fileno()] = self._read_server
+            self._send(self._server, session.to_server)
+        if session.to_client and not self.deaf:
+            self._send(self._client, session.to_client)
+
+    def _send(self, sock: socket.socket, buffer: bytearray) -> None:
+        try:
+            del buffer[: sock.send(buffer)]
+        except _NOT_YET:
+            pass
+        except OSError:
+            # The reading side will see the end.
+            buffer.clear()
+        if buffer:
+            self._board.writers[sock.fileno()] = self._flush
+        else:
+            self._board.writers.pop(sock.fileno(), None)
+
+
+def _receive(sock: socket.socket) -> bytes | None:
+    """None if there is nothing yet, and no bytes at the end of the stream."""
+    try:
+        data = sock.recv(1 << 16)
+        while isinstance(sock, ssl.SSLSocket) and sock.pending():
+            data += sock.recv(1 << 16)
+    except _NOT_YET:
+        return None
+    except OSError:
+        return b""
+    return data

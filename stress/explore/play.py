@@ -1,0 +1,154 @@
+"""Playing one schedule on a stage, fairly: an actor that only goes round a loop lets others in."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from .search import ENDS, READS_CLOCK, STARTS, WRITES, Turn
+from .stage import Entry, Player, Stage
+from .statements import Statement
+
+_LONGEST_LOOP = 16
+#: A loop is a spin after this many rounds that were alike in every value and changed nothing,
+_IDLE_ROUNDS = 3
+#: or this many that were alike but for their values, or this many steps of any kind.
+_SIMILAR_ROUNDS = 8
+_MOST_STEPS = 150
+
+
+@dataclass
+class _Track:
+    """The statements of a player's operation so far."""
+
+    statements: list[Statement] = field(default_factory=list)
+    #: The length of the loop that it is in, or 0.
+    loop: int = 0
+    #: Its steps since another player did anything new.
+    alone: int = 0
+
+    @property
+    def yields(self) -> bool:
+        return 0 < self.loop <= self.alone
+
+    def add(self, statement: Statement) -> None:
+        run = self.statements
+        run.append(statement)
+        self.loop = _LONGEST_LOOP * (len(run) > _MOST_STEPS)
+        for size in range(1, min(len(run) // _IDLE_ROUNDS, _LONGEST_LOOP) + 1):
+            if run[-1 - size].reading == statement.reading and (
+                _repeats([s.reading for s in run[-size * _SIMILAR_ROUNDS :]], size, _SIMILAR_ROUNDS)
+                or _is_idle(run[-size * _IDLE_ROUNDS :], size)
+            ):
+                self.loop = size
+                return
+
+
+def _repeats(items: Sequence[Hashable], size: int, rounds: int) -> bool:
+    return len(items) == size * rounds and items[size:] == items[:-size]
+
+
+def _is_idle(tail: list[Statement], size: int) -> bool:
+    exact = [(s.sql, s.values, s.rows, s.digest, s.error) for s in tail]
+    wrote = any(s.rows > 0 and not s.reading.shape.startswith("select") for s in tail)
+    undone = any(s.error or s.reading.shape.startswith("rollback") for s in tail)
+    return _repeats(exact, size, _IDLE_ROUNDS) and (undone or not wrote)
+
+
+@dataclass
+class Performance:
+    turns: list[Turn]
+    #: Whether a spinning actor was made to wait, so that unfair schedules were left out.
+    fair: bool = False
+
+
+def play(stage: Stage, prefix: Sequence[int], strict: bool = False) -> Performance:
+    """Follow `prefix` where it can be followed, then let each actor run for as long as it can.
+
+    With `strict`, what a turn is seen to do includes its row counts.
+    """
+    players, performance = stage.players, Performance([])
+    tracks = [_Track() for _ in players]
+    turns, last = performance.turns, -1
+    options = _options(stage, tracks)
+    while options:
+        wish = prefix[len(turns)] if len(turns) < len(prefix) else last
+        last = wish if wish in options else last if last in options else options[0]
+        before, starts = len(stage.log), not players[last].acting
+        _step(stage, tracks, last)
+        chance, entries = stage.chance, stage.log[before:]
+        traits = STARTS * starts | _traits(entries, players[last])
+        following = _options(stage, tracks)
+        performance.fair |= any(track.yields for track in tracks)
+        if not following and not all(player.done for player in players):
+            following, chance, traits = _press_on(stage, tracks), True, WRITES
+        seen = (_signatures(entries, strict), following)
+        turns.append(Turn(last, options, seen, traits, chance))
+        options = following
+    return performance
+
+
+def _options(stage: Stage, tracks: list[_Track]) -> tuple[int, ...]:
+    return tuple(
+        n for n, p in enumerate(stage.players) if not tracks[n].yields and stage.enabled(p)
+    )
+
+
+def _step(stage: Stage, tracks: list[_Track], index: int) -> None:
+    player, track, before = stage.players[index], tracks[index], len(stage.log)
+    stage.step(player)
+    track.alone += 1
+    for entry in stage.log[before:]:
+        if entry.actor == player.name and entry.statement is not None and not entry.resumed:
+            track.add(entry.statement)
+    for number, each in enumerate(stage.players):
+        if not each.acting:
+            tracks[number] = _Track()
+        elif number != index and not tracks[index].loop:
+            tracks[number].alone = 0
+
+
+def _press_on(stage: Stage, tracks: list[_Track]) -> tuple[int, ...]:
+    """Only spinners and waiters are left. Give them the floor in rotation, until there is a real
+    choice again or the timeout is over."""
+    deadline, rounds = time.monotonic() + stage.timeout, 0
+    while not (options := _options(stage, tracks)) and not all(p.done for p in stage.players):
+        spinners = [n for n, player in enumerate(stage.players) if stage.enabled(player)]
+        if not spinners:
+            stage.wait_out()
+            for number, player in enumerate(stage.players):
+                tracks[number] = tracks[number] if player.acting else _Track()
+        elif time.monotonic() > deadline:
+            suspects = [stage.players[number] for number in spinners]
+            stage.give_up(f"It repeated its statements for {stage.timeout:g} s", suspects)
+        else:
+            # Turns of changing length, so that two spinners cannot stay in step for ever.
+            rounds += 1
+            index = spinners[rounds % len(spinners)]
+            for _ in range(tracks[index].loop + rounds % 7):
+                if tracks[index].yields and stage.enabled(stage.players[index]):
+                    _step(stage, tracks, index)
+    return options
+
+
+def _traits(entries: list[Entry], player: Player) -> int:
+    traits = ENDS * (not player.acting)
+    for entry in entries:
+        if entry.actor != player.name or entry.waits_for or entry.resumed:
+            return WRITES
+        if (statement := entry.statement) is not None:
+            reading = statement.reading
+            harmless = reading.kind == "read" or reading.shape == "begin"
+            traits |= WRITES * (not harmless or bool(statement.error))
+            traits |= READS_CLOCK * reading.reads_clock
+    return traits
+
+
+def _signatures(entries: list[Entry], strict: bool) -> frozenset[tuple[str, str, bool, int]]:
+    """A set, since a woken waiter and its waker may be heard in either order."""
+    return frozenset(
+        (entry.actor, ran.reading.shape, bool(entry.waits_for), ran.rows if strict else 0)
+        for entry in entries
+        if (ran := entry.statement) is not None
+    )

@@ -1,0 +1,210 @@
+"""The stage on PostgreSQL: each actor has a port of the proxy; the server says who is blocked."""
+
+from __future__ import annotations
+
+import re
+import socket
+import time
+from contextlib import suppress
+
+import psycopg
+from psycopg import sql
+
+from ...models.errors import UsageError
+from ...targets.databases import Database
+from ...targets.server import connect
+from .link import Link
+from .session import Session
+from .stage import Hire, Player, Stage
+from .statements import Statement
+from .upstream import Upstream
+
+_BLOCKERS = b"SELECT pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1)"
+#: A waiter looks for a deadlock once, this long after it began to wait. If that is over before the
+#: next step, the victim is always the one who closes the cycle.
+_DEADLOCK_TIMEOUT_MS = 1
+_PAST_THE_CHECK = 0.01
+_MOST_SESSIONS = 60
+
+
+def hasten_deadlocks(database: Database, milliseconds: int) -> None:
+    """Takes a superuser; without one, a deadlock just costs the server's usual second."""
+    with connect(database) as admin, suppress(psycopg.Error):
+        name = sql.Identifier(admin.info.dbname)
+        admin.execute(
+            sql.SQL("ALTER DATABASE {} SET deadlock_timeout = {}").format(name, milliseconds)
+        )
+
+
+class _Port:
+    """One player's sessions."""
+
+    def __init__(self, stage: PostgresStage, player: Player) -> None:
+        self.stage, self.player = stage, player
+        self.links: list[Link] = []
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.listener.setblocking(False)
+
+    @property
+    def stepping(self) -> bool:
+        return self.player.stepping
+
+    @property
+    def merges_reads(self) -> bool:
+        return self.stage.reduce
+
+    def may_pass(self) -> bool:
+        self.player.away = False
+        return self.player.has_turn
+
+    def passed(self, statement: Statement) -> None:
+        self.stage._started(self.player, statement)
+
+    def answered(self, statement: Statement) -> None:
+        self.stage._answered(self.player, statement)
+
+
+class PostgresStage(Stage):
+    def __init__(self, database: Database, hire: Hire, timeout: float) -> None:
+        super().__init__(database, hire, timeout)
+        hasten_deadlocks(database, _DEADLOCK_TIMEOUT_MS)
+        self._monitor = connect(database)
+        self._monitor.pgconn.prepare(b"blockers", _BLOCKERS)
+        self._upstream = Upstream(database, self._monitor)
+        self._ports: dict[Player, _Port] = {}
+
+    def close(self) -> None:
+        for port in self._ports.values():
+            port.listener.close()
+            for link in port.links:
+                link.close()
+        super().close()
+        self._monitor.close()
+
+    def held(self, player: Player) -> Statement | None:
+        for link in self._ports[player].links:
+            if link.session.held is not None:
+                return link.session.held
+        return None
+
+    def step(self, player: Player) -> None:
+        waiting = [other for other in self.players if other.waits_for]
+        before = len(self.log)
+        super().step(player)
+        # Waiters woken by one commit race each other.
+        if len(waiting) > 1 and any(entry.resumed for entry in self.log[before:]):
+            self.chance = True
+
+    def cut(self, player: Player) -> None:
+        for link in self._ports[player].links:
+            link.cut()
+
+    def lose_reply(self, player: Player) -> None:
+        """Let the held statement reach the server, and cut the connection before its answer."""
+        link = next(link for link in self._ports[player].links if link.session.held is not None)
+        link.deaf = player.has_turn = True
+        link.advance()
+        self._until(lambda: not link.busy, self.timeout)
+        link.cut()
+
+    def _door(self, player: Player) -> tuple[Database, bool]:
+        if player not in self._ports:
+            port = self._ports[player] = _Port(self, player)
+            self._board.readers[port.listener.fileno()] = lambda: self._accept(port)
+        return self._upstream.through(self._ports[player].listener.getsockname()[1]), False
+
+    def _accept(self, port: _Port) -> None:
+        port.links = [link for link in port.links if not link.closed]
+        if len(port.links) >= _MOST_SESSIONS:
+            raise UsageError(
+                f"{port.player.actor.what} has {len(port.links)} connections open in one instance "
+                f"while {port.player.actor.doing}, so it is leaking them. Close those that a call "
+                f"opens.{self.last_words(port.player)}"
+            )
+        with suppress(BlockingIOError, ConnectionError):
+            client, _ = port.listener.accept()
+            port.links.append(Link(client, self._upstream.connect, Session(port), self._board))
+
+    def _let_through(self, player: Player) -> None:
+        for link in self._ports[player].links:
+            if link.session.held is not None:
+                link.advance()
+
+    def _on_end(self, player: Player) -> None:
+        if player.actor.alive:
+            self._let_through(player)
+        else:
+            self.cut(player)
+
+    def _is_with_database(self, player: Player) -> bool:
+        for link in self._ports[player].links:  # noqa: SIM110 - the hottest loop of a step
+            if link.busy:
+                return True
+        return False
+
+    def _in_motion(self) -> bool:
+        return any(map(self._is_with_database, self.players))
+
+    def _answered(self, player: Player, statement: Statement) -> None:
+        if statement.error is not None and statement.error.startswith("40"):
+            # Which transaction fails is the server's choice, and may turn on its pages and timers.
+            self.chance = True
+            if statement.error.startswith("40P01"):
+                self._name_cycle(player, statement)
+        if player.waits_for:
+            player.waits_for = ()
+            self.note(player, statement=statement, resumed=True)
+
+    def _name_cycle(self, victim: Player, statement: Statement) -> None:
+        assert statement.error is not None
+        names = {str(pid): player.name for pid, player in self._owners().items()}
+        pairs = re.findall(r"(\d+)\D.*\D(\d+)\.", statement.error.partition(" (")[2])
+        waits = ", ".join(f"{names.get(a, a)} waits for {names.get(b, b)}" for a, b in pairs)
+        self.cycle = f"Deadlock: {waits}; the server aborted {victim.name}."
+        statement.error = statement.error.partition(" (")[0]
+        self.careful = True
+
+    def _owners(self) -> dict[int, Player]:
+        return {
+            link.session.pid: player
+            for player, port in self._ports.items()
+            for link in port.links
+            if not link.closed
+        }
+
+    def _all_blocked(self) -> bool:
+        busy = [link for player in self.players for link in self._ports[player].links if link.busy]
+        waits = self._ask(busy)
+        # One look at several backends is no snapshot, so it takes two that agree.
+        if waits is None or (len(busy) > 1 and waits != self._ask(busy)):
+            return False
+        owners = self._owners()
+        at_rest = owners.keys() - waits.keys()
+        while grounded := {pid for pid in waits.keys() - at_rest if waits[pid] <= at_rest}:
+            at_rest |= grounded
+        # What is left is a cycle, which the server will break, or waits for a stranger.
+        if not at_rest >= waits.keys():
+            return False
+        for pid, blockers in waits.items():
+            player = owners[pid]
+            names = sorted({owners[blocker].name for blocker in blockers})
+            if player.acting and not player.waits_for:
+                (player.entry or self.note(player)).waits_for = names
+                if self.careful:
+                    time.sleep(_PAST_THE_CHECK)
+            player.waits_for = names if player.acting else ()
+        return True
+
+    def _ask(self, links: list[Link]) -> dict[int, set[int]] | None:
+        waits = {}
+        for link in links:
+            pid = link.session.pid
+            if not pid or not link.session.busy:
+                return None
+            answer = self._monitor.pgconn.exec_prepared(b"blockers", [b"%d" % pid])
+            if answer.status != psycopg.pq.ExecStatus.TUPLES_OK:
+                raise UsageError("The connection to PostgreSQL was lost. Check that it is running.")
+            waits[pid] = set(map(int, re.findall(rb"\d+", answer.get_value(0, 0) or b"")))
+            if not waits[pid]:
+                return None
+        return waits

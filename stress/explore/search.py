@@ -1,0 +1,185 @@
+"""Which schedule to try next. It knows nothing of sockets or SQL.
+
+A schedule is the list of actors that took each step. The search is stateless: it asks for a prefix,
+is told what happened when that prefix was played and continued without preemption, and notes each
+other choice that was open on the way. Choices are taken up by fewest preemptions first.
+
+Two prefixes that differ only in the order of steps that commute lead to one state. If the search
+has left that state by the same actor before, at no higher cost, it does not do so again. Unlike
+sleep sets, this stays complete under a bound on preemptions.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+#: What a step did, as far as its order matters. WRITES is anything but a plain read.
+WRITES, READS_CLOCK, STARTS, ENDS = 1, 2, 4, 8
+#: An operation that ends before another starts must take effect first, so those do not commute.
+_CONFLICTS = ((READS_CLOCK, READS_CLOCK), (STARTS, ENDS), (ENDS, STARTS))
+_TRAITS = (WRITES, READS_CLOCK, STARTS, ENDS)
+_TRIES = 3
+
+
+class Turn(NamedTuple):
+    actor: int
+    #: All who could have gone.
+    options: tuple[int, ...]
+    #: What was seen to happen; the same whenever the same schedule is played.
+    seen: Hashable
+    traits: int = WRITES
+    #: Whether something other than the schedule had a say in this step.
+    by_chance: bool = False
+
+
+class Diverged(Exception):
+    """The same schedule went differently, and nothing excuses it."""
+
+    def __init__(self, step: int, expected: Hashable, got: Hashable) -> None:
+        super().__init__(step, expected, got)
+        self.step, self.expected, self.got = step, expected, got
+
+
+@dataclass(eq=False, slots=True)
+class _Node:
+    parent: _Node | None = None
+    turn: Turn | None = None
+    preemptions: int = 0
+    #: Equal for prefixes that differ only in the order of commuting steps.
+    state: int = 0
+    #: For each actor, its count of steps, and its last step with each trait.
+    clocks: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    options: tuple[int, ...] | None = None
+    children: dict[tuple[int, Hashable], _Node] = field(default_factory=dict)
+    #: An equivalent node is being searched in its place.
+    redundant: bool = False
+
+    def cost(self, actor: int, options: tuple[int, ...]) -> int:
+        last = None if self.turn is None else self.turn.actor
+        return self.preemptions + (last in options and actor != last)
+
+    def path(self) -> list[Turn]:
+        turns, node = [], self
+        while node.parent is not None and node.turn is not None:
+            turns.append(node.turn)
+            node = node.parent
+        return turns[::-1]
+
+    def after(self, turn: Turn) -> _Node:
+        follows = tuple(
+            (other, _last_conflict(turn.traits, clock))
+            for other, clock in sorted(self.clocks.items())
+            if other != turn.actor and _last_conflict(turn.traits, clock)
+        )
+        count, *lasts = self.clocks.get(turn.actor, (0, 0, 0, 0, 0))
+        own = [
+            count + 1 if turn.traits & t else last for t, last in zip(_TRAITS, lasts, strict=True)
+        ]
+        return _Node(
+            self,
+            turn,
+            self.cost(turn.actor, turn.options),
+            self.state ^ hash((turn.actor, count, turn.seen, follows)),
+            {**self.clocks, turn.actor: (count + 1, *own)},
+        )
+
+
+def _last_conflict(traits: int, clock: tuple[int, ...]) -> int:
+    """The last of another actor's steps that a step with these traits must stay behind."""
+    if traits & WRITES:
+        return clock[0]
+    lasts = dict(zip(_TRAITS, clock[1:], strict=True))
+    return max([lasts[WRITES], *(lasts[theirs] for ours, theirs in _CONFLICTS if traits & ours)])
+
+
+class Search:
+    def __init__(self, bound: int, small: int = 0, reduce: bool = True) -> None:
+        """Past `bound` preemptions, it goes on only while all schedules seem to number `small`."""
+        self.schedules = 0
+        #: Choices that chance never let us get back to.
+        self.missed = 0
+        self._bound, self._small, self._reduce = bound, small, reduce
+        self._root = _Node()
+        self._open: list[tuple[int, int, _Node, int, int]] = []
+        self._order = itertools.count()
+        self._left: dict[Hashable, int] = {}
+        self._aim: tuple[int, _Node, int, int] | None = None
+
+    @property
+    def exhausted(self) -> bool:
+        self._drop_settled()
+        return bool(self.schedules) and not self._open and not self.missed
+
+    def next_prefix(self) -> list[int] | None:
+        if not self.schedules:
+            return []
+        self._drop_settled()
+        if not self._open:
+            return None
+        if self._open[0][0] > self._bound and self.schedules + len(self._open) > self._small:
+            return None
+        cost, _, node, actor, tries = heapq.heappop(self._open)
+        self._aim = (cost, node, actor, tries)
+        return [*(turn.actor for turn in node.path()), actor]
+
+    def learn(self, turns: Sequence[Turn]) -> None:
+        """Take in what happened. Raises Diverged if it contradicts an earlier schedule."""
+        self.schedules += 1
+        node, excused = self._root, False
+        for step, turn in enumerate(turns, 1):
+            if node.options is None:
+                node.options = turn.options
+                for other in turn.options:
+                    if other != turn.actor and not node.redundant:
+                        self._push(node.cost(other, turn.options), node, other, 0)
+            child = node.children.get((turn.actor, turn.seen))
+            excused |= turn.by_chance or (child is not None and _by_chance(child))
+            if child is None:
+                twins = [each for (actor, _), each in node.children.items() if actor == turn.actor]
+                if twins and not (excused or any(map(_by_chance, twins))):
+                    assert twins[0].turn is not None
+                    raise Diverged(step, twins[0].turn.seen, turn.seen)
+                child = node.children[turn.actor, turn.seen] = node.after(turn)
+                child.redundant = node.redundant or (not twins and self._was_left(node, turn.actor))
+                key = (node.state, turn.options, turn.actor)
+                if not child.redundant:
+                    self._left[key] = min(self._left.get(key, child.preemptions), child.preemptions)
+            node = child
+        if self._aim is not None:
+            cost, node, actor, tries = self._aim
+            if not _was_taken(node, actor):
+                if tries + 1 < _TRIES:
+                    self._push(cost, node, actor, tries + 1)
+                else:
+                    self.missed += 1
+
+    def _push(self, cost: int, node: _Node, actor: int, tries: int) -> None:
+        heapq.heappush(self._open, (cost, next(self._order), node, actor, tries))
+
+    def _drop_settled(self) -> None:
+        while self._open:
+            _, _, node, actor, _ = self._open[0]
+            if not _was_taken(node, actor) and not self._was_left(node, actor):
+                return
+            heapq.heappop(self._open)
+
+    def _was_left(self, node: _Node, actor: int) -> bool:
+        assert node.options is not None
+        cost = self._left.get((node.state, node.options, actor))
+        return self._reduce and cost is not None and cost <= node.cost(actor, node.options)
+
+
+def _by_chance(node: _Node) -> bool:
+    return node.turn is not None and node.turn.by_chance
+
+
+def _was_taken(node: _Node, actor: int) -> bool:
+    return any(taken == actor for taken, _ in node.children)
+
+
+def preemptions(turns: Sequence[Turn]) -> int:
+    return sum(a.actor != b.actor and a.actor in b.options for a, b in itertools.pairwise(turns))

@@ -1,0 +1,111 @@
+"""The stage on SQLite: the gate is inside each actor, and talks to us over its channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...targets.databases import Database
+from .stage import Hire, Player, Stage
+from .statements import Statement, read_statement
+
+
+@dataclass
+class _Seat:
+    statement: Statement | None = None
+    #: Of that statement: "held", "running", or "busy" if it waits for a lock.
+    state: str = ""
+    in_transaction: bool = False
+    #: Whether it may have let go of a lock since we last woke the waiters.
+    let_go: bool = False
+
+
+class SqliteStage(Stage):
+    def __init__(self, database: Database, hire: Hire, timeout: float) -> None:
+        super().__init__(database, hire, timeout)
+        self._seats: dict[Player, _Seat] = {}
+
+    def held(self, player: Player) -> Statement | None:
+        seat = self._seats[player]
+        return seat.statement if seat.state == "held" else None
+
+    def settle(self) -> None:
+        """SQLite keeps no queue: once a lock is free, any waiter may try next, or a newcomer."""
+        super().settle()
+        if any(seat.let_go for seat in self._seats.values()):
+            for seat in self._seats.values():
+                seat.let_go = False
+                seat.state = "held" if seat.state == "busy" else seat.state
+
+    def wait_out(self) -> None:
+        """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
+        for player in self.players:
+            if self._seats[player].state == "busy" and not any(p.away for p in self.players):
+                self._seats[player].state = ""
+                player.actor.channel.send("wait")
+                self.settle()
+                return
+        super().wait_out()
+
+    def _door(self, player: Player) -> tuple[Database, bool]:
+        self._seats[player] = _Seat()
+        return self.database, True
+
+    def _let_through(self, player: Player) -> None:
+        seat = self._seats[player]
+        if seat.state == "held" and seat.statement is not None and player.has_turn:
+            if player.waits_for:
+                player.has_turn = False
+                self.note(player, statement=seat.statement, resumed=True)
+            else:
+                self._started(player, seat.statement)
+            seat.state = "running"
+            player.actor.channel.send("go")
+        elif seat.state in ("held", "busy") and not player.stepping:
+            seat.state = ""
+            player.actor.channel.send("open")
+
+    def _hear(self, player: Player, message: tuple[Any, ...]) -> None:
+        seat = self._seats[player]
+        match message:
+            case ("statement", sql, values):
+                reading = read_statement(sql)
+                ends = reading.kind == "end" and reading.shape.startswith(("commit", "end"))
+                alone = not seat.in_transaction and reading.kind == "data"
+                seat.statement = Statement(sql, reading, tuple(values), commits=ends or alone)
+                seat.state, player.waits_for = "held", ()
+                self._let_through(player)
+            case ("busy",):
+                others = [other for other in self.players if other is not player]
+                holders = [other for other in others if self._seats[other].in_transaction]
+                player.waits_for = [p.name for p in holders or others if p.acting or holders]
+                player.waits_for = player.waits_for or ["another connection"]
+                (player.entry or self.note(player)).waits_for = player.waits_for
+                seat.state = "busy"
+            case ("ran", error, rows, in_transaction) if seat.statement is not None:
+                wrote = seat.in_transaction or seat.statement.reading.kind != "read"
+                seat.let_go |= wrote and not in_transaction
+                seat.statement.error, seat.statement.rows = error, rows
+                seat.state, seat.in_transaction, player.waits_for = "", in_transaction, ()
+            case ("rows", count) if seat.statement is not None:
+                seat.statement.fetched = (seat.statement.fetched or 0) + count
+            case _:
+                super()._hear(player, message)
+
+    def _on_end(self, player: Player) -> None:
+        seat = self._seats[player]
+        seat.state = ""
+        # It may have closed its connection or a cursor, which the gate does not see.
+        seat.let_go |= seat.in_transaction or not any(
+            other.in_transaction for other in self._seats.values()
+        )
+        seat.in_transaction = False
+
+    def _is_with_database(self, player: Player) -> bool:
+        return self._seats[player].state == "busy"
+
+    def _in_motion(self) -> bool:
+        return False
+
+    def _all_blocked(self) -> bool:
+        return True

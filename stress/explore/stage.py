@@ -1,0 +1,318 @@
+"""A stage: actors whose statements each wait for a turn.
+
+After every step it waits until each actor is held, done, blocked, or away (silent in its own
+code), so the next choice is made with nothing in motion. How statements are held is up to the
+subclass for each database.
+"""
+
+from __future__ import annotations
+
+import select
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ...models.history import Error
+from ...targets.actor import START_TIMEOUTS, Actor, Reply, dismiss
+from ...targets.databases import Database
+from ...targets.store import TargetDied
+from ...targets.target import Target
+from .link import Switchboard
+from .statements import Statement
+
+#: Starts an actor and begins to open its store: by name, on this database, with the SQLite gate?
+Hire = Callable[[str, Database, bool], Actor]
+
+#: How long an actor may be silent before we suspect a lock in the client and let the others go,
+#: and how long once that suspicion has proved right.
+_PATIENCE, _PROVEN_PATIENCE = 0.4, 0.02
+#: A wait for a lock whose holder has nothing left to do needs no full timeout to be believed.
+_HOPELESS = 2.0
+
+
+def why_not_explorable(target: Target, database: str) -> str | None:
+    if target.kind == "http":
+        return "a service's statements cannot be held from outside it."
+    if target.kind == "exec" and database == "sqlite":
+        return "SQLite has no wire, so its statements can be held only inside a Python store."
+    return None
+
+
+@dataclass(eq=False)
+class Entry:
+    """A line of the stage's log."""
+
+    actor: str
+    #: Which of the actor's operations it belongs to.
+    index: int
+    statement: Statement | None = None
+    waits_for: Sequence[str] = ()
+    #: The statement was shown earlier, when it began to wait.
+    resumed: bool = False
+    returned: bool = False
+    note: str = ""
+    source: str = ""
+
+
+@dataclass(eq=False)
+class Player:
+    name: str
+    actor: Actor = field(init=False)
+    script: Sequence[tuple[str, dict[str, Any]]] = ()
+    replies: list[Reply] = field(default_factory=list)
+    #: Whether an operation is in flight, and whether its statements are being held.
+    acting: bool = False
+    stepping: bool = False
+    has_turn: bool = False
+    away: bool = False
+    waits_for: Sequence[str] = ()
+    entry: Entry | None = None
+    #: The answer to something other than an operation.
+    heard: tuple[Any, ...] | None = None
+
+    @property
+    def done(self) -> bool:
+        return not self.acting and (len(self.replies) >= len(self.script) or not self.actor.alive)
+
+
+class Stage(ABC):
+    def __init__(self, database: Database, hire: Hire, timeout: float) -> None:
+        self.database, self.timeout = database, timeout
+        self.players: list[Player] = []
+        self.log: list[Entry] = []
+        #: Whether to skip steps that no other actor could tell from their neighbours.
+        self.reduce = True
+        #: Whether to spend time on what only a report needs, and on making deadlocks repeat.
+        self.tracing = self.careful = False
+        #: Set when the database or the machine, and not the schedule, decided something.
+        self.chance = False
+        #: The last deadlock of this schedule, in words.
+        self.cycle = ""
+        self._hire = hire
+        self._cast: list[Player] = []
+        self._board = Switchboard()
+        self._patience = _PATIENCE
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        dismiss(player.actor for player in self._cast if hasattr(player, "actor"))
+
+    @abstractmethod
+    def held(self, player: Player) -> Statement | None:
+        """The statement that waits for this player's turn."""
+
+    @abstractmethod
+    def _door(self, player: Player) -> tuple[Database, bool]:
+        """The player's own way into the database, and whether that takes the SQLite gate."""
+
+    @abstractmethod
+    def _let_through(self, player: Player) -> None:
+        """The player has been given a turn, or set free."""
+
+    @abstractmethod
+    def _in_motion(self) -> bool:
+        """Whether any statement is with the database."""
+
+    @abstractmethod
+    def _all_blocked(self) -> bool:
+        """Whether each statement that is with the database waits for a player that is at rest."""
+
+    def _hear(self, player: Player, message: tuple[Any, ...]) -> None:
+        player.heard = message
+
+    def _on_end(self, player: Player) -> None:  # noqa: B027 - optional
+        """The player's operation has ended, or its process has."""
+
+    def cast(self, names: Sequence[str]) -> list[Player]:
+        """Have these players ready, replacing any whose actor has died."""
+        for name in names[len(self._cast) :]:
+            self._cast.append(Player(name))
+        self.players = self._cast[: len(names)]
+        for player in self.players:
+            if not hasattr(player, "actor") or not player.actor.alive:
+                player.actor = self._hire(player.name, *self._door(player))
+                self._board.readers[player.actor.channel.fileno()] = lambda p=player: self._read(p)  # type: ignore[misc]
+                if (message := self._await(player, self.timeout * START_TIMEOUTS)) is None:
+                    self._board.forget(player.actor.channel.fileno())
+                    raise player.actor.too_slow_to_start(self.timeout)
+                player.actor.unwrap(message)
+        return self.players
+
+    def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
+        self.log, self.cycle = [], ""
+        for player, script in zip(self.players, scripts, strict=True):
+            player.script, player.replies, player.entry = script, [], None
+
+    def enabled(self, player: Player) -> bool:
+        return not player.done and (not player.acting or self.held(player) is not None)
+
+    def begin(self, player: Player, stepping: bool = True) -> None:
+        """Start the player's next operation. `settle` then takes it as far as it may go."""
+        player.acting, player.stepping, player.entry = True, stepping, None
+        pace = "free" if not stepping else "traced" if self.tracing else "stepped"
+        player.actor.begin(*player.script[len(player.replies)], pace)  # type: ignore[arg-type]
+
+    def step(self, player: Player) -> None:
+        """Run the player's next statement, starting its next operation first if need be."""
+        self.chance = False
+        if not player.acting:
+            self.begin(player)
+        player.has_turn = True
+        self._let_through(player)
+        self.settle()
+        player.has_turn = False
+
+    def set_free(self, player: Player) -> None:
+        player.stepping = False
+        self._let_through(player)
+
+    def settle(self) -> None:
+        start = heard = time.monotonic()
+        pause, absent = 0.0002, [player for player in self.players if player.away]
+        while True:
+            silent = [p for p in self.players if self._is_silent(p) and not p.away]
+            if not self._in_motion():
+                if not silent:
+                    break
+                others = len(silent) < sum(player.acting for player in self.players)
+                if others and time.monotonic() - heard >= self._patience:
+                    for player in silent:
+                        player.away, player.has_turn, self.chance = True, False, True
+                    break
+                pause = self._patience / 2
+            elif pause > 0.0002 and not silent and self._all_blocked():
+                break
+            if time.monotonic() - start > self.timeout:
+                self.give_up(f"It was given {self.timeout:g} s")
+                return
+            if self._pump(pause):
+                heard, pause = time.monotonic(), 0.0002
+            else:
+                pause = min(pause * 2, 0.02)
+        self._welcome_back(absent)
+
+    def _welcome_back(self, absent: list[Player]) -> None:
+        """A step may have freed a lock in the client. Give those who wait for it time to say so."""
+        if absent:
+            self.chance = True
+            if self._until(lambda: any(not player.away for player in absent), _PROVEN_PATIENCE):
+                self._patience = _PROVEN_PATIENCE
+                self.settle()
+
+    def wait_out(self) -> None:
+        """No player can be given a turn. Wait for one to move by itself, or call them stuck."""
+        hopeless = not any(player.away for player in self.players)
+        seconds = min(self.timeout, _HOPELESS) if hopeless else self.timeout
+        ended = sum(len(player.replies) for player in self.players)
+
+        def moved() -> bool:
+            more = sum(len(player.replies) for player in self.players) > ended
+            return more or any(map(self.enabled, self.players))
+
+        if self._until(moved, seconds):
+            self.settle()
+        else:
+            self.give_up(f"It was given {seconds:g} s after nobody else could go on")
+
+    def give_up(self, why: str, suspects: Sequence[Player] = ()) -> None:
+        """End the schedule. The suspects, by default those who are not just waiting for a turn,
+        are stuck; the others' operations are unknown."""
+        acting = [player for player in self.players if player.acting]
+        suspects = suspects or [p for p in acting if self.held(p) is None] or acting
+        for player in acting:
+            waits = f", waiting for {', '.join(player.waits_for)}" if player.waits_for else ""
+            self._board.forget(player.actor.channel.fileno())
+            if player in suspects:
+                reply = player.actor.give_up(why + waits, self.last_words(player))
+            else:
+                reply = player.actor.abandon(Error("unknown"))
+            self._end(player, reply)
+        for player in self.players:
+            player.script = ()
+
+    def kill(self, player: Player, error: Error) -> None:
+        self._board.forget(player.actor.channel.fileno())
+        reply = player.actor.abandon(error)
+        if player.acting:
+            self._end(player, reply)
+        else:
+            self._on_end(player)
+
+    def last_words(self, player: Player) -> str:
+        ran = [e.statement for e in self.log if e.actor == player.name and e.statement is not None]
+        told = [each for each in ran if each.reading.shape != "(autocommit)"]
+        if not told:
+            return " It had sent no statement."
+        return f" Its last statement: {' '.join(told[-1].sql.split())[:300]}"
+
+    def note(self, player: Player, **fields: Any) -> Entry:
+        player.entry = Entry(player.name, len(player.replies), **fields)
+        self.log.append(player.entry)
+        return player.entry
+
+    def _started(self, player: Player, statement: Statement) -> None:
+        player.has_turn = False
+        self.note(player, statement=statement, source=player.actor.where() if self.tracing else "")
+
+    def _is_silent(self, player: Player) -> bool:
+        """In its own code, as far as we can tell."""
+        return player.acting and self.held(player) is None and not self._is_with_database(player)
+
+    @abstractmethod
+    def _is_with_database(self, player: Player) -> bool: ...
+
+    def _read(self, player: Player) -> None:
+        descriptor = player.actor.channel.fileno()
+        message = player.actor.channel.receive()
+        player.away = False
+        if message[0] in ("gone", "died", "fatal"):
+            self._board.forget(descriptor)
+        if not player.acting or message[0] not in ("done", "gone", "died", "fatal"):
+            self._hear(player, message)
+            return
+        try:
+            reply = player.actor.reply(message)
+        except TargetDied as death:
+            first, _, log = str(death).partition("\n")
+            text = f"{first}{self.last_words(player)}\n{log}".strip()
+            reply = player.actor.abandon(Error("failed", text))
+        self._end(player, reply)
+
+    def _end(self, player: Player, reply: Reply) -> None:
+        last = player.entry
+        (last if last is not None and self.log[-1] is last else self.note(player)).returned = True
+        player.replies.append(reply)
+        player.acting = player.stepping = player.has_turn = player.away = False
+        player.waits_for = ()
+        self._on_end(player)
+
+    def _await(self, player: Player, seconds: float) -> tuple[Any, ...] | None:
+        player.heard = None
+        self._until(lambda: player.heard is not None, seconds)
+        return player.heard
+
+    def _until(self, condition: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self._pump(left)
+        return True
+
+    def _pump(self, seconds: float) -> bool:
+        board = self._board
+        # select, since poll and epoll cannot wait for less than a millisecond.
+        readable, writable, _ = select.select(board.readers, board.writers, (), seconds)
+        for ready, handlers in ((readable, board.readers), (writable, board.writers)):
+            # Looked up first: a handler may close a descriptor, and another may then reuse it.
+            for descriptor, handler in [(each, handlers.get(each)) for each in ready]:
+                if handler is not None and handlers.get(descriptor) is handler:
+                    handler()
+        return bool(readable or writable)

@@ -1,0 +1,29 @@
+"""The last statement of an operation that hung or died where nobody was watching its SQL."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ...models.errors import UsageError
+from ...targets.secrets import hide
+from ..bench import Bench
+from .play import play
+from .stage import why_not_explorable
+from .theatre import open_theatre
+
+#: It has had its full timeout once. This is only to see how far it gets.
+_SECONDS = 2.0
+
+
+def last_statement(bench: Bench) -> str:
+    """Make the same requests again, watched. Gives a sentence to append, or nothing."""
+    if bench.playing is None or why_not_explorable(bench.target, bench.database.kind):
+        return ""
+    case = bench.new_case()
+    with suppress(UsageError), open_theatre(bench, min(bench.timeout, _SECONDS)) as theatre:
+        stage = theatre.stage
+        for request in bench.playing.requests():
+            theatre.act(case, [[request]], lambda: play(stage, ()))
+            if not stage.players[0].actor.alive:
+                return hide(case.plain(stage.last_words(stage.players[0])))
+    return ""

@@ -1,0 +1,123 @@
+"""PostgreSQL's wire protocol, as far as the proxy needs it."""
+
+from __future__ import annotations
+
+import struct
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+#: The server's own limit.
+MAX_FRAME = 2**30
+MAX_STARTUP = 10_000
+SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
+FLUSH = b"H\0\0\0\x04"
+
+_LENGTH = struct.Struct("!I").unpack_from
+
+
+class WireError(Exception):
+    pass
+
+
+class Frames:
+    """Cuts a byte stream into whole messages, however it arrives."""
+
+    def __init__(self, startup: bool = False) -> None:
+        #: A client's first messages have no type byte.
+        self._startup = startup
+        self._pieces: list[bytes] = []
+        self._missing = 0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return []
+            data, self._pieces = b"".join(self._pieces), []
+        frames, at, size = [], 0, len(data)
+        while at < size:
+            head = 0 if self._startup else 1
+            end = at + head + 4
+            if end <= size:
+                (length,) = _LENGTH(data, at + head)
+                if not (8 <= length <= MAX_STARTUP if self._startup else 4 <= length <= MAX_FRAME):
+                    raise WireError(f"a message claims a length of {length} bytes")
+                end = at + head + length
+            if end > size:
+                self._pieces, self._missing = [data[at:]], end - size
+                break
+            frames.append(data[at:end])
+            if self._startup:
+                self._startup = startup_code(frames[-1]) in (SSL_REQUEST, GSS_REQUEST)
+            at = end
+        return frames
+
+
+def frame(kind: bytes, body: bytes) -> bytes:
+    return kind + (len(body) + 4).to_bytes(4) + body
+
+
+def query(sql: bytes) -> bytes:
+    return frame(b"Q", sql + b"\0")
+
+
+def startup_code(message: bytes) -> int:
+    return int.from_bytes(message[4:8])
+
+
+def two_strings(message: bytes) -> tuple[bytes, bytes]:
+    """A Parse's name and SQL, or a Bind's portal and statement."""
+    first = message.find(b"\0", 5)
+    return message[5:first], message[first + 1 : message.find(b"\0", first + 1)]
+
+
+def error_fields(message: bytes) -> dict[str, str]:
+    parts = (part.decode(errors="replace") for part in message[5:].split(b"\0") if part)
+    return {part[0]: part[1:] for part in parts}
+
+
+def without_channel_binding(message: bytes) -> bytes:
+    """The client talks to us in the clear, so it cannot bind its login to the server's TLS."""
+    if message[5:9] != (10).to_bytes(4):
+        return message
+    return frame(b"R", message[5:].replace(b"SCRAM-SHA-256-PLUS\0", b""))
+
+
+def parameters(bind: bytes) -> list[str]:
+    """A Bind's values as text. Binary ones come without their types, so this is for show only."""
+    shown = []
+    with suppress(struct.error, IndexError):
+        at = bind.find(b"\0", bind.find(b"\0", 5) + 1) + 1
+        (count,) = struct.unpack_from("!H", bind, at)
+        formats = struct.unpack_from(f"!{count}H", bind, at + 2) or (0,)
+        at += 2 + 2 * count
+        (count,) = struct.unpack_from("!H", bind, at)
+        at += 2
+        for index in range(count):
+            (size,) = struct.unpack_from("!i", bind, at)
+            value = bind[at + 4 : at + 4 + max(size, 0)]
+            at += 4 + len(value)
+            binary = formats[index if len(formats) > 1 else 0]
+            text = _binary(value) if binary else value[:400].decode(errors="replace")
+            shown.append("NULL" if size < 0 else text[:200])
+    return shown
+
+
+def _binary(value: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        # jsonb starts with a version byte.
+        text = value.removeprefix(b"\x01" if value[1:2] in (b"{", b"[") else b"").decode()
+        if text.isprintable():
+            return text
+    if len(value) == 16:
+        return str(uuid.UUID(bytes=value))
+    if len(value) not in (1, 2, 4, 8):
+        return f"\\x{value[:24].hex()}{'…' * (len(value) > 24)}"
+    number = int.from_bytes(value, signed=True)
+    if abs(number) > 2**61:
+        return f"{struct.unpack('!d', value)[0]:g}"
+    if 6e14 < number < 1.5e15:
+        return str(datetime(2000, 1, 1, tzinfo=UTC) + timedelta(microseconds=number))
+    return str(number)

@@ -1,0 +1,217 @@
+"""The `faults` engine: at each step of each write, kill the actor, cut it off or lose a reply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..models.history import Error, Operation
+from ..models.result import Fault, Finding
+from ..models.scenario import Scenario
+from ..models.shrink import shrink
+from .bench import Bench, is_stuck
+from .explore.postgres_stage import PostgresStage
+from .explore.theatre import Show, Theatre, open_theatre
+from .mishaps import mishaps, warm_up
+from .model import RERUNS
+
+_Kind = Literal["kill", "cut", "lose-reply"]
+_KINDS: dict[str, tuple[_Kind, ...]] = {
+    "postgres": ("cut", "lose-reply", "kill"),
+    "sqlite": ("lose-reply", "kill"),
+}
+_NOTES = {
+    "kill": "the process is killed",
+    "cut": "the connection is cut",
+    "lose-reply": "the reply to that is lost",
+}
+#: A write that takes more steps than this alone is going round a loop.
+_MOST_STEPS = 100
+
+
+@dataclass
+class Strike:
+    show: Show
+    #: None if the operation ended before the fault could strike.
+    fault: Fault | None
+
+
+class Saboteur:
+    def __init__(self, theatre: Theatre) -> None:
+        self._theatre, self._bench, self._stage = theatre, theatre.bench, theatre.stage
+        self._warm_up = warm_up(self._bench.run.contract, self._bench.profile)
+        self._ready = False
+
+    def strikes(self, scenario: Scenario, counted: bool) -> Iterator[Strike]:
+        for kind in _KINDS[self._bench.database.kind]:
+            step = 1
+            while step <= _MOST_STEPS:
+                strike = self.strike(scenario, Fault(kind, step), counted)
+                yield strike
+                if strike.fault is None:
+                    break
+                step = strike.fault.step + 1
+
+    def strike(self, scenario: Scenario, fault: Fault, counted: bool) -> Strike:
+        bench, case = self._bench, next(self._bench.cases(scenario))
+        self._prepare_victim()
+        struck: list[Fault] = []
+        operations = {}
+        if not is_stuck(case.history):
+            operations = self._theatre.act(case, scenario.actors, lambda: self._act(fault, struck))
+        log = self._stage.log if operations else []
+        if struck:
+            self._ready = False
+            case.history += _excused(operations["a"][0])
+        if not is_stuck(case.history):
+            for operation in bench.perform(case, "fresh", scenario.after):
+                # The contract does not say that these two are safe to repeat.
+                if operation.op in ("join", "leave") and operation.outcome in (
+                    "failed",
+                    "rejected",
+                ):
+                    operation.error = Error("unknown")
+        bench.run.schedules += counted and bool(struck)
+        show = Show(scenario, case, bench.judge(case, counted), log, operations, "")
+        return Strike(show, struck[0] if struck else None)
+
+    def _prepare_victim(self) -> None:
+        """A store need not recover from a cut connection; one that does not is replaced."""
+        for _ in range(0 if self._ready else 2):
+            case = self._bench.new_case()
+            for request in self._warm_up:
+                if all(operation.error is None for operation in case.history):
+                    self._theatre.act(case, [[request]], self._run_freely)
+            self._ready = all(operation.error is None for operation in case.history)
+            if self._ready:
+                return
+            self._stage.kill(self._stage.players[0], Error("unknown"))
+
+    def _run_freely(self) -> None:
+        [victim] = self._stage.players
+        if not victim.done:
+            self._stage.begin(victim, stepping=False)
+            self._stage.settle()
+            self._finish()
+
+    def _finish(self) -> None:
+        while self._stage.players[0].acting:
+            self._stage.wait_out()
+
+    def _act(self, fault: Fault, struck: list[Fault]) -> None:
+        """A reply is lost at the first commit from the fault's step on."""
+        stage, [victim] = self._stage, self._stage.players
+        if victim.done:
+            return
+        stage.begin(victim)
+        stage.settle()
+        for step in range(1, _MOST_STEPS + 1):
+            if (statement := stage.held(victim)) is None:
+                break
+            if step >= fault.step and (fault.kind != "lose-reply" or statement.commits):
+                struck.append(Fault(fault.kind, step))
+                self._inject(fault.kind)
+                break
+            stage.step(victim)
+        if victim.acting:
+            stage.set_free(victim)
+        stage.settle()
+        self._finish()
+
+    def _inject(self, kind: _Kind) -> None:
+        stage, [victim] = self._stage, self._stage.players
+        wire = stage if isinstance(stage, PostgresStage) else None
+        if kind == "lose-reply" and wire is not None:
+            wire.lose_reply(victim)
+        elif kind == "lose-reply":
+            stage.step(victim)
+        if victim.acting:
+            stage.note(victim, note=_NOTES[kind])
+        if kind == "cut" and wire is not None:
+            wire.cut(victim)
+        elif kind == "kill" or (wire is None and victim.acting):
+            stage.kill(victim, Error("unknown"))
+
+
+def _excused(operation: Operation) -> list[Operation]:
+    """Whatever became of it, a first attempt may have landed. An answer still has to be true."""
+    if operation.error is None:
+        attempt = Operation(
+            operation.actor, operation.op, operation.args, operation.start, operation.end
+        )
+        attempt.error = Error("unknown", "the attempt that the fault struck")
+        return [attempt]
+    if operation.error.kind != "stuck":
+        operation.error = Error("unknown", operation.error.message)
+    return []
+
+
+def run_faults(bench: Bench) -> None:
+    strike_all(bench, mishaps(bench.run.contract, bench.profile))
+
+
+def strike_all(bench: Bench, scenarios: Sequence[Scenario], first: Fault | None = None) -> None:
+    """`first` is a fault that is known to hurt the first scenario; if it still does, stop there."""
+    run = bench.run
+    with open_theatre(bench) as theatre:
+        saboteur = Saboteur(theatre)
+        theatre.cast(scenarios[0])
+        with bench.working():
+            if first is not None:
+                theatre.stage.tracing = True
+                strike = saboteur.strike(scenarios[0], first, counted=True)
+                theatre.stage.tracing = False
+                for violation in bench.news(strike.show.judgement):
+                    bench.publish(_finding(bench, violation.invariant, strike))
+                if bench.findings:
+                    return
+            for scenario in scenarios:
+                for strike in saboteur.strikes(scenario, counted=True):
+                    for violation in bench.news(strike.show.judgement):
+                        _report(theatre, saboteur, violation.invariant, strike)
+                    bench.stop_if_stuck(strike.show.case)
+                run.scenarios += 1
+    run.exhaustive = bool(run.schedules)
+    run.covered = f"{run.schedules} faults in {len(scenarios)} scenarios"
+    if not run.schedules:
+        run.inconclusive = (
+            "None of its SQL reached the gate, so no fault could be injected. A store must connect "
+            "with the URL that it is given, and on SQLite through Python's sqlite3."
+        )
+
+
+def _finding(bench: Bench, invariant: str, strike: Strike) -> Finding:
+    show, fault = strike.show, strike.fault
+    how = f"{fault.kind} at step {fault.step}" if fault else "no fault"
+    finding = bench.finding(
+        show.judgement.violations[invariant], show.scenario, f"{show.scenario.name}, {how}"
+    )
+    finding.operations, finding.steps, finding.fault = show.case.history, show.steps(), fault
+    return finding
+
+
+def _report(theatre: Theatre, saboteur: Saboteur, invariant: str, strike: Strike) -> None:
+    bench, original = theatre.bench, strike.show.scenario
+    stuck = is_stuck(strike.show.case.history)
+    bench.publish(_finding(bench, invariant, strike), final=stuck)
+    if stuck:
+        return
+    fault = strike.fault or Fault("kill", _MOST_STEPS + 1)
+
+    def fails(candidate: Scenario) -> bool:
+        nonlocal strike
+        again = saboteur.strike(candidate, fault, counted=False)
+        bench.stop_if_stuck(again.show.case)
+        if failed := invariant in again.show.judgement.violations:
+            strike = again
+        return failed
+
+    scenario = shrink(original, bench.profile, fails, tries=40)
+    repeats = sum(fails(scenario) for _ in range(RERUNS - 1))
+    theatre.stage.tracing = True
+    repeats += fails(scenario)
+    theatre.stage.tracing = False
+    finding = _finding(bench, invariant, strike)
+    finding.shrunk_from, finding.repeated = original, (repeats, RERUNS)
+    bench.publish(finding)

@@ -1,0 +1,98 @@
+"""Playing a finding again. A fix changes the statements, so the old schedule is not enough."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..models.claims.requests import AUTHOR, Claims
+from ..models.errors import UsageError
+from ..models.result import Fault
+from ..models.scenario import NO_SUCH_MESSAGE, Request, Scenario, actor_name, request
+from ..targets.lab import Subject
+from .bench import Bench
+from .contend import contend
+from .explore.engine import Witness, explore_all, parts_of, polished
+from .explore.stage import why_not_explorable
+from .explore.theatre import open_theatre
+from .faults import strike_all
+from .model import RERUNS, play_alone
+
+_ROUNDS = 300
+
+
+def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
+    """The same scenario for a target that may have another ttl, or want its messages posted."""
+    profile = subject.profile
+    if lacking := sorted({each.op for each in scenario.requests()} - profile.ops):
+        raise UsageError(
+            f"The replay uses {', '.join(lacking)}, which {subject.target.name} does not offer. "
+            "Name the target that it was found on."
+        )
+    if scenario.contract != "claims":
+        return scenario
+    scale = profile.lifetime / (ttl or profile.lifetime)
+    before = [
+        request("advance", seconds=round(each.args["seconds"] * scale, 3))
+        if each.op == "advance" and scale != 1
+        else each
+        for each in scenario.before
+    ]
+    made, can = list(scenario.requests()), Claims(profile)
+    posted = {NO_SUCH_MESSAGE, *(each.gives for each in made)}
+    used = dict.fromkeys(each.args["message"] for each in made if "message" in each.args)
+    opening: list[Request] = []
+    if can.rooms and all(each.op != "join" for each in made):
+        opening += can.join(
+            [AUTHOR, *(each.args["handle"] for each in made if "handle" in each.args)]
+        )
+    opening += [post for name in used if name not in posted for post in can.post(name)]
+    return replace(scenario, before=[*opening, *before])
+
+
+def run_replay(
+    bench: Bench,
+    scenarios: Sequence[Scenario],
+    schedule: Sequence[str],
+    fault: Fault | None,
+    beyond_explorer: bool,
+) -> None:
+    """`scenarios` are the shrunk one and, if it differs, the one that it was shrunk from."""
+    scenario, run = scenarios[0], bench.run
+    unreachable = why_not_explorable(bench.target, bench.database.kind)
+    if not scenario.actors:
+        with bench.working():
+            for each in [*scenarios] * RERUNS:
+                play_alone(bench, each)
+    elif len(scenario.actors) == 1 and unreachable:
+        run.inconclusive = f"No fault can be injected: {unreachable}"
+    elif len(scenario.actors) == 1:
+        strike_all(bench, scenarios, fault)
+    elif unreachable or beyond_explorer:
+        contend(bench, scenarios[-1:], _ROUNDS)
+        if not bench.findings:
+            why = unreachable or "the explorer could not reproduce it when it was found."
+            run.inconclusive = f"It did not recur under contention, which proves little, and {why}"
+    elif not schedule:
+        explore_all(bench, [part for each in scenarios for part in parts_of(each)])
+    elif not _still_fails(bench, scenario, schedule):
+        explore_all(bench, scenarios)
+
+
+def _still_fails(bench: Bench, scenario: Scenario, schedule: Sequence[str]) -> bool:
+    numbers = {actor_name(index): index for index in range(len(scenario.actors))}
+    prefix = [numbers.get(name, -1) for name in schedule]
+    with open_theatre(bench) as theatre:
+        theatre.cast(scenario)
+        theatre.stage.careful = True
+        with bench.working():
+            # A store's first calls may send statements that the recorded ones did not.
+            for number in (1, 2):
+                performance, show = theatre.once(scenario, prefix, counted=True)
+                witness = Witness(performance, show, number)
+                for invariant in show.judgement.violations:
+                    bench.publish(polished(theatre, invariant, witness, smaller=False))
+                if bench.findings:
+                    return True
+    return False
