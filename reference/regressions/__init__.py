@@ -17,8 +17,10 @@ class Regression:
     engines: tuple[str, ...]
     #: `module:Class`, so that listing the catalogue imports no store.
     location: str
+    contract: str
 
 
+_CONTRACTS = {"claims": "claims", "transcripts": "transcript"}
 _MODEL = ("model",)
 _RACE = ("contend", "explore")
 _EXPLORE = ("explore",)
@@ -77,7 +79,12 @@ _ENTRIES = [
 
 CATALOGUE: dict[str, Regression] = {
     name: Regression(
-        name, fault, breaks, engines, f"{__name__}.{module}:{name.title().replace('-', '')}"
+        name,
+        fault,
+        breaks,
+        engines,
+        f"{__name__}.{module}:{name.title().replace('-', '')}",
+        _CONTRACTS[module],
     )
     for module, name, breaks, engines, fault in _ENTRIES
 }

@@ -1,0 +1,84 @@
+"""Running the regressions: an ordinary check of each, stopped once its fault is caught."""
+
+from __future__ import annotations
+
+import argparse
+import random
+from collections.abc import Sequence
+
+from ..models.result import RegressionOutcome, Result
+from ..reference.regressions import Regression
+from ..reports.terminal import regression_line
+from ..stress.bench import Settings
+from ..targets.lab import NoPostgres
+from .gate import findings_of, grouped, merged, plan
+from .jobs import Job
+from .progress import Progress
+from .replay_file import write_replays
+from .session import Session
+
+
+def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Result:
+    seed = random.randrange(1_000_000) if args.seed is None else args.seed
+    settings = Settings(seed)
+    jobs: dict[Regression, list[Job]] = {entry: [] for entry in entries}
+    shown: set[Regression] = set()
+
+    def watch(progress: Progress) -> None:
+        for entry, own in jobs.items():
+            for group in grouped(own):
+                found = [job.findings.get(entry.breaks) for job in group]
+                if any(finding and not finding.draft for finding in found):
+                    for job in group:
+                        job.cut_short(None)
+            if own and entry not in shown and all(job.ended for job in own):
+                shown.add(entry)
+                progress.say(regression_line(_outcome(entry, own)))
+
+    with Session("regressions", args, seed) as session:
+        for entry in entries:
+            try:
+                name = f"regression:{entry.name}"
+                subject = session.examine(name, (), (), entry.contract, "sqlite")
+            except NoPostgres as error:
+                session.reasons.append(str(error))
+                continue
+            engines = [engine for engine in entry.engines if engine in (args.engine or [engine])]
+            jobs[entry] = plan(subject, engines, settings)
+        session.run([job for own in jobs.values() for job in own], watch=watch)
+
+    result = Result(command="regressions", verdict="pass", target="regressions", seed=seed)
+    for entry, own in jobs.items():
+        findings = [finding for finding in findings_of(own) if finding.invariant == entry.breaks]
+        if own:
+            write_replays(findings, own[0].subject, settings, args.out)
+        for finding in findings:
+            finding.where = f"{entry.name}: {finding.where}"
+        result.findings += findings
+        result.runs += map(merged, grouped(own))
+        result.regressions.append(_outcome(entry, own))
+    statuses = {outcome.status for outcome in result.regressions}
+    if statuses != {"caught"}:
+        result.verdict = "fail" if "missed" in statuses else "inconclusive"
+        cut = [run.inconclusive for run in result.runs if run.inconclusive]
+        result.reasons = list(dict.fromkeys([*session.reasons, *cut]))
+    return result
+
+
+def _outcome(entry: Regression, jobs: Sequence[Job]) -> RegressionOutcome:
+    """Caught means by every engine that must catch it."""
+    groups = grouped(jobs)
+    missing = [group for group in groups if all(entry.breaks not in job.findings for job in group)]
+    outcome = RegressionOutcome(
+        entry.name,
+        entry.breaks,
+        [group[0].run.engine for group in groups] or list(entry.engines),
+        "caught",
+        sorted({invariant for job in jobs for invariant in job.findings}),
+        round(sum(merged(group).seconds for group in groups), 3),
+    )
+    if any(not merged(group).inconclusive for group in missing):
+        outcome.status = "missed"
+    elif missing or not jobs:
+        outcome.status = "inconclusive"
+    return outcome

@@ -1,0 +1,69 @@
+"""`deadheat check`: the gate."""
+
+from __future__ import annotations
+
+import argparse
+import random
+import time
+
+from .. import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target", nargs="?", default="reference", metavar="TARGET", help=options.TARGET_HELP
+    )
+    options.add_database(parser)
+    parser.add_argument(
+        "--engine",
+        action="append",
+        choices=("model", "contend", "explore", "faults"),
+        help="repeatable (default: all)",
+    )
+    parser.add_argument(
+        "--contract", choices=("claims", "transcript"), help="(default: all that the target offers)"
+    )
+    parser.add_argument(
+        "--waive", action="append", metavar="INVARIANT", help="do not check it; repeatable"
+    )
+    options.add_seed(parser)
+    parser.add_argument(
+        "--actors",
+        type=options.whole_number(2, 64),
+        default=8,
+        metavar="N",
+        help="processes that contend; the explorer steps at most three (default: 8)",
+    )
+    options.add_preemptions(parser, 2)
+    parser.add_argument(
+        "--budget",
+        type=options.seconds,
+        metavar="SECONDS",
+        help="stop after this long; a run that is cut short is inconclusive",
+    )
+    parser.add_argument(
+        "--server-crashes",
+        type=options.whole_number(0),
+        default=0,
+        metavar="N",
+        help="also crash a private PostgreSQL server N times under contention (default: 0)",
+    )
+    options.add_reach(parser)
+    options.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    from ...models.result import ENGINES
+    from ...stress.bench import Settings
+    from ..gate import plan, plan_crashes
+    from ..session import Session
+
+    seed = random.randrange(1_000_000) if args.seed is None else args.seed
+    settings = Settings(seed, args.actors, args.preemptions)
+    with Session("check", args, seed) as session:
+        subject = session.examine(args.target, args.db or (), args.waive or (), args.contract)
+        jobs = plan(subject, args.engine or ENGINES, settings)
+        jobs += plan_crashes(subject, args.server_crashes, settings)
+        session.run(jobs, None if args.budget is None else started + args.budget)
+    return options.deliver(session.result(), args)

@@ -1,0 +1,78 @@
+"""`deadheat replay`: is a finding still there?"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from functools import partial
+from pathlib import Path
+
+from .. import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a replay file from `check`")
+    parser.add_argument(
+        "target",
+        nargs="?",
+        metavar="TARGET",
+        help="as for `check`; needed unless the file names the reference or a regression",
+    )
+    options.add_database(parser)
+    options.add_preemptions(parser, None)
+    options.add_reach(parser)
+    options.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ...models.errors import UsageError
+    from ...models.result import Run
+    from ...reports.text import printable
+    from ...stress.bench import Settings
+    from ...stress.replay import fitted, run_replay
+    from ..gate import plan_crashes
+    from ..jobs import Job
+    from ..naming import is_built_in
+    from ..progress import Progress
+    from ..replay_file import command_for, read_replay
+    from ..session import Session
+
+    replay = read_replay(args.file)
+    if args.target is None and not is_built_in(replay.target):
+        raise UsageError(
+            f"{args.file} was found on {replay.target}. A file cannot choose what code runs, so "
+            f"name the target yourself: deadheat replay {shlex.quote(str(args.file))} TARGET"
+        )
+    Progress([]).say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
+    bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
+    settings = Settings(replay.seed, preemptions=bound)
+    contract, name = replay.scenario.contract, args.target or replay.target
+    with Session("replay", args, replay.seed) as session:
+        subject = session.examine(name, args.db or (), replay.waive, contract, replay.database)
+        if replay.invariant in subject.profile.waive:
+            session.reasons.append(
+                f"The target now waives {replay.invariant}, so it was not checked."
+            )
+        scenarios = [
+            fitted(scenario, subject, replay.ttl)
+            for scenario in filter(None, (replay.scenario, replay.shrunk_from))
+        ]
+        work = partial(
+            run_replay,
+            scenarios=scenarios,
+            schedule=replay.schedule,
+            fault=replay.fault,
+            beyond_explorer=replay.beyond_explorer,
+        )
+        jobs = [
+            Job(subject, source, settings, Run(replay.engine, contract, source.kind), work)
+            for source in subject.sources
+        ]
+        if replay.server_crashes > 0:
+            crashes = min(max(replay.server_crashes, 5), 50)
+            jobs = plan_crashes(subject, crashes, settings, scenarios[0])
+        session.run(jobs)
+    result = session.result(replaying=True)
+    for finding in result.findings:
+        finding.replay, finding.command = str(args.file), command_for(args.file, result.target)
+    return options.deliver(result, args)

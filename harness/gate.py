@@ -1,0 +1,106 @@
+"""The gate: which jobs a check consists of, and what they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import product
+
+from ..models.errors import UsageError
+from ..models.result import Finding, Run
+from ..models.scenario import Scenario
+from ..stress.bench import Bench, Settings
+from ..stress.contend import run_contend
+from ..stress.crashes import run_crashes
+from ..stress.explore.engine import run_explore
+from ..stress.explore.stage import why_not_explorable
+from ..stress.faults import run_faults
+from ..stress.model import run_model
+from ..targets.lab import Subject
+from .jobs import Job, side_by_side
+
+
+def plan(subject: Subject, engines: Sequence[str], settings: Settings) -> list[Job]:
+    # The explorer has by far the most to do, so it is split among the cores.
+    shares = side_by_side()
+    works: dict[str, list[Callable[[Bench], None]]] = {
+        "model": [run_model],
+        "contend": [run_contend],
+        "explore": [partial(run_explore, share=(n, shares)) for n in range(shares)],
+        "faults": [run_faults],
+    }
+    jobs, service = [], subject.target.kind == "http"
+    for engine, source, contract in product(works, subject.sources, subject.contracts):
+        for work in works[engine] if engine in engines else ():
+            run = Run(engine, contract, source.kind)
+            if engine in ("explore", "faults"):
+                run.not_checked = why_not_explorable(subject.target, source.kind)
+            ended = run.not_checked is not None
+            jobs.append(Job(subject, source, settings, run, work, service, ended=ended))
+    return jobs
+
+
+def plan_crashes(
+    subject: Subject, crashes: int, settings: Settings, only: Scenario | None = None
+) -> list[Job]:
+    if not crashes:
+        return []
+    ours = [source for source in subject.sources if source.private is not None]
+    if not ours:
+        raise UsageError(
+            "--server-crashes stops the server, so it works only on one that deadheat starts. "
+            "Use it with --db postgres."
+        )
+    work = partial(run_crashes, crashes=crashes, only=only)
+    return [
+        Job(subject, ours[0], settings, Run("faults", contract, "postgres"), work, own_server=True)
+        for contract in subject.contracts
+    ]
+
+
+def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
+    """The jobs that make up each run."""
+    groups: dict[object, list[Job]] = {}
+    for job in jobs:
+        key = (id(job.subject), id(job.source), job.run.engine, job.run.contract, job.own_server)
+        groups.setdefault(key, []).append(job)
+    return list(groups.values())
+
+
+def merged(jobs: Sequence[Job]) -> Run:
+    first = jobs[0].run
+    run = Run(first.engine, first.contract, first.database, not_checked=first.not_checked)
+    run.covered = first.covered
+    if not any(job.findings for job in jobs):
+        run.preemptions = first.preemptions
+    run.exhaustive = all(job.run.exhaustive for job in jobs)
+    for part in (job.run for job in jobs):
+        run.add(part)
+    if run.scenarios and run.engine == "explore":
+        run.covered = run.coverage()
+    reached = 0.0
+    for start, end in sorted(span for job in jobs for span in job.spans):
+        if end != float("inf"):
+            run.seconds += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+    run.seconds = round(run.seconds, 3)
+    return run
+
+
+def findings_of(jobs: Iterable[Job]) -> list[Finding]:
+    """One for each invariant in each run: the shortest to read."""
+    findings: list[Finding] = []
+    for group in grouped(jobs):
+        found = [finding for job in group for finding in job.findings.values()]
+        found.sort(key=lambda finding: (finding.draft, len(finding.steps)))
+        findings += {finding.invariant: finding for finding in reversed(found)}.values()
+    return findings
+
+
+def stop_at_a_hang(jobs: Sequence[Job]) -> None:
+    """Every further job would wait out its timeout on the same operation."""
+    for job in jobs:
+        if job.ended and job.run.engine == "model" and "progress" in job.findings:
+            for other in jobs:
+                if other.subject is job.subject and other.run.contract == job.run.contract:
+                    other.cut_short("It was stopped, since an operation never ends.")

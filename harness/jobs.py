@@ -1,0 +1,167 @@
+"""Running engines side by side, each in a process and on a scratch database of its own.
+
+A job reports as it goes. So cutting a run short, for a budget or for Ctrl-C, is a matter of killing
+the job's process, and no engine needs to know of either.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from ..models.errors import UsageError
+from ..models.result import Finding, Run
+from ..stress.bench import Bench, Settings, Stuck
+from ..stress.explore.trace import last_statement
+from ..targets.channel import Channel
+from ..targets.databases import Databases, open_databases
+from ..targets.lab import Lab, Subject
+from ..targets.postgres import DURABLE
+from ..targets.store import TargetDied
+from .signals import deferred_signals
+
+_REPORT_EVERY = 0.2
+
+
+@dataclass(eq=False)
+class Job:
+    subject: Subject
+    source: Databases
+    settings: Settings
+    run: Run
+    work: Callable[[Bench], None]
+    #: A service has one clock, so its jobs cannot run side by side.
+    alone: bool = False
+    #: It gets a durable PostgreSQL server to itself, in place of the source's.
+    own_server: bool = False
+    findings: dict[str, Finding] = field(default_factory=dict)
+    spans: list[tuple[float, float]] = field(default_factory=list)
+    ended: bool = False
+
+    def cut_short(self, why: str | None) -> None:
+        if not self.ended:
+            self.ended, self.run.exhaustive = True, False
+            self.run.inconclusive = self.run.inconclusive or why
+            self.spans = [(start, min(end, time.monotonic())) for start, end in self.spans]
+
+
+def side_by_side() -> int:
+    """A job to a core, but few: each has its own actors, and a server has only so many seats."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, 4)
+
+
+def run_jobs(
+    lab: Lab, jobs: Sequence[Job], watch: Callable[[], None], deadline: float | None = None
+) -> None:
+    """`watch` is called after each report, and may cut jobs short."""
+    running: dict[Job, tuple[int, Channel]] = {}
+    width = side_by_side()
+    try:
+        while waiting := [job for job in jobs if not job.ended]:
+            if deadline is not None and time.monotonic() >= deadline:
+                for job in waiting:
+                    job.cut_short("The budget ran out before it was done. Raise --budget.")
+                return
+            for job in waiting:
+                if job not in running:
+                    if len(running) >= width or (running and any(j.alone for j in (job, *running))):
+                        break
+                    with deferred_signals():
+                        running[job] = _start(lab, job, [end for _, end in running.values()])
+            ready, _, _ = select.select([channel for _, channel in running.values()], [], [], 0.1)
+            for job, (_, channel) in running.items():
+                if channel in ready:
+                    _receive(job, channel)
+            watch()
+            for job in [job for job in running if job.ended]:
+                _reap(*running.pop(job))
+    finally:
+        for pid, channel in running.values():
+            _reap(pid, channel)
+
+
+def _receive(job: Job, channel: Channel) -> None:
+    kind, *content = channel.receive()
+    if kind == "usage":
+        raise UsageError(content[0])
+    if kind in ("bug", "gone"):
+        # Exit 1 would blame the store, and 0 would vouch for it.
+        details = f"\n{content[0]}" if content else " Its process was killed."
+        job.cut_short(f"The engine itself failed, which is no fault of the target.{details}")
+        return
+    job.run, job.spans, finding = content
+    if finding is not None:
+        job.findings[finding.invariant] = finding
+    job.ended = kind == "end"
+
+
+def _reap(pid: int, channel: Channel) -> None:
+    with deferred_signals():
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        channel.close()
+
+
+def _start(lab: Lab, job: Job, others: list[Channel]) -> tuple[int, Channel]:
+    ours, theirs = Channel.pair()
+    gc.freeze()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            for channel in (ours, *others):
+                channel.close()
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, signal.SIG_IGN)
+            threading.Thread(target=_end_with_parent, args=[theirs], daemon=True).start()
+            _work(lab, job, theirs)
+        except UsageError as error:
+            theirs.send("usage", str(error))
+        except Exception:
+            theirs.send("bug", traceback.format_exc())
+        finally:
+            os._exit(0)
+    theirs.close()
+    return pid, ours
+
+
+def _end_with_parent(channel: Channel) -> None:
+    channel.receive()
+    os._exit(0)
+
+
+def _work(lab: Lab, job: Job, channel: Channel) -> None:
+    due = 0.0
+
+    def report(bench: Bench, finding: Finding | None) -> None:
+        nonlocal due
+        if finding is not None or time.monotonic() >= due:
+            due = time.monotonic() + _REPORT_EVERY
+            channel.send("progress", bench.run, bench.spans, finding)
+
+    with ExitStack() as stack:
+        source = job.source
+        if job.own_server:
+            source = stack.enter_context(open_databases("postgres", DURABLE))
+        database = stack.enter_context(source.scratch())
+        bench = Bench(lab, job.subject, source, database, job.settings, job.run, report)
+        try:
+            bench.set_up()
+            job.work(bench)
+        except Stuck:
+            bench.run.exhaustive = False
+            bench.run.inconclusive = "It stopped at an operation that never ended."
+        except TargetDied as death:
+            headline, newline, log = str(death).partition("\n")
+            raise UsageError(f"{headline}{last_statement(bench)}{newline}{log}") from None
+        finally:
+            bench.close()
+    channel.send("end", bench.run, bench.spans, None)

@@ -1,0 +1,103 @@
+"""One run of `check`, `replay` or `regressions`, from starting the lab to the result."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
+
+from ..models.contracts import Profile
+from ..models.result import Result, conclude
+from ..reports.files import prepare_folder
+from ..targets.lab import Lab, Subject
+from ..targets.secrets import hide
+from .gate import findings_of, grouped, merged, stop_at_a_hang
+from .jobs import Job, run_jobs
+from .naming import REFERENCE, resolve_target
+from .options import INTERRUPTED
+from .progress import Progress
+from .replay_file import write_replays
+from .signals import ignore_signals
+
+_SERVICE = "The service is written to, and its clock is moved: it must be a test instance."
+
+
+class Session:
+    """An interrupt inside it ends the work, and leaves a result that says so."""
+
+    def __init__(self, command: str, args: argparse.Namespace, seed: int | None) -> None:
+        self.jobs: list[Job] = []
+        self.reasons: list[str] = []
+        self.notes: list[str] = []
+        self.subject: Subject | None = None
+        self._command, self._args, self._seed = command, args, seed
+        self._name = hide(getattr(args, "target", None) or "")
+        self._lab = Lab(args.timeout)
+        prepare_folder(args.out)
+
+    def __enter__(self) -> Self:
+        self._lab.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        ignore_signals()
+        self._lab.close()
+        if kind is not KeyboardInterrupt:
+            return False
+        self.reasons.append(INTERRUPTED)
+        for job in self.jobs:
+            job.cut_short(INTERRUPTED)
+        return True
+
+    def examine(
+        self,
+        name: str,
+        databases: Sequence[str],
+        waive: Iterable[str] = (),
+        contract: str | None = None,
+        preferred: str | None = None,
+    ) -> Subject:
+        target = resolve_target(name, getattr(self._args, "header", None) or ())
+        self._name = target.name
+        if target.kind == "http":
+            Progress([]).say(_SERVICE)
+        self.subject = self._lab.examine(target, databases, waive, contract, preferred)
+        if self.subject.skipped:
+            # The reference is a demonstration. A user's store has not passed on half its databases.
+            (self.notes if name == REFERENCE else self.reasons).append(self.subject.skipped)
+        return self.subject
+
+    def run(
+        self,
+        jobs: Sequence[Job],
+        deadline: float | None = None,
+        watch: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self.jobs += jobs
+        progress = Progress(jobs, each_run=watch is None)
+
+        def on_report() -> None:
+            stop_at_a_hang(jobs)
+            if watch is not None:
+                watch(progress)
+            progress.update()
+
+        run_jobs(self._lab, jobs, on_report, deadline)
+        on_report()
+
+    def result(self, replaying: bool = False) -> Result:
+        subject, findings = self.subject, findings_of(self.jobs)
+        if subject is not None and not replaying and self.jobs:
+            write_replays(findings, subject, self.jobs[0].settings, self._args.out)
+        return conclude(
+            self._command,
+            self._name,
+            subject.profile if subject else Profile(),
+            subject.contracts if subject else [],
+            [merged(group) for group in grouped(self.jobs)],
+            findings,
+            seed=self._seed,
+            reasons=self.reasons,
+            notes=self.notes,
+            lenient=replaying,
+        )
