@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from .contracts import CONTRACTS, INVARIANTS, Profile
 from .history import Operation
 from .judgement import Judgement
+from .load import LoadStep
 from .scenario import Scenario
 
 FORMAT = 1
@@ -156,7 +157,7 @@ class Result(msgspec.Struct, kw_only=True):
     runs: list[Run] = []
     findings: list[Finding] = []
     #: One entry per step of a load test.
-    load: list[dict[str, Any]] = []
+    load: list[LoadStep] = []
     regressions: list[RegressionOutcome] = []
     #: Why the verdict is not a pass, where no finding says so.
     reasons: list[str] = []

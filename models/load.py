@@ -1,0 +1,83 @@
+"""What one step of a load test measured: one number of claimers, on one database."""
+
+from __future__ import annotations
+
+import msgspec
+
+#: Each workload with its contract.
+WORKLOADS = {
+    "herd": "claims",
+    "spread": "claims",
+    "churn": "claims",
+    "hot-chat": "transcript",
+    "many-chats": "transcript",
+}
+
+
+class Latency(msgspec.Struct, frozen=True):
+    """Order statistics of the exact samples."""
+
+    count: int
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    max_ms: float
+
+
+class Slice(msgspec.Struct, frozen=True):
+    """An equal share of a step's time. Their spread is the noise within the step."""
+
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+
+
+class LockWaits(msgspec.Struct, frozen=True):
+    """PostgreSQL's sessions that were waiting for a lock, sampled during the step."""
+
+    samples: int
+    mean: float
+    most: int
+
+
+class LoadStep(msgspec.Struct, kw_only=True):
+    """Figures leave out the warm-up; the verdict does not."""
+
+    claimers: int
+    operations: int
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+    p95_ms: float = 0.0
+    max_ms: float = 0.0
+    database: str = ""
+    workload: str = "herd"
+    #: Which run of this step it is, from 1.
+    repeat: int = 1
+    seconds: float = 0.0
+    #: The arrivals a second that were asked for; latency then counts from the intended start.
+    rate: float | None = None
+    #: Questions won, or transcript writes that stored something.
+    won: int = 0
+    won_per_second: float = 0.0
+    winners: Latency | None = None
+    losers: Latency | None = None
+    #: How often each operation was called.
+    mix: dict[str, int] = {}
+    errors: dict[str, int] = {}
+    #: The share, 0 to 1, of claims or writes in flight with another on the same message or chat.
+    overlap: float = 0.0
+    #: Jain's index of wins per claimer: 1 if even, 1/claimers if one took all. None with no wins.
+    fairness: float | None = None
+    lock_waits: LockWaits | None = None
+    workers: int = 1
+    #: How the users ran side by side: `greenlets` or `threads`.
+    concurrency: str = ""
+    #: The largest share of one core, 0 to 1, that a worker process used.
+    generator_cpu: float = 0.0
+    #: Such as `fsync=on, synchronous_commit=on`.
+    durability: str = ""
+    slices: list[Slice] = []
+    warnings: list[str] = []
+    #: The path of its history, if that was kept.
+    history: str | None = None
