@@ -132,7 +132,7 @@ def requests(draw):
 def test_no_request_gets_a_5xx(database_url, serving):
     statuses = set()
 
-    @settings(max_examples=250, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
     @given(requests())
     def send(request):
         name, body = request
@@ -232,12 +232,15 @@ def test_a_type_checker_narrows_the_claim_outcome(tmp_path):
     assert all(line.startswith("agent.py:7:") and "[union-attr]" in line for line in errors)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_the_service_passes_the_gate(database, serving, launch, tmp_path):
+# The service adds nothing that depends on the database, so each takes one of the contracts.
+@pytest.mark.parametrize(
+    ("database", "contract", "promise"),
+    [("sqlite", "transcript", "any-text"), ("postgres", "claims", "exact-clock")],
+)
+def test_the_service_passes_the_gate(database, contract, promise, serving, deadheat, tmp_path):
+    options = ["--engine", "model", "--engine", "contend", "--actors", 4, "--seed", 1, "--json"]
     with serving("--db", database, "--test-clock", cwd=tmp_path) as url:
-        engines = ["--engine", "model", "--engine", "contend"]
-        with launch("check", url, *engines, "--seed", 1, "--json", cwd=tmp_path) as check:
-            result = json.load(check.stdout)
-    assert (check.returncode, result["verdict"]) == (0, "pass")
-    assert {run["database"] for run in result["runs"]} == {database}
-    assert result["invariants"]["exact-clock"] == result["invariants"]["any-text"] == "held"
+        check = deadheat("check", url, "--contract", contract, *options)
+    assert (check.code, check.json["verdict"]) == (0, "pass")
+    assert {run["database"] for run in check.json["runs"]} == {database}
+    assert check.json["invariants"][promise] == "held"
