@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from .history import Operation
 
 _MOST_ITEMS = 8
+
+
+def printable(text: str, lines: bool = False) -> str:
+    """Control characters, direction overrides and lone surrogates become visible escapes."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char
+        if (lines and char == "\n")
+        or unicodedata.category(char) not in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else char.encode("unicode_escape").decode()
+        for char in text
+    )
 
 
 def call_text(op: str, args: Mapping[str, Any]) -> str:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from ..models.lanes import lanes
 from ..models.result import Finding, RegressionOutcome, Result, Run
-from .lanes import lanes
 from .text import operation_text, printable
 
 _COLOURS = {

@@ -2,23 +2,9 @@
 
 from __future__ import annotations
 
-import unicodedata
-
 from ..models.history import Operation
 from ..models.wording import call_text, result_text
-
-
-def printable(text: str, lines: bool = False) -> str:
-    """Control characters, direction overrides and lone surrogates become visible escapes."""
-    if text.isprintable():
-        return text
-    return "".join(
-        char
-        if (lines and char == "\n")
-        or unicodedata.category(char) not in ("Cc", "Cf", "Cs", "Zl", "Zp")
-        else char.encode("unicode_escape").decode()
-        for char in text
-    )
+from ..models.wording import printable as printable
 
 
 def operation_text(operation: Operation) -> str:

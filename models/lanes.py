@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from ..models.result import Step
-from .text import printable
+from .result import Step
+from .wording import printable
 
 _MOST_STEPS = 60
 _MOST_SQL_LINES = 4
