@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import msgspec
 
 #: Each workload with its contract.
@@ -71,9 +73,9 @@ class LoadStep(msgspec.Struct, kw_only=True):
     fairness: float | None = None
     lock_waits: LockWaits | None = None
     workers: int = 1
-    #: How the users ran side by side: `greenlets` or `threads`.
+    #: How the users ran side by side: `greenlets` or `processes`.
     concurrency: str = ""
-    #: The largest share of one core, 0 to 1, that a worker process used.
+    #: The largest share of one core, 0 to 1, that a worker process used or waited for.
     generator_cpu: float = 0.0
     #: Such as `fsync=on, synchronous_commit=on`.
     durability: str = ""
@@ -81,3 +83,18 @@ class LoadStep(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
     #: The path of its history, if that was kept.
     history: str | None = None
+
+
+class Change(msgspec.Struct, kw_only=True):
+    """One figure of one step, in two load tests."""
+
+    database: str
+    workload: str
+    claimers: int
+    figure: str
+    old: float
+    new: float
+    #: The factor by which it may differ: the tolerance or the noise, whichever is more.
+    allowed: float
+    #: `unclear` is a large loss that the noise is large enough to explain.
+    status: Literal["same", "slower", "faster", "unclear"] = "same"

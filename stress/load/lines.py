@@ -1,0 +1,92 @@
+"""The two ways in which a user reaches its store: in its own greenlet, or in a process."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import socket
+from time import monotonic_ns
+from typing import Any, Protocol
+
+import gevent  # type: ignore[import-untyped]
+
+from ...models import jsontext
+from ...models.errors import UsageError
+from ...models.history import Error
+from ...targets.actor import START_TIMEOUTS, Actor, dismiss
+from ...targets.channel import Channel
+from ...targets.databases import Database
+from ...targets.launcher import Launcher
+from ...targets.store import TargetDied, open_store
+from ...targets.target import Target
+
+#: The result, the error, and when the call started and ended.
+Timed = tuple[Any, Error | None, int, int]
+
+
+class Line(Protocol):
+    def call(self, op: str, args: dict[str, Any]) -> Timed: ...
+
+    def close(self) -> None: ...
+
+
+class Direct:
+    """For a store that yields while it waits."""
+
+    def __init__(self, target: Target, database: Database, timeout: float) -> None:
+        patience = timeout * START_TIMEOUTS
+        slow = UsageError(f"{target.name} did not start in {patience:g} s. Raise --timeout.")
+        with gevent.Timeout(patience, slow):
+            self._store = open_store(target, database.url)
+        self._name = target.name
+
+    def call(self, op: str, args: dict[str, Any]) -> Timed:
+        if "chat" in args:
+            # The store may change the messages that it is given, and they are yet to be recorded.
+            args = jsontext.loads(jsontext.dumps(args))
+        start = monotonic_ns()
+        try:
+            ok, error = self._store.call(op, args)
+        except SystemExit:
+            raise TargetDied(f"{self._name} exited while in {op}.") from None
+        return ok, error, start, monotonic_ns()
+
+    def close(self) -> None:
+        with gevent.Timeout(1, False):
+            self._store.close()
+
+
+class Isolated:
+    """For any other store. Its process is not patched, and takes the times itself."""
+
+    def __init__(
+        self, launcher: Launcher, name: str, target: Target, database: Database, timeout: float
+    ) -> None:
+        self._actor = Actor.launch(launcher, name)
+        try:
+            self._actor.open(target, database)
+            self._actor.expect(timeout)
+        except BaseException:
+            self._actor.end()
+            raise
+
+    def call(self, op: str, args: dict[str, Any]) -> Timed:
+        self._actor.begin(op, args)
+        reply = self._actor.reply(self._actor.channel.receive())
+        return reply.ok, reply.error, reply.start, reply.end
+
+    def close(self) -> None:
+        dismiss([self._actor])
+
+
+class PatchedLauncher(Launcher):
+    """gevent makes every socket non-blocking, which an actor does not expect of its ends."""
+
+    def launch(self, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
+        ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
+        for end in theirs:
+            os.set_blocking(end.fileno(), True)
+        socket.send_fds(self._orders, [pickle.dumps([])], [end.fileno() for end in theirs])
+        for end in theirs:
+            end.close()
+        return ours[0], ours[1], ours[2]

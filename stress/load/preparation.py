@@ -1,0 +1,76 @@
+"""Getting a target and a scratch database ready for a step."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from ...models.claims.requests import Claims
+from ...models.errors import UsageError
+from ...models.load import WORKLOADS
+from ...targets.actor import Actor, dismiss
+from ...targets.databases import Database, Databases
+from ...targets.lab import Lab, Subject, set_up
+from ...targets.launcher import shareable
+from .probe import yields
+from .protocol import Plan
+
+
+class Preparation:
+    def __init__(self, lab: Lab, subject: Subject, workload: str, isolate: bool) -> None:
+        can = Claims(subject.profile)
+        if workload == "churn" and not (can.releases or can.expires):
+            raise UsageError(
+                f"The churn workload needs release(message, handle) or advance(seconds), and "
+                f"{subject.target.name} offers neither. Add one, or use --workload herd."
+            )
+        self._lab, self._subject, self.workload = lab, subject, workload
+        self._isolated = dict.fromkeys(("sqlite", "postgres"), True) if isolate else {}
+        self._modules: list[str] = []
+
+    @contextmanager
+    def step(
+        self, source: Databases, claimers: int, rate: float | None
+    ) -> Iterator[tuple[Plan, Database]]:
+        """Each step has a new database, so that none is slowed by the rows of those before it."""
+        target, profile, timeout = self._subject.target, self._subject.profile, self._lab.timeout
+        if source.kind not in self._isolated:
+            with self._database(source) as database:
+                contract = WORKLOADS[self.workload]
+                trial = yields(target, profile, contract, database, timeout)
+                self._isolated[source.kind] = not trial
+        with self._database(source) as database:
+            plan = Plan(
+                prefix=f"{secrets.token_hex(4)}-",
+                workload=self.workload,
+                profile=profile,
+                database=database.kind,
+                url=database.url,
+                scratch=urlsplit(database.url).path[1:] if database.kind == "postgres" else "",
+                environment=dict(database.environment),
+                isolated=self._isolated[source.kind],
+                modules=self._modules,
+                timeout=timeout,
+                claimers=claimers,
+                rate=rate,
+            )
+            yield plan, database
+
+    @contextmanager
+    def _database(self, source: Databases) -> Iterator[Database]:
+        target, timeout = self._subject.target, self._lab.timeout
+        with source.scratch() as database:
+            actor = Actor.launch(self._lab.launcher, "setup")
+            try:
+                actor.open(target, database)
+                actor.expect(timeout)
+                # A service has one database for all steps, and is set up once.
+                if database.url or not self._modules:
+                    set_up(actor, target, self._subject.profile, timeout)
+                actor.tell("describe")
+                self._modules = shareable(actor.expect(timeout)[1])
+            finally:
+                dismiss([actor])
+            yield database

@@ -1,0 +1,171 @@
+"""A load test from the first step to the last. What it has finished survives whatever ends it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...models.errors import UsageError
+from ...models.load import LoadStep
+from ...models.result import Finding, Run
+from ...targets.databases import Databases
+from ...targets.lab import Lab, Subject
+from ...targets.secrets import hide
+from ...targets.store import TargetDied
+from .audit import Audit, audit, lacks_connections
+from .findings import finding_of, place
+from .gauge import Gauge
+from .preparation import Preparation
+from .protocol import IN_ROUNDS, Plan, Problem
+from .recording import Recording
+from .swarm import Swarm
+
+#: A worker that is busy for more of the time than this keeps answers waiting.
+_SATURATED = 0.85
+_MORE_CONNECTIONS = "Use fewer claimers, or raise max_connections or the role's connection limit."
+
+
+@dataclass(frozen=True)
+class Course:
+    claimers: Sequence[int]
+    duration: float
+    warmup: float
+    out: Path
+    repeats: int = 1
+    rate: float | None = None
+
+
+@dataclass
+class Sweep:
+    course: Course
+    #: Gets the step's name, its phase, and the number of operations so far.
+    on_progress: Callable[[str, str, int], None]
+    on_step: Callable[[LoadStep], None]
+    steps: list[LoadStep] = field(default_factory=list)
+    runs: dict[str, Run] = field(default_factory=dict)
+    findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+    subject: Subject | None = None
+    workload: str = "herd"
+    #: Whether any user has been started.
+    begun: bool = False
+
+    def run(self, lab: Lab, subject: Subject, preparation: Preparation, swarm: Swarm) -> None:
+        """Raises TargetDied or UsageError if a step cannot be finished."""
+        self.subject, self.workload = subject, preparation.workload
+        for source in subject.sources:
+            # Repeats are whole sweeps, so that a passing disturbance cannot hit all of one step's.
+            for repeat in range(1, self.course.repeats + 1):
+                for claimers in self.course.claimers:
+                    with tempfile.TemporaryDirectory(dir=lab.folder) as folder:
+                        if not self._step(
+                            preparation, swarm, source, claimers, repeat, Path(folder)
+                        ):
+                            return
+
+    def _step(
+        self,
+        preparation: Preparation,
+        swarm: Swarm,
+        source: Databases,
+        claimers: int,
+        repeat: int,
+        folder: Path,
+    ) -> bool:
+        course = self.course
+        name = f"{source.kind}, {place(self.workload, claimers)}"
+
+        def watch(phase: str, operations: int) -> bool:
+            self.on_progress(name, phase, operations)
+            if phase == "measuring":
+                gauge.sample()
+            return gauge.server_is_up()
+
+        self.on_progress(name, "starting", 0)
+        with (
+            preparation.step(source, claimers, course.rate) as (plan, database),
+            Gauge(database) as gauge,
+        ):
+            if (free := gauge.free_connections()) is not None and claimers > free:
+                raise UsageError(
+                    f"{claimers} claimers need a connection each, and the server has {free} to "
+                    f"spare. {_MORE_CONNECTIONS}"
+                )
+            self.begun = True
+            try:
+                recording = swarm.run(plan, folder, (course.warmup, course.duration), watch)
+            except BaseException:
+                # Nothing may still be writing to the database when it is removed.
+                swarm.end()
+                raise
+            if not gauge.server_is_up(ask=True):
+                recording.problem = Problem("The PostgreSQL server went away. See its log.")
+            if recording.problem or recording.stuck:
+                swarm.end()
+            durability = gauge.durability()
+        self.on_progress(name, "checking", recording.records)
+        history = self._history_path(plan)
+        found = audit(plan, recording, history, folder)
+        for invariant, violation in found.violations.items():
+            self.findings.setdefault((invariant, source.kind), finding_of(violation, plan))
+        _raise_unless_whole(name, recording, found, swarm)
+        step = found.figures.step(plan, claimers)
+        step.repeat, step.history, step.workers = repeat, str(history), len(recording.tracks)
+        step.durability, step.lock_waits = durability, gauge.lock_waits()
+        step.generator_cpu = round(max(track.busy for track in recording.tracks), 2)
+        step.warnings = _warnings(step, found.figures.contending)
+        run = self.runs.setdefault(source.kind, Run("load", found.run.contract, source.kind))
+        run.add(found.run)
+        run.seconds = round(run.seconds + step.seconds, 3)
+        if recording.stuck:
+            self.reasons.append(f"{name}: an operation never ended, so the test stopped there.")
+            return False
+        if doubt := doubt_about(plan.workload, claimers, found):
+            self.reasons.append(f"{name}: {doubt}")
+        self.steps.append(step)
+        self.on_step(step)
+        return True
+
+    def _history_path(self, plan: Plan) -> Path:
+        stem = f"load-{plan.database}-{plan.workload}-{plan.claimers}"
+        taken = sum(f"/{stem}." in f"/{step.history}" for step in self.steps)
+        path = self.course.out / f"{stem}{f'.{taken + 1}' * bool(taken)}.history.jsonl"
+        path.unlink(missing_ok=True)
+        return path
+
+
+def doubt_about(workload: str, claimers: int, found: Audit) -> str | None:
+    """Why a step in which nothing went wrong still shows nothing."""
+    if not found.figures.contending:
+        return "no operation started in the measured time. Raise --duration."
+    if workload in IN_ROUNDS and claimers > 1 and not found.figures.overlapped:
+        return "no two operations on one message or chat overlapped, so there was no contention."
+    return None
+
+
+def _raise_unless_whole(name: str, recording: Recording, found: Audit, swarm: Swarm) -> None:
+    problem = recording.problem
+    if found.out_of_connections or (problem and lacks_connections(problem.message)):
+        raise UsageError(f"{name}: the server ran out of connections. {_MORE_CONNECTIONS}")
+    if problem is not None:
+        kind = UsageError if problem.usage else TargetDied
+        raise kind(f"{name}: {hide(problem.message)}{swarm.log()}")
+    if not found.whole:
+        raise TargetDied(f"{name}: {found.lost:,} records were lost on the way from a worker.")
+
+
+def _warnings(step: LoadStep, arrivals: int) -> list[str]:
+    warnings = []
+    if step.generator_cpu >= _SATURATED:
+        warnings.append(
+            "The generator was the limit, not the store: a worker was hardly ever idle. Add "
+            "--processes if there are cores to spare, or workers on other hosts."
+        )
+    # One arrival per claimer may fall on either side of the measured time.
+    if step.rate is not None and arrivals + step.claimers < 0.95 * step.rate * step.seconds:
+        warnings.append(
+            f"The rate of {step.rate:,g} a second was not reached, so latency grew with the backlog."
+        )
+    return warnings
