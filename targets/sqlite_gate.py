@@ -10,9 +10,12 @@ import os
 import re
 import sqlite3
 import sqlite3.dbapi2
+import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import unquote
@@ -41,7 +44,17 @@ class Gate:
         self.traced = False
         self.last = 0
         self.thread = threading.get_ident()
+        self.connections: weakref.WeakSet[GatedConnection] | None = None
         self._turn = threading.RLock()
+
+    def keep_track(self) -> None:
+        """From now on, open connections so that another thread can `roll_back` all of them."""
+        self.connections = weakref.WeakSet()
+
+    def roll_back(self) -> None:
+        for connection in list(self.connections or ()):
+            with suppress(sqlite3.ProgrammingError):
+                sqlite3.Connection.rollback(connection)
 
     def run(self, db: GatedConnection, sql: str, parameters: Any, action: Callable[[], T]) -> T:
         if not self.shut or _LOCAL.match(sql):
@@ -254,15 +267,20 @@ def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
     )
     # Set on the class too, since a subclass's __init__ may run statements.
     GatedConnection.gate = gate
+    if gate.connections is not None:
+        options["check_same_thread"] = False
     connection: GatedConnection = _real_connect(database, **options)
     connection.gate = gate
+    if gate.connections is not None:
+        gate.connections.add(connection)
     return connection
 
 
 def install(url: str, channel: Channel) -> Gate:
     """Gate every connection that this process opens to the database at `url`."""
     gate = _gates[Path(url.removeprefix("sqlite:///")).parent] = Gate(channel)
-    sqlite3.connect = sqlite3.dbapi2.connect = _connect  # type: ignore[assignment]
+    if sqlite3.connect is not _connect:
+        _rebind(_real_connect, _connect)
     return gate
 
 
@@ -270,4 +288,13 @@ def uninstall(url: str) -> None:
     gate = _gates.pop(Path(url.removeprefix("sqlite:///")).parent)
     gate.shut = False
     if not _gates:
-        sqlite3.connect = sqlite3.dbapi2.connect = _real_connect
+        _rebind(_connect, _real_connect)
+
+
+def _rebind(old: object, new: object) -> None:
+    """In sqlite3, and in each module that has already done `from sqlite3 import connect`."""
+    sqlite3.connect = sqlite3.dbapi2.connect = new  # type: ignore[assignment]
+    for name, module in list(sys.modules.items()):
+        # Asking a lazily loaded module for anything would load it.
+        if type(module) is type(sys) and name != "_sqlite3" and vars(module).get("connect") is old:
+            vars(module)["connect"] = new

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .session import Session
-from .wire import WireError
+from .wire import WireError, query
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -53,6 +53,16 @@ class Link:
         if self._client is not None:
             self.session.advance()
             self._flush()
+
+    def interject(self, sql: bytes) -> None:
+        """Run a query of our own in the client's idle session. `resume` once it is not busy."""
+        self.deaf = True
+        self.session.from_client(query(sql))
+        self._flush()
+
+    def resume(self) -> None:
+        self.session.to_client.clear()
+        self.deaf = False
 
     def cut(self) -> None:
         """As a broken network would: the client sees the end, and so does the server."""

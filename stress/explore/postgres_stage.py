@@ -25,6 +25,8 @@ _BLOCKERS = b"SELECT pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1)"
 _DEADLOCK_TIMEOUT_MS = 1
 _PAST_THE_CHECK = 0.01
 _MOST_SESSIONS = 60
+#: An actor with more idle sessions than the first is leaking them, and keeps the second.
+_LEAKING, _KEPT = 20, 12
 
 
 def hasten_deadlocks(database: Database, milliseconds: int) -> None:
@@ -106,6 +108,45 @@ class PostgresStage(Stage):
         link.advance()
         self._until(lambda: not link.busy, self.timeout)
         link.cut()
+
+    def tidy(self, forget_ids: bool = False) -> None:
+        """Between schedules: leave no session with a lock or with work in hand.
+
+        With `forget_ids`, sessions also give up the sequence values that they have cached.
+        """
+        self._pump(0)
+        for port in self._ports.values():
+            self._cut_leaks(port)
+        every = [link for port in self._ports.values() for link in port.links if not link.closed]
+        # A backend that is on its way out still has its locks.
+        self._until(lambda: not any(link.busy for link in every), self.timeout)
+        links = [link for link in every if not link.closed and not link.busy]
+        if not links:
+            return
+        locks = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
+        holders = {pid for (pid,) in self._monitor.execute(locks, prepare=True)}
+        for link in links:
+            # The client believes that it is in a transaction, so it is left in a new one.
+            undo = b"ROLLBACK AND CHAIN;" * link.session.in_block
+            free = b"SELECT pg_advisory_unlock_all();" * (link.session.pid in holders)
+            free += b"DISCARD SEQUENCES;" * forget_ids
+            if undo or free:
+                link.interject(undo + free + (undo if free else b""))
+        self._until(lambda: not any(link.busy for link in links), self.timeout)
+        for link in links:
+            if link.deaf:
+                link.resume()
+
+    def _cut_leaks(self, port: _Port) -> None:
+        links = {link.session.pid: link for link in port.links if not link.closed}
+        if len(links) > _LEAKING:
+            idlest = self._monitor.execute(
+                "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s)"
+                " ORDER BY state_change DESC, backend_start DESC OFFSET %s",
+                [list(links), _KEPT],
+            )
+            for (pid,) in idlest:
+                links[pid].cut()
 
     def _door(self, player: Player) -> tuple[Database, bool]:
         if player not in self._ports:

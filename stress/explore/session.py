@@ -78,6 +78,10 @@ class Session:
         """Whether the server owes an answer."""
         return bool(self._answers or self._readies)
 
+    @property
+    def in_block(self) -> bool:
+        return self._in_block
+
     def from_client(self, data: bytes) -> None:
         for message in self._client.feed(data):
             if self._phase == "ready" or (self._phase == "login" and message[0] != ord("p")):
