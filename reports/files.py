@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 from ..models import jsontext
@@ -25,7 +26,22 @@ def prepare_folder(out: Path) -> None:
 
 
 def write_reports(result: Result, out: Path) -> None:
+    from . import junit, markdown, page
+
     write_file(out / "report.json", jsontext.pretty(result))
+    write_file(out / "junit.xml", junit.render(result))
+    write_file(out / "report.html", page.render(result))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _append(Path(summary), markdown.render(result))
+
+
+def _append(summary: Path, text: str) -> None:
+    """The user did not ask for this file, so trouble with it leaves the exit code alone."""
+    try:
+        with summary.open("ab") as file:
+            file.write(text.encode())
+    except OSError as error:
+        print(f"deadheat: cannot add to GITHUB_STEP_SUMMARY: {error.strerror}.", file=sys.stderr)
 
 
 def write_file(path: Path, text: str) -> None:

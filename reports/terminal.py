@@ -5,19 +5,28 @@ from __future__ import annotations
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
+from ..models.history import Operation
 from ..models.lanes import lanes
 from ..models.result import Finding, RegressionOutcome, Result, Run
-from .text import operation_text, printable
+from ..models.wording import call_text
+from . import story
+from .load_table import load_blocks
+from .text import clipped, operation_text, printable
 
 _COLOURS = {
     **dict.fromkeys(("held", "PASS"), "32"),
     **dict.fromkeys(("violated", "FAIL"), "1;31"),
     **dict.fromkeys(("waived", "not-checked", "INCONCLUSIVE"), "33"),
 }
+_IN_ASCII = {"→": "->", "⇒": "=>", "…": "...", "·": ".", "×": "x", "±": "+-"}
+_MOST_OPERATIONS = 40
+_MOST_TEXT = 4000
+_TRACK = 24
 
 
 def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
@@ -28,78 +37,110 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
         padding = " " * (size - len(word))
         return f"\x1b[{_COLOURS[word]}m{word}\x1b[0m{padding}" if colour else word + padding
 
-    blocks: list[list[str]] = []
+    blocks = load_blocks(result.load)
     if result.command == "regressions":
-        caught = sum(outcome.status == "caught" for outcome in result.regressions)
         left = [regression_line(each) for each in result.regressions if each.status != "caught"]
-        blocks.append([*left, f"Caught {caught} of {len(result.regressions)} regressions."])
+        blocks.append([*left, story.tally(result)])
     else:
         blocks.append(
             [
                 f"  {name:22}{paint(status, 13)}"
-                + textwrap.shorten(
-                    printable(result.evidence.get(name, "")), width - 38, placeholder=" …"
-                )
+                + clipped(printable(result.evidence.get(name, "").partition("\n")[0]), width - 38)
                 for name, status in result.invariants.items()
             ]
         )
-        for finding, others in clearest(result.findings):
+        for finding, others in story.clearest(result.findings):
             heading, *rest = finding_lines(finding, width)
-            also = dict.fromkeys(f"{other.engine} on {other.database}" for other in others)
-            rest += [f"Also found by {', '.join(also)}."] if also else []
+            rest += [printable(story.also_found(others))] if others else []
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
+    label = story.reason_label(result)
     blocks.append([printable(f"Note: {note}", lines=True) for note in result.notes])
-    blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
+    blocks.append([printable(f"{label}: {reason}", lines=True) for reason in result.reasons])
     seed = "" if result.seed is None else f", seed {result.seed}"
     reports = "" if out is None else f"  Reports: {printable(str(out / 'report.html'))}"
     blocks.append([f"{paint(result.verdict.upper())}  {printable(result.target)}{seed}{reports}"])
-    return "".join(
+    text = "".join(
         "\n" + "".join(f"{line.rstrip()}\n" for line in block) for block in blocks if block
     )
+    return _encodable(text, stream.encoding or "utf-8")
 
 
-def clearest(findings: list[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
-    """For each invariant, the finding that is easiest to act on, and the others."""
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault((finding.contract, finding.invariant), []).append(finding)
-    for group in groups.values():
-        best, *others = sorted(
-            group, key=lambda f: (f.engine != "model", not f.steps, f.engine == "contend")
-        )
-        yield best, others
+def _encodable(text: str, encoding: str) -> str:
+    for sign, plain in _IN_ASCII.items():
+        if not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def finding_lines(finding: Finding, width: int = 120) -> list[str]:
-    engine = ": ".join(filter(None, (finding.engine, finding.where)))
-    context = ", ".join(filter(None, (finding.contract, finding.database, engine)))
-    lines = [printable(f"FAIL {finding.invariant}  ({context})")]
-    lines += [*printable(finding.summary, lines=True).split("\n"), ""]
-    stepped = {step.actor for step in finding.steps}
-    plain = [op for op in finding.operations if op.actor not in stepped]
-    first = min((op.start for op in finding.operations if op.actor in stepped), default=None)
-    earlier = [op for op in plain if first is None or op.start < first]
-    size = max((len(printable(op.actor)) for op in plain), default=0)
-    origin = min((op.start for op in plain), default=0)
-    timed = not finding.steps and finding.engine != "model"
-    rows = {}
-    for op in plain:
-        end = "" if op.end is None else f"{(op.end - origin) / 1e6:.3f}"
-        when = f"{(op.start - origin) / 1e6:10.3f} to {end:>9} ms  " if timed else ""
-        who = "" if finding.engine == "model" else f"{printable(op.actor):{size}}  "
-        rows[id(op)] = f"  {when}{who}{printable(operation_text(op))}"
+    """Bounded in size, and free of control characters."""
+    title = clipped(f"FAIL {finding.invariant}  ({story.context(finding)})", _MOST_TEXT)
+    summary = printable(clipped(finding.summary, _MOST_TEXT), lines=True).split("\n")
+    lines = _wrapped(printable(title), width, "     ")
+    lines += [part for line in summary for part in _wrapped(line, width, "  ")]
+    before, timeline, after = story.story_of(finding, _MOST_OPERATIONS)
+    last = "  ".join(filter(None, (story.repeated(finding), printable(finding.command))))
     for part in (
-        [rows.pop(id(op)) for op in earlier],
+        [*_in_sequence(before, width, named=finding.engine != "model")],
         lanes(finding.steps, width),
-        list(rows.values()),
+        [*_side_by_side(timeline)],
+        [*_in_sequence(after, width, named=True)],
+        [last] if last else [],
     ):
-        lines += [*part, ""] if part else []
-    repeated = "Repeated {} of {} times.  ".format(*finding.repeated) if finding.repeated else ""
-    return (
-        [*lines, repeated + printable(finding.command)]
-        if repeated or finding.command
-        else lines[:-1]
-    )
+        lines += ["", *part] if part else []
+    return lines
+
+
+def _wrapped(line: str, width: int, indent: str) -> list[str]:
+    return textwrap.wrap(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    ) or [""]
+
+
+def _in_sequence(operations: Sequence[Operation | int], width: int, named: bool) -> Iterator[str]:
+    """A call to a line. Like calls that return nothing, such as a run of joins, share one."""
+    size = max((len(_actor(op)) for op in operations if isinstance(op, Operation)), default=0)
+
+    def kind(op: Operation | int) -> object:
+        return (op.actor, op.op) if isinstance(op, Operation) and _is_void(op) else id(op)
+
+    for _, (first, *others) in groupby(operations, kind):
+        if isinstance(first, int):
+            yield _left_out(first)
+            continue
+        who = f"  {_actor(first):{size}}  " if named else "  "
+        calls = [call_text(op.op, op.args) for op in (first, *others) if isinstance(op, Operation)]
+        text = ", ".join(calls) if _is_void(first) else operation_text(first)
+        yield from _wrapped(who + printable(clipped(text, _MOST_TEXT)), width, " " * (len(who) + 2))
+
+
+def _is_void(operation: Operation) -> bool:
+    return operation.error is None and operation.ok is None
+
+
+def _side_by_side(timeline: Sequence[story.Span | int]) -> Iterator[str]:
+    spans = [span for span in timeline if isinstance(span, story.Span)]
+    size = max((len(_actor(span.operation)) for span in spans), default=0)
+    times = max((len(span.when) for span in spans), default=0)
+    if spans:
+        yield f"  {'':{size}}  {'in order of events':{_TRACK + 1}}  {'ms':>{times}}"
+    for span in timeline:
+        if isinstance(span, int):
+            yield _left_out(span)
+            continue
+        left, right = round(span.left * _TRACK), round(span.right * _TRACK)
+        end = ">" if span.operation.end is None else "]"
+        bar = " " * left + (f"[{'=' * (right - left - 1)}{end}" if right > left else "|")
+        text = printable(clipped(operation_text(span.operation), _MOST_TEXT))
+        yield f"  {_actor(span.operation):{size}}  {bar:{_TRACK + 1}}  {span.when:>{times}}  {text}"
+
+
+def _actor(operation: Operation) -> str:
+    return printable(clipped(operation.actor, 32))
+
+
+def _left_out(count: int) -> str:
+    return f"  … ({count:,} operations left out)"
 
 
 def run_line(run: Run, failed: bool) -> str:

@@ -1,0 +1,94 @@
+"""A result as JUnit XML. It is green only if the verdict is a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
+
+from ..models.result import Result
+from . import story
+from .terminal import finding_lines
+from .text import for_a_file
+
+_MOST_TEXT = 50_000
+
+
+class _Case(NamedTuple):
+    name: str
+    #: The element that marks it. One that passed has none.
+    mark: Literal["failure", "error", "skipped"] | None
+    message: str
+    details: str = ""
+    seconds: float = 0.0
+
+
+def render(result: Result) -> str:
+    cases = [*(_regressions if result.command == "regressions" else _invariants)(result)]
+    red = any(case.mark in ("failure", "error") for case in cases)
+    if result.verdict != "pass" and (result.reasons or not red):
+        reasons = result.reasons or [f"The verdict is {result.verdict}."]
+        message = f"{story.reason_label(result)}: {reasons[0]}"
+        failed = result.verdict == "fail" and not red
+        cases.append(
+            _Case("verdict", "failure" if failed else "error", message, "\n".join(reasons))
+        )
+
+    marks, target = [case.mark for case in cases], for_a_file(result.target, 200)
+    totals = {
+        "name": f"deadheat {result.command}",
+        "tests": str(len(cases)),
+        "failures": str(marks.count("failure")),
+        "errors": str(marks.count("error")),
+        "skipped": str(marks.count("skipped")),
+        "time": f"{sum(run.seconds for run in result.runs):.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals)
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in (("target", target), ("verdict", result.verdict), ("seed", result.seed)):
+        if value is not None:
+            ElementTree.SubElement(properties, "property", name=name, value=str(value))
+    for case in cases:
+        element = ElementTree.SubElement(
+            suite,
+            "testcase",
+            classname=target,
+            name=for_a_file(case.name),
+            time=f"{case.seconds:.3f}",
+        )
+        message = for_a_file(case.message)
+        if case.mark is None:
+            ElementTree.SubElement(element, "system-out").text = message
+        else:
+            mark = ElementTree.SubElement(element, case.mark, message=message)
+            mark.text = for_a_file(case.details, _MOST_TEXT)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _invariants(result: Result) -> Iterator[_Case]:
+    for name, status in result.invariants.items():
+        evidence = result.evidence.get(name, "")
+        if status == "violated":
+            lines: list[str] = []
+            for best, others in story.clearest([f for f in result.findings if f.invariant == name]):
+                lines += [*finding_lines(best, 100), story.also_found(others)]
+            yield _Case(name, "failure", evidence, "\n".join(lines))
+        elif status == "held":
+            yield _Case(name, None, evidence)
+        else:
+            yield _Case(name, "skipped", f"{status}: {evidence}")
+
+
+def _regressions(result: Result) -> Iterator[_Case]:
+    """Here a finding is what is hoped for."""
+    for each in result.regressions:
+        due = f"{each.breaks}, by {' and by '.join(each.engines)}"
+        case = _Case(each.name, None, f"{each.status}: {due}", seconds=each.seconds)
+        if each.status != "caught":
+            found = f"Found broken: {', '.join(each.violated) or 'nothing'}."
+            case = case._replace(
+                mark="failure" if each.status == "missed" else "error", details=found
+            )
+        yield case

@@ -1,0 +1,108 @@
+"""What a finding shows and in which order, the same in every format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..models.history import Operation
+from ..models.lanes import both_ends
+from ..models.result import Finding, Result
+
+
+class Span(NamedTuple):
+    """An operation on a timeline."""
+
+    operation: Operation
+    #: From 0 to 1. Starts and ends are spaced evenly, in order: what counts is who overlapped
+    #: whom, and on a true scale one slow call would squeeze all the others into a point.
+    left: float
+    right: float
+    #: Milliseconds since the first start, such as `0.120 to 1.875`.
+    when: str
+
+
+class Story(NamedTuple):
+    """A number among the operations stands for that many that are left out."""
+
+    before: list[Operation | int]
+    #: For operations that ran freely side by side. Stepped ones are in the finding's lanes.
+    timeline: list[Span | int]
+    after: list[Operation | int]
+
+
+def story_of(finding: Finding, most: int) -> Story:
+    operations = sorted(finding.operations, key=lambda operation: operation.start)
+    if not finding.steps and finding.engine != "model":
+        return Story([], _spans(list(both_ends(operations, most))), [])
+    stepped = {step.actor for step in finding.steps}
+    first = next((op.start for op in operations if op.actor in stepped), None)
+    others = [op for op in operations if op.actor not in stepped]
+    before = [op for op in others if first is None or op.start < first]
+    return Story([*both_ends(before, most)], [], [*both_ends(others[len(before) :], most)])
+
+
+def _spans(shown: Sequence[Operation | int]) -> list[Span | int]:
+    operations = [each for each in shown if isinstance(each, Operation)]
+    moments = sorted({at for op in operations for at in (op.start, op.end) if at is not None})
+    last = max(len(moments) - all(op.end is not None for op in operations), 1)
+    place = {at: rank / last for rank, at in enumerate(moments)}
+
+    def span(op: Operation) -> Span:
+        start = f"{(op.start - moments[0]) / 1e6:.3f}"
+        if op.end is None:
+            return Span(op, place[op.start], 1, f"{start} onward")
+        when = f"{start} to {(op.end - moments[0]) / 1e6:.3f}"
+        return Span(op, place[op.start], place[op.end], when)
+
+    return [span(each) if isinstance(each, Operation) else each for each in shown]
+
+
+def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
+    """For each invariant, the finding that is easiest to act on, and the others."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.contract, finding.invariant), []).append(finding)
+    for group in groups.values():
+        best, *others = sorted(
+            group, key=lambda f: (f.engine != "model", not f.steps, f.engine == "contend")
+        )
+        yield best, others
+
+
+def findings_for(result: Result, regression: str) -> list[Finding]:
+    return [finding for finding in result.findings if finding.where.startswith(f"{regression}: ")]
+
+
+def context(finding: Finding) -> str:
+    engine = ": ".join(filter(None, (finding.engine, finding.where)))
+    return ", ".join(filter(None, (finding.contract, finding.database, engine)))
+
+
+def also_found(others: Sequence[Finding]) -> str:
+    places = dict.fromkeys(" on ".join(filter(None, (f.engine, f.database))) for f in others)
+    return f"Also found by {', '.join(places)}." if others else ""
+
+
+def repeated(finding: Finding) -> str:
+    return "Repeated {} of {} times.".format(*finding.repeated) if finding.repeated else ""
+
+
+def tally(result: Result) -> str:
+    """The result in one sentence."""
+    if result.command == "regressions":
+        caught = sum(outcome.status == "caught" for outcome in result.regressions)
+        return f"Caught {caught} of {len(result.regressions)} regressions."
+    statuses = list(result.invariants.values())
+    counts = [
+        f"{statuses.count(status)} {status.replace('-', ' ')}"
+        for status in ("violated", "held", "waived", "not-checked")
+        if status in statuses
+    ]
+    return f"Invariants: {', '.join(counts) or 'none checked'}."
+
+
+def reason_label(result: Result) -> str:
+    """A failure with no finding, such as a missed threshold, is in the reasons alone."""
+    failed = result.verdict == "fail" and not result.findings and not result.regressions
+    return "Failed" if failed else "Not settled"
