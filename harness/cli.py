@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..models.errors import UsageError
+from .config import apply_defaults
 from .signals import interrupt_on_signals
 
 COMMANDS = {
@@ -32,6 +33,13 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
+def _configured(name: str, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    module = importlib.import_module(f".commands.{name}", __package__)
+    module.configure(parser)
+    parser.set_defaults(run=module.run)
+    return parser
+
+
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="deadheat",
@@ -44,9 +52,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Only the command that was asked for is imported.
         if argv and argv[0] == name:
-            module = importlib.import_module(f".commands.{name}", __package__)
-            module.configure(command)
-            command.set_defaults(run=module.run)
+            _configured(name, command)
     args = parser.parse_args(argv)
     if args.version:
         from importlib.metadata import version
@@ -56,6 +62,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     if "run" not in args:
         parser.print_help(sys.stderr)
         parser.exit(2)
+    apply_defaults(argv[0], argv[1:], args, lambda name: _configured(name, _Parser()))
     return args
 
 
