@@ -28,7 +28,7 @@ def request(op: str, **args: Any) -> Request:
     return Request(op, args)
 
 
-class Scenario(msgspec.Struct, frozen=True):
+class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
     contract: str
     name: str
     #: Made in sequence, to reach the starting state.
@@ -37,6 +37,8 @@ class Scenario(msgspec.Struct, frozen=True):
     actors: list[list[Request]] = []
     #: Made in sequence when all are done, to see what is there.
     after: list[Request] = []
+    #: How many of the first actors differ only in their names. Of three, those start in order.
+    alike: int = 0
 
     def requests(self) -> Iterator[Request]:
         for part in (self.before, *self.actors, self.after):

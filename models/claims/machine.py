@@ -22,12 +22,6 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
     start, look = can.start("abc"), can.inbox(AUTHOR, "a", "b", "c")
     again = [claim("a")] if can.repeats else []
     yield [*start, claim("a"), *look, claim("b"), *look, *again, *look, claim("c")]
-    # Names that differ only slightly are still different messages and different handles.
-    script = can.join([AUTHOR, *NAMES])
-    for name, other in zip(NAMES, NAMES[1:] + NAMES[:1], strict=True):
-        script += [*can.post(name), claim(name, name), claim(other, name)]
-        script += [release(other, name), claim(other, name)] if can.rights else []
-    yield [*script, *can.inbox(AUTHOR, *NAMES)]
     if can.releases:
         second = [*can.post("m2"), claim("a", "m2")]
         yield [*start, *second, claim("a"), release("a"), claim("b"), claim("c", "m2"), *look]
@@ -49,6 +43,12 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
         yield from _expiry_tours(can, start, look)
     if can.refusals:
         yield from _refusal_tours(can, start, look)
+    # Names that differ only slightly are still different messages and different handles.
+    script = can.join([AUTHOR, *NAMES])
+    for name, other in zip(NAMES, NAMES[1:] + NAMES[:1], strict=True):
+        script += [*can.post(name), claim(name, name), claim(other, name)]
+        script += [release(other, name), claim(other, name)] if can.rights else []
+    yield [*script, *can.inbox(AUTHOR, *NAMES)]
 
 
 def _expiry_tours(

@@ -131,7 +131,7 @@ class Spec:
             call.start > hold.latest[1] and _field(call, "previous_holder") == hold.holder
         )
         if early:
-            return self._mistimed(state, call, "{who} took {message} from {holder} {age}.")
+            return self._mistimed(state, call, "{who} took {message} from {holder}, {age}.")
         return Broken("one-winner", "{holder} and {who} were both told they had claimed {message}.")
 
     def _refusal(self, state: State, call: ClaimCall) -> str | None:
@@ -186,7 +186,7 @@ class Spec:
     def _lost(self, state: State, call: ClaimCall, hold: Hold) -> State | Broken:
         if not self.may_be_live(state, call):
             return self._mistimed(
-                state, call, "{who} could not take {message} from {holder} {age}."
+                state, call, "{who} could not take {message} from {holder}, {age}."
             )
         if _field(call, "holder") not in (None, hold.holder):
             return Broken("one-winner", "{told}, but the holder was {holder}.")
@@ -200,7 +200,7 @@ class Spec:
         if not self.may_be_live(state, call):
             if outcome in ("claimed", "true", None):
                 return self._win(state, call)
-            return self._mistimed(state, call, "{who} could not retake {message} {age}.")
+            return self._mistimed(state, call, "{who} could not retake {message}, {age}.")
         if outcome == "false":
             return state
         if lenient or outcome == "true" or (outcome is None and self.rules.plain):

@@ -152,7 +152,7 @@ def _report_dead_end(chat: Chat, found: Search[ChatCall, Log], judgement: Judgem
     racing = [w for w in chat.writes if w.start <= call.end and call.start <= w.end]
     reason = block.broken.reason
     if call.source.op == "count_user_messages" and any(len(write.rows) > 1 for write in racing):
-        invariant = "atomic-batch"
+        invariant, reason = "atomic-batch", "{who} counted {answer} user messages: part of a batch."
     elif not judgement.profile.holds(invariant):
         invariant, reason = "atomic-batch", "The reads of {chat} show parts of several writes."
     later = [read for read in chat.reads if read.end >= call.start][-1:]

@@ -143,6 +143,6 @@ def _check_economy(
             judgement.exercised["slot-economy"] += 1
             if spent > new * max(stride, 1):
                 reason = (
-                    f"{sent} sent to {chat.name}, of which {new} new, spent {spent:g} positions."
+                    f"Of {sent} sent to {chat.name}, {new} were new; positions spent: {spent:g}."
                 )
                 judgement.report("slot-economy", reason, proof)

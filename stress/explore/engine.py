@@ -22,7 +22,7 @@ from .theatre import Show, Theatre, open_theatre
 
 #: Past the bound, a scenario is searched to the end if that takes no more than its share of this.
 _SMALL = 1500
-#: Failing schedules with nothing new in them, after which a scenario is left.
+#: Failing schedules after which a scenario is left: the verdict is settled by then.
 _ENOUGH_FAILURES = 5
 #: Schedules spent on each try at shrinking, and on each part of a contention finding.
 _SHRINK_SCHEDULES = 300
@@ -52,7 +52,8 @@ class Witness:
 def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
     """`share` is which of how many equal parts of the scenarios to take."""
     every = scenarios(bench.run.contract, bench.profile, triples=bench.settings.actors > 2)
-    every.sort(key=lambda scenario: len(scenario.actors))
+    # The plainest first, since the first scenario to break an invariant is the one shown.
+    every.sort(key=lambda each: (len(each.actors), each.actors[0][0] == each.actors[1][0]))
     explore_all(bench, every[share[0] :: share[1]], _SMALL // len(every))
 
 
@@ -65,8 +66,10 @@ def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -
     with open_theatre(bench) as theatre:
         theatre.cast(max(chosen, key=lambda scenario: len(scenario.actors)))
         with bench.working():
-            for scenario in chosen:
-                _explore(theatre, scenario, small, gated)
+            # Most races take one preemption, so every scenario gets that far before any goes on.
+            searches = [_explore(theatre, scenario, small, gated) for scenario in chosen]
+            for search in searches * 2:
+                next(search, None)
                 if gated and not any(gated.values()):
                     break
     if unseen := [op for op, seen in gated.items() if not seen]:
@@ -75,24 +78,32 @@ def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -
     run.covered = run.coverage()
 
 
-def _explore(theatre: Theatre, scenario: Scenario, small: int, gated: dict[str, bool]) -> None:
+def _explore(
+    theatre: Theatre, scenario: Scenario, small: int, gated: dict[str, bool]
+) -> Iterator[None]:
+    """Pauses once, on reaching two preemptions."""
     bench, run = theatre.bench, theatre.bench.run
     exploration = theatre.explore(scenario, bench.settings.preemptions, small, counted=True)
     witnesses: dict[str, Witness] = {}
-    failures, theatre.stage.careful = 0, False
+    failures, paused, theatre.stage.careful = 0, False, False
     for number, (performance, show) in enumerate(exploration, 1):
         run.overlapped += overlapping(itertools.chain(*show.operations.values()))
         _note_gated(show, gated)
         witness = Witness(performance, show, number)
         failures += bool(show.judgement.violations)
         for invariant in show.judgement.violations:
-            if invariant not in bench.findings or (
-                invariant in witnesses and witnesses[invariant].by_chance and not witness.by_chance
-            ):
-                witnesses[invariant], failures = witness, 0
+            if invariant not in bench.findings or invariant in witnesses:
+                witnesses[invariant] = witness
                 bench.publish(_finding(bench, invariant, witness), final=False)
+                # One that chance had a hand in is kept only in case no better one turns up.
+                if not witness.by_chance:
+                    bench.publish(polished(theatre, invariant, witnesses.pop(invariant)))
         if failures >= _ENOUGH_FAILURES or is_stuck(show.case.history):
             break
+        if exploration.depth > 1 and not paused and not witnesses:
+            paused, careful = True, theatre.stage.careful
+            yield
+            theatre.stage.careful = careful
     run.scenarios += 1
     run.exhausted += exploration.exhausted
     if exploration.erratic and not run.inconclusive:

@@ -10,7 +10,7 @@ from ...models.result import Step
 from ...targets.databases import Database
 from . import wire
 from .play import Performance
-from .search import Diverged, Search
+from .search import Diverged, Search, preemptions
 from .stage import Entry, Hire, Stage
 
 T = TypeVar("T")
@@ -39,16 +39,20 @@ class Exploration(Generic[T]):
     bound: int
     small: int = 0
     reduce: bool = True
+    alike: int = 0
+    #: The preemptions of the schedule that was played last.
+    depth: int = 0
     exhausted: bool = False
     #: Why the search says nothing about the schedules that were not played.
     erratic: str | None = None
 
     def __iter__(self) -> Iterator[tuple[Performance, T]]:
         for attempt in range(_ATTEMPTS):
-            search, fair = Search(self.bound, self.small, self.reduce), False
+            search, fair = Search(self.bound, self.small, self.reduce, self.alike), False
             try:
                 while (prefix := search.next_prefix()) is not None:
                     performance, outcome = self.perform(prefix, attempt == 0)
+                    self.depth = preemptions(performance.turns)
                     yield performance, outcome
                     search.learn(performance.turns)
                     fair |= performance.fair

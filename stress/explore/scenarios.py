@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import combinations, combinations_with_replacement, product
 
+from msgspec.structs import replace
+
 from ...models.claims.requests import AUTHOR, Claims, claim, dm, leave, release
 from ...models.contracts import Profile
 from ...models.scenario import Request, Scenario, request
@@ -85,7 +87,8 @@ def _claims(can: Claims) -> Iterator[Scenario]:
         thirds += [leave("b")] * (can.leaves and state == "free")
         for third in thirds:
             scripts = [[claim("b")], [claim("c")], [third]]
-            yield can.scenario(_title(*scripts), state, scripts)
+            alike = {"claim": 3, "release": 2}.get(third.op, 0)
+            yield replace(can.scenario(_title(*scripts), state, scripts), alike=alike)
         for two in combinations([each for each in releases if each != release("b")], 2):
             if state == "live":
                 scripts = [[two[0]], [two[1]], [claim("b")]]
@@ -148,9 +151,11 @@ def _transcripts(can: Transcripts) -> Iterator[Scenario]:
                 write = writer(*_arguments(can, "crossed", "a"))
                 yield can.scenario(f"{op} against a reader", state, [[write], [read(), *counts]])
     single = {side: message(f"{side}1") for side in "abc"}
-    yield can.scenario("three persists", "empty", [[persist([each])] for each in single.values()])
+    scripts = [[persist([each])] for each in single.values()]
+    yield replace(can.scenario("three persists", "empty", scripts), alike=3)
     if can.appends and can.resends:
-        yield can.scenario("three appends of one id", "filled", [[append(message("x1"))]] * 3)
+        scripts = [[append(message("x1"))]] * 3
+        yield replace(can.scenario("three appends of one id", "filled", scripts), alike=3)
     writers = _writers(can, filled=True)
     if len(others := [op for op in writers if op != "persist"]) > 1 or can.turns:
         ops = [*others, "persist", "persist"][:3]

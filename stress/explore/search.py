@@ -97,8 +97,12 @@ def _last_conflict(traits: int, clock: tuple[int, ...]) -> int:
 
 
 class Search:
-    def __init__(self, bound: int, small: int = 0, reduce: bool = True) -> None:
-        """Past `bound` preemptions, it goes on only while all schedules seem to number `small`."""
+    def __init__(self, bound: int, small: int = 0, reduce: bool = True, alike: int = 0) -> None:
+        """Past `bound` preemptions, it goes on only while all schedules seem to number `small`.
+
+        The first `alike` actors are interchangeable, so they need start in one order only.
+        """
+        self._alike = alike if reduce else 0
         self.schedules = 0
         #: Choices that chance never let us get back to.
         self.missed = 0
@@ -134,7 +138,8 @@ class Search:
             if node.options is None:
                 node.options = turn.options
                 for other in turn.options:
-                    if other != turn.actor and not node.redundant:
+                    early = 0 < other < self._alike and other - 1 not in node.clocks
+                    if other != turn.actor and not node.redundant and not early:
                         self._push(node.cost(other, turn.options), node, other, 0)
             child = node.children.get((turn.actor, turn.seen))
             excused |= turn.by_chance or (child is not None and _by_chance(child))

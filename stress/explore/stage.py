@@ -286,8 +286,7 @@ class Stage(ABC):
         self._end(player, reply)
 
     def _end(self, player: Player, reply: Reply) -> None:
-        last = player.entry
-        (last if last is not None and self.log[-1] is last else self.note(player)).returned = True
+        (player.entry or self.note(player)).returned = True
         player.replies.append(reply)
         player.acting = player.stepping = player.has_turn = player.away = False
         player.waits_for = ()

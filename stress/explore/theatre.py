@@ -117,7 +117,8 @@ class Theatre:
             return self.perform(scenario, case, prefix, counted, strict=first_attempt and shares)
 
         shares = any(request.op == "advance" for request in scenario.before)
-        return Exploration(perform, bound, small, self.stage.reduce)
+        alike = scenario.alike if len(scenario.actors) > 2 else 0
+        return Exploration(perform, bound, small, self.stage.reduce, alike)
 
 
 @contextmanager
