@@ -1,0 +1,107 @@
+"""Claim stores on SQLite, as users write them. Those named Broken… have one fault each."""
+
+import sqlite3
+import time
+
+import sqlalchemy as sa
+
+TABLE = "create table lease (id text, holder text)"
+FIND = "select holder from lease where id = ?"
+INSERT = "insert into lease values (?, ?)"
+
+
+class Immediate:
+    databases = ["sqlite"]
+    begin, journal, patience = "begin immediate", "wal", 30
+
+    def __init__(self, url):
+        self.path = url.removeprefix("sqlite:///")
+        self.db = sqlite3.connect(self.path, self.patience, isolation_level=None)
+
+    def setup(self):
+        self.db.executescript(f"pragma journal_mode = {self.journal}; {TABLE}")
+
+    def claim(self, message, handle):
+        with self.db:
+            self.db.execute(self.begin)
+            if self.db.execute(FIND, (message,)).fetchall():
+                return False
+            self.db.execute(INSERT, (message, handle))
+            return True
+
+
+class RollbackJournal(Immediate):
+    journal = "delete"
+
+
+class BrokenDeferred(Immediate):
+    begin = "begin"
+
+
+class BrokenDeferredJournal(BrokenDeferred):
+    journal = "delete"
+
+
+class BrokenImpatient(Immediate):
+    patience = 0
+
+
+class BusyRetry(BrokenDeferred):
+    patience = 0
+
+    def claim(self, message, handle):
+        while True:
+            try:
+                return super().claim(message, handle)
+            except sqlite3.OperationalError:
+                time.sleep(0.001)
+
+
+class BrokenImplicit(Immediate):
+    """The driver begins a transaction at the first write, which is too late."""
+
+    def claim(self, message, handle):
+        db = sqlite3.connect(self.path, isolation_level="IMMEDIATE")
+        try:
+            if any(db.cursor().execute(FIND, (message,))):
+                return False
+            db.execute(INSERT, (message, handle))
+            db.commit()
+            return True
+        finally:
+            db.close()
+
+
+class Aiosqlite(Immediate):
+    async def claim(self, message, handle):
+        import aiosqlite
+
+        async with aiosqlite.connect(self.path, timeout=30, isolation_level=None) as db:
+            await db.execute(self.begin)
+            taken = await db.execute_fetchall(FIND, (message,))
+            if not taken:
+                await db.execute(INSERT, (message, handle))
+            await db.commit()
+            return not taken
+
+
+class BrokenAiosqlite(Aiosqlite):
+    begin = "select 1"
+
+
+class Alchemy(Immediate):
+    def __init__(self, url):
+        super().__init__(url)
+        self.engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+        sa.event.listen(self.engine, "begin", lambda db: db.exec_driver_sql(self.begin))
+
+    def claim(self, message, handle):
+        with self.engine.begin() as db:
+            if db.exec_driver_sql(FIND, (message,)).first():
+                return False
+            db.exec_driver_sql(INSERT, (message, handle))
+            return True
+
+
+class BrokenAlchemy(Alchemy):
+    begin = "begin"

@@ -1,0 +1,169 @@
+"""The engines against stores written as users write them: right verdicts, both ways."""
+
+from pathlib import Path
+
+import pytest
+
+STORES = Path(__file__).parent / "stores"
+
+
+@pytest.fixture
+def check(deadheat, server_url):
+    def run(store, engines, *flags):
+        module, name = store.split(":")
+        on_sqlite = module == "sqlite_claims" or name in LITE
+        return deadheat(
+            *("check", f"{STORES / module}.py:{name}", "--json", "--seed", 1),
+            *("--db", "sqlite" if on_sqlite else server_url),
+            *(word for engine in engines.split() for word in ("--engine", engine)),
+            *flags,
+        )
+
+    return run
+
+
+SEQUENTIAL = {
+    "BrokenGlobalIds": "no-lost-write",
+    "BrokenCaseBlind": "no-lost-write",
+    "BrokenTextOrder": "stable-order",
+    "BrokenPaged": "no-lost-write",
+    "BrokenFinalizesEveryChat": "finalize-scope",
+    "BrokenFinalizesEveryRow": "finalize-scope",
+    "BrokenFinalizesAnyRole": "role-consistent",
+    "BrokenQuota": "role-consistent",
+    "BrokenDropsNulls": "no-lost-write",
+    "BrokenDuplicates": "idempotent",
+    "BrokenSharedPosition": "disjoint-positions",
+    "BrokenAlwaysTrue": "idempotent",
+    "BrokenValidatesLate": "rejects-malformed",
+    "BrokenReversed": "contiguous-batch",
+    "BrokenQuotes": "no-payload-in-errors",
+}
+LITE = {"Lite", *SEQUENTIAL}
+PAIRS = ("--actors", 2)
+
+
+@pytest.mark.parametrize(
+    ("store", "engines", "flags"),
+    [
+        ("postgres_claims:Leases", "model contend explore faults", ()),
+        ("postgres_claims:Expiring", "model contend explore faults", ("--actors", 4)),
+        ("postgres_claims:Sweeping", "explore", PAIRS),
+        ("postgres_claims:AdvisoryLock", "explore", ()),
+        ("postgres_claims:TableLock", "explore", ()),
+        ("postgres_claims:UniqueWait", "explore", ()),
+        ("postgres_claims:SerializableRetry", "explore", ()),
+        ("postgres_claims:TryLockLoop", "explore faults", ()),
+        ("postgres_claims:DeadlockRetry", "explore", PAIRS),
+        ("postgres_claims:FileLock", "explore", PAIRS),
+        ("postgres_claims:ConnectionPerCall", "explore", PAIRS),
+        ("postgres_claims:Reconnecting", "faults", ()),
+        ("postgres_claims:Pipelined", "explore faults", ()),
+        ("postgres_claims:Psycopg2", "explore faults", ()),
+        ("postgres_claims:Asyncpg", "model explore faults", ()),
+        ("postgres_claims:Alchemy", "explore", PAIRS),
+        ("postgres_claims:AsyncAlchemy", "explore", PAIRS),
+        ("sqlite_claims:Immediate", "model contend explore faults", ()),
+        ("sqlite_claims:RollbackJournal", "explore", ()),
+        ("sqlite_claims:BusyRetry", "explore", PAIRS),
+        ("sqlite_claims:Aiosqlite", "explore", PAIRS),
+        ("sqlite_claims:Alchemy", "explore", PAIRS),
+        ("transcripts:Log", "model explore faults", PAIRS),
+        ("transcripts:Unordered", "contend explore", ("--actors", 2, "--preemptions", 1)),
+        ("transcripts:InPieces", "explore faults", ("--actors", 2, "--preemptions", 1)),
+        ("transcripts:Copy", "model explore", PAIRS),
+        ("transcripts:Lite", "model faults", ()),
+    ],
+)
+def test_a_correct_store_passes(check, store, engines, flags):
+    done = check(store, engines, *flags)
+    assert (done.code, done.json["findings"], done.json["reasons"]) == (0, [], [])
+    assert {run["engine"] for run in done.json["runs"] if run["operations"]} == {*engines.split()}
+
+
+@pytest.mark.parametrize(
+    ("store", "engine", "invariant"),
+    [
+        ("postgres_claims:BrokenReadThenWrite", "contend", "one-winner"),
+        ("postgres_claims:BrokenReadThenWrite", "explore", "one-winner"),
+        ("postgres_claims:BrokenOneStatement", "explore", "one-winner"),
+        ("postgres_claims:BrokenFunction", "explore", "one-winner"),
+        ("postgres_claims:BrokenLoserOverwrites", "explore", "release-rights"),
+        ("postgres_claims:BrokenRelease", "explore", "release-rights"),
+        ("postgres_claims:BrokenSerializable", "explore", "no-leaked-error"),
+        ("postgres_claims:BrokenTryLock", "explore", "one-winner"),
+        ("postgres_claims:BrokenPipelined", "explore", "one-winner"),
+        ("postgres_claims:BrokenPsycopg2", "explore", "one-winner"),
+        ("postgres_claims:BrokenAsyncpg", "explore", "one-winner"),
+        ("postgres_claims:BrokenAlchemy", "explore", "one-winner"),
+        ("postgres_claims:BrokenTakeover", "explore", "one-winner"),
+        ("postgres_claims:BrokenShortLife", "model", "expiry"),
+        ("postgres_claims:BrokenLongLife", "model", "expiry"),
+        ("postgres_claims:BrokenSwallowsErrors", "faults", "one-winner"),
+        ("sqlite_claims:BrokenDeferred", "explore", "no-leaked-error"),
+        ("sqlite_claims:BrokenDeferredJournal", "explore", "no-leaked-error"),
+        ("sqlite_claims:BrokenImpatient", "explore", "no-leaked-error"),
+        ("sqlite_claims:BrokenImplicit", "explore", "one-winner"),
+        ("sqlite_claims:BrokenAiosqlite", "explore", "one-winner"),
+        ("sqlite_claims:BrokenAlchemy", "explore", "no-leaked-error"),
+        ("transcripts:BrokenNoLock", "explore", "stable-order"),
+        ("transcripts:BrokenCopy", "explore", "stable-order"),
+        ("transcripts:BrokenInPieces", "faults", "atomic-batch"),
+        ("transcripts:BrokenAnyText", "model", "any-text"),
+        ("transcripts:BrokenGapless", "model", "gapless"),
+        *((f"transcripts:{name}", "model", invariant) for name, invariant in SEQUENTIAL.items()),
+    ],
+)
+def test_a_broken_store_fails(check, store, engine, invariant):
+    done = check(store, engine, *(PAIRS if engine == "explore" else ()))
+    assert done.code == 1
+    assert invariant in done.violated
+    [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]
+    assert finding["repeated"] == [10, 10]
+
+
+def test_a_deadlock_that_reaches_the_caller_names_its_cycle(check):
+    done = check("postgres_claims:BrokenDeadlock", "explore", *PAIRS)
+    [finding] = done.json["findings"]
+    assert "a waits for b" in finding["summary"]
+    assert "b waits for a" in finding["summary"]
+    assert any(step.get("waits_for") for step in finding["steps"])
+
+
+@pytest.mark.parametrize(
+    ("store", "engine"), [("BrokenLockLeak", "explore"), ("BrokenLockRow", "faults")]
+)
+def test_a_lock_that_outlives_its_holder_breaks_progress(check, store, engine):
+    done = check(f"postgres_claims:{store}", engine, "--timeout", 3, *PAIRS)
+    assert done.violated == {"progress"}
+
+
+@pytest.mark.parametrize(
+    ("store", "engine", "reason"),
+    [
+        ("Erratic", "explore", "acts differently"),
+        ("Elsewhere", "explore", "gate"),
+        ("Elsewhere", "faults", "gate"),
+    ],
+)
+def test_what_cannot_be_explored_is_inconclusive(check, store, engine, reason):
+    done = check(f"postgres_claims:{store}", engine)
+    assert done.code == 3
+    assert reason in done.json["reasons"][0]
+
+
+def test_lanes_show_sql_values_row_counts_and_source_lines(check):
+    for store in ("postgres_claims:BrokenReadThenWrite", "sqlite_claims:BrokenImplicit"):
+        [finding] = check(store, "explore", *PAIRS).json["findings"]
+        first = finding["steps"][0]
+        assert first["sql"].startswith("select holder from lease")
+        assert (first["parameters"], first["result"]) == (["m1"], "0 rows")
+        file, line = first["source"].split(":")
+        assert "FIND" in (STORES / file).read_text().splitlines()[int(line) - 1]
+
+
+def test_a_contention_finding_is_handed_to_the_explorer(check):
+    [finding] = check("postgres_claims:BrokenReadThenWrite", "contend").json["findings"]
+    assert finding["engine"] == "contend"
+    assert len(finding["scenario"]["actors"]) == 2
+    assert set(finding["schedule"]) == {"a", "b"}
