@@ -1,0 +1,103 @@
+"""The terminal's output. After a deliberate change, run with UPDATE_SNAPSHOTS=1."""
+
+import io
+import os
+from pathlib import Path
+
+import pytest
+import sample_results as samples
+
+from deadheat.models.lanes import lanes
+from deadheat.models.result import Step
+from deadheat.models.sqltext import abridged, with_values
+from deadheat.reports.terminal import render
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "columns"),
+    [
+        ("pass", samples.checked(), 120),
+        ("fail", samples.failing(), 120),
+        ("fail-narrow", samples.failing(), 80),
+        ("inconclusive", samples.cut_short(), 120),
+        ("regressions", samples.catalogue("caught", "missed"), 120),
+    ],
+)
+def test_snapshot(monkeypatch, name, result, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    text = render(result, io.StringIO(), Path(".deadheat"))
+    snapshot = Path(__file__).with_name("snapshots") / f"{name}.txt"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        snapshot.write_text(text, encoding="utf-8")
+    assert text == snapshot.read_text(encoding="utf-8")
+
+
+def test_colour_is_for_a_terminal_that_wants_it(monkeypatch):
+    assert "\x1b[1;31mFAIL\x1b[0m" in render(samples.failing(), Terminal())
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert render(samples.failing(), Terminal()) == render(samples.failing(), io.StringIO())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252", "shift_jis"])
+def test_awkward_text_stays_text_in_any_encoding(encoding):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding)
+    text = render(samples.awkward(), stream)
+    stream.write(text)
+    assert samples.AWKWARD_SHOWN in text
+    assert not {*"\x1b\x00\u202e"} & {*text}
+
+
+def test_without_unicode_the_arrows_are_still_arrows():
+    text = render(samples.failing(), io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert "-> 0 rows" in text and "=> claimed" in text and "\\u" not in text
+
+
+def test_a_missed_threshold_is_called_a_failure():
+    assert "Failed: p99 was 32 ms" in render(samples.too_slow(), io.StringIO())
+
+
+def test_a_long_finding_shows_its_two_ends():
+    result = samples.huge()
+    result.notes, result.load = [], []
+    text = render(result, io.StringIO())
+    assert "15,940 steps left out" in text and "49,960 operations left out" in text
+    assert text.count("\n") < 300
+
+
+def test_any_number_of_lanes_keep_their_order():
+    steps = [Step(f"a{n:02}", "claim(m1)", "SELECT 1", result="1 row") for n in range(20)]
+    starts = [line.index("SELECT") for line in lanes(steps, 80)[1:]]
+    assert len(starts) == 20 and starts == sorted(set(starts))
+
+
+@pytest.mark.parametrize(
+    ("sql", "values", "shown", "left"),
+    [
+        ("a = $2::TEXT and b = $1", ["7", "it's"], "a = 'it''s' and b = 7", []),
+        ("values (?, ?, '?')", ["x", "NULL"], "values ('x', NULL, '?')", []),
+        ("body ? $1 -- $1\n and '--' = $9", ["k"], "body ? 'k' and '--' = $9", []),
+        ("a = :name", ["x"], "a = :name", ["x"]),
+    ],
+)
+def test_values_go_where_their_placeholders_were(sql, values, shown, left):
+    assert with_values(sql, values) == (shown, left)
+
+
+def test_abridging_keeps_the_conditions_and_the_locks():
+    columns = ", ".join(f"claim.column_{n}" for n in range(30))
+    sql = f"SELECT {columns} FROM claim WHERE claim.holder = 'a.b' FOR UPDATE"
+    assert abridged(sql, 56, 200) == "SELECT … FROM claim WHERE holder = 'a.b' FOR UPDATE"
+    assert abridged(sql, len(sql), len(sql)) == sql
+    cut = abridged("DELETE FROM claim WHERE " + "a = 1 AND " * 50 + "holder = 'b'", 60, 60)
+    assert len(cut) <= 60 and cut.startswith("DELETE FROM claim") and cut.endswith("holder = 'b'")
