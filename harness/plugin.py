@@ -1,0 +1,133 @@
+"""The pytest plugin. Every pytest run loads it, so it imports the rest only when a test asks."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..models.result import Result
+
+__all__ = ["invariant_tests"]
+
+_SETTINGS = {
+    "target": "the target that replay files are played against",
+    "db": "sqlite, postgres (a private server) or the postgresql://… URL of a server",
+}
+#: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
+_HEAD = 4096
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("deadheat")
+    group.addoption(
+        "--deadheat-target", action="append", metavar="TARGET", help=_SETTINGS["target"]
+    )
+    group.addoption("--deadheat-db", metavar="DB", help=_SETTINGS["db"])
+    parser.addini("deadheat_target", _SETTINGS["target"], type="linelist")
+    parser.addini("deadheat_db", _SETTINGS["db"])
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    name = file_path.name
+    if not (name.endswith(".replay.json") or (name.endswith(".json") and _is_replay(file_path))):
+        return None
+    from .plugin_replay import ReplayFile
+
+    return ReplayFile.from_parent(parent, path=file_path)
+
+
+def _is_replay(path: Path) -> bool:
+    import json
+
+    try:
+        with path.open("rb") as file:
+            if b'"invariant"' not in (head := file.read(_HEAD)):
+                return False
+            document = json.loads(head + file.read(2**22))
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(document, dict) and {"format", "invariant", "scenario"} <= document.keys()
+
+
+def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
+    """One test for each invariant, all from one run of `deadheat check TARGET` with these flags.
+
+    Assign it to a name that starts with `test_`.
+    """
+    from ..models.contracts import CONTRACTS, INVARIANTS
+
+    contract = CONTRACTS.get(str(flags.get("contract")))
+
+    @pytest.mark.parametrize("invariant", list(contract.invariants if contract else INVARIANTS))
+    def test(invariant: str, request: pytest.FixtureRequest) -> None:
+        from .plugin_gate import judge_invariant, run_gate_once
+
+        __tracebackhide__ = True
+        judge_invariant(run_gate_once(request, target, flags), invariant)
+
+    # So that reports point at the user's line and not at this one.
+    caller = sys._getframe(1)
+    test.__module__ = caller.f_globals.get("__name__", __name__)
+    test.__code__ = test.__code__.replace(
+        co_filename=caller.f_code.co_filename, co_firstlineno=caller.f_lineno
+    )
+    return test
+
+
+def chosen_database(config: pytest.Config, asked: str | None = None) -> str | None:
+    """A configured URL stands in for the private server."""
+    configured: str = config.getoption("deadheat_db") or config.getini("deadheat_db")
+    if asked is None or (asked == "postgres" and "://" in configured):
+        return configured or None
+    return asked
+
+
+@pytest.fixture
+def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
+    """The URL of an empty database, which is dropped after the test."""
+    from contextlib import ExitStack
+
+    from ..models.errors import UsageError
+    from ..stress.races.servers import scratch_database
+
+    choice = chosen_database(request.config, getattr(request, "param", None)) or "postgres"
+    with ExitStack() as stack:
+        try:
+            database = stack.enter_context(scratch_database(choice))
+        except UsageError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        # The environment may say that servers need TLS, which the private one has not.
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        for name in database.environment.keys() & os.environ.keys():
+            patch.delenv(name)
+        yield database.url
+
+
+@pytest.fixture
+def race(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """`deadheat.stress.race`, on the configured database."""
+    from ..stress import race
+
+    def configured(*functions: Any, db: str | None = None, **options: Any) -> Any:
+        __tracebackhide__ = True
+        return race(*functions, db=chosen_database(request.config, db) or "postgres", **options)
+
+    return configured
+
+
+@pytest.fixture
+def gate(request: pytest.FixtureRequest) -> Callable[..., Result]:
+    """`gate(target, expect="pass", **flags)` runs `deadheat check`, and returns its result."""
+    from .plugin_gate import judge_verdict, run_gate
+
+    def run(target: str | type = "reference", *, expect: str = "pass", **flags: Any) -> Result:
+        __tracebackhide__ = True
+        return judge_verdict(run_gate(request, target, flags), expect)
+
+    return run

@@ -1,0 +1,1 @@
+"""`race()`: the explorer, for any functions that take a database URL."""

@@ -1,0 +1,251 @@
+"""Whether an outcome is that of some serial order, but for its generated values.
+
+Nothing is taken for generated because of how it looks. All serial orders are run, round after
+round, and a value is ordinary if every round has it in the same place. A clock, however coarse,
+gives itself away by the round that follows its tick.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+
+from .outcome import Fixed, Group, Name, Node, Outcome
+
+#: A function's result or a table, then a column, then the way into a nested value.
+Place = tuple[Hashable, ...]
+Value = str | int | float
+
+_SEPARATORS = re.compile(r"""([\s,;|"'()\[\]{}<>]+)""")
+_TIME = re.compile(r"\d\d:\d\d|\d{4}-\d\d-\d\d(?!\w*-)|\d{8}[T_-]\d{4}|\d+/\d+/\d+")
+_SECONDS_AS = (1, 1e3, 1e6, 1e9)
+_YEARS = 12 * 365 * 86400
+_ANY = Fixed("(generated)")
+
+
+class Likeness:
+    def __init__(self, rounds: Sequence[Sequence[Outcome]]) -> None:
+        """Each round has one outcome for every serial order."""
+        self._keys = set.intersection(*({*_all_keys(outcomes)} for outcomes in rounds))
+        texts = [self._values(outcomes) for outcomes in rounds]
+        #: Where a text is not made of words, as in a random password.
+        self._unworded = {
+            place
+            for place in set().union(*texts)
+            if len({tuple(sorted(len(_words(v)) for v in each[place])) for each in texts}) > 1
+        }
+        seen = [
+            {
+                place: {word for value in values for word in self._parts(place, value)}
+                for place, values in each.items()
+            }
+            for each in texts
+        ]
+        #: For the places that have generated values, their ordinary ones.
+        self._ordinary: dict[Place, set[Value]] = {}
+        #: Of those places, the ones with times, and the ones with values that cannot coincide.
+        self._timed: set[Place] = set()
+        self._unique: set[Place] = set()
+        for place in set().union(*seen):
+            by_round = [each.get(place, set()) for each in seen]
+            ordinary = set.intersection(*by_round)
+            if generated := [value for each in by_round for value in each - ordinary]:
+                self._ordinary[place] = ordinary
+                others = [value for value in generated if not _is_time(value)]
+                if len(others) * 10 < len(generated) * 9:
+                    self._timed.add(place)
+                if _cannot_coincide(others):
+                    self._unique.add(place)
+        self._serial = {self._fingerprint(each) for outcomes in rounds for each in outcomes}
+
+    def admits(self, outcome: Outcome) -> bool:
+        return self._fingerprint(outcome) in self._serial
+
+    def generated(self, outcome: Outcome) -> set[str]:
+        """The results and columns in which it has generated values."""
+        found = set()
+
+        def note(place: Place, leaf: Node) -> Node:
+            if any(isinstance(each, Name) or each == _ANY for each in _leaves(mask(place, leaf))):
+                table, column = place[0], place[1:2]
+                found.add(".".join(map(str, [table, *column])) if column[:1] != (0,) else table)
+            return leaf
+
+        mask = self._masked
+        for root, node in _roots(outcome):
+            self._map(node, root, note)
+        return {str(each) for each in found}
+
+    def is_same_but_for_ids(self, moved: Outcome, unmoved: Outcome) -> bool:
+        """Whether all that is ordinary in the one is also in the other."""
+        trees = [self._map(node, root, self._masked) for root, node in _roots(moved)]
+        ours = Counter(w for tree in trees for leaf in _leaves(tree) for w in _pieces(leaf))
+        theirs = Counter(
+            w for _, node in _roots(unmoved) for leaf in _leaves(node) for w in _pieces(leaf)
+        )
+        return len(trees) == len(list(_roots(unmoved))) and not ours - theirs
+
+    def differences(self, outcome: Outcome, other: Outcome) -> list[str]:
+        """The tables in which they differ, seen one by one."""
+        return [
+            table
+            for table in {**outcome.tables, **other.tables}
+            if len({_hash(self._table(each, table), {}) for each in (outcome, other)}) > 1
+        ]
+
+    def _values(self, outcomes: Sequence[Outcome]) -> dict[Place, list[Value]]:
+        values: dict[Place, list[Value]] = defaultdict(list)
+
+        def note(place: Place, leaf: Node) -> Node:
+            if isinstance(leaf, Value):
+                values[place].append(leaf)
+            return leaf
+
+        for outcome in outcomes:
+            for root, node in _roots(outcome):
+                self._map(node, root, note)
+        return values
+
+    def _map(self, node: Node, place: Place, change: Callable[[Place, Node], Node]) -> Node:
+        if not isinstance(node, Group):
+            return change(place, node)
+        items: list[Node] = []
+        for index, item in enumerate(node.items):
+            if node.kind == "map":
+                assert isinstance(item, Group)
+                key, value = item.items
+                # A generated key names no place.
+                inner = (*place, key if key in self._keys else "*")
+                pair = self._map(key, (*place, "*key"), change), self._map(value, inner, change)
+                items.append(Group("record", pair))
+            else:
+                items.append(self._map(item, (*place, index * (node.kind == "record")), change))
+        return Group(node.kind, tuple(items))
+
+    def _parts(self, place: Place, value: Value) -> Sequence[Value]:
+        return [value] if place in self._unworded else _words(value)
+
+    def _masked(self, place: Place, leaf: Node) -> Node:
+        if place not in self._ordinary or not isinstance(leaf, Value):
+            return leaf
+        parts: list[Node] = []
+        for part in self._parts(place, leaf):
+            if place in self._timed and _is_time(part):
+                parts.append(_ANY)
+            elif part in self._ordinary[place]:
+                parts.append(part)
+            else:
+                parts.append(Name(str(part)) if place in self._unique else _ANY)
+        return parts[0] if len(parts) == 1 else Group("list", tuple(parts))
+
+    def _table(self, outcome: Outcome, table: str) -> Node:
+        added, removed = (
+            Counter(self._map(row, (table,), self._masked) for row in rows)
+            for rows in outcome.tables.get(table, ((), ()))
+        )
+        # A row in which only a time has changed is the same as one whose coarse time has not.
+        sides = (added - removed, removed - added)
+        return Group("record", tuple(Group("set", tuple(side.elements())) for side in sides))
+
+    def _fingerprint(self, outcome: Outcome) -> int:
+        """The same for two outcomes if renaming the generated values of one gives the other."""
+        results = [self._map(node, root, self._masked) for root, node in _results(outcome)]
+        tables = [
+            Group("record", (Fixed(table), rows))
+            for table in outcome.tables
+            if (rows := self._table(outcome, table)) != self._table(Outcome([], {}), table)
+        ]
+        tree = Group("record", (*results, Group("set", tuple(tables))))
+        # Each name is told from the others by where it stands, and then by its neighbours there.
+        colours: dict[Name, int] = {}
+        while True:
+            places: dict[Name, list[int]] = defaultdict(list)
+            _gather(tree, 0, colours, places)
+            finer = {name: hash((colours.get(name), *sorted(at))) for name, at in places.items()}
+            if len(set(finer.values())) == len(set(colours.values())):
+                return _hash(tree, finer)
+            colours = finer
+
+
+def _results(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
+    for index, node in enumerate(outcome.results):
+        yield (f"result of {'abcdef'[index]}", 0), node
+
+
+def _roots(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
+    yield from _results(outcome)
+    for table, (added, removed) in outcome.tables.items():
+        for row in (*added, *removed):
+            yield (table,), row
+
+
+def _all_keys(outcomes: Sequence[Outcome]) -> Iterator[Node]:
+    nodes = [node for outcome in outcomes for _, node in _roots(outcome)]
+    for node in nodes:
+        if isinstance(node, Group):
+            nodes += node.items
+            if node.kind == "map":
+                yield from (item.items[0] for item in node.items if isinstance(item, Group))
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    if isinstance(node, Group):
+        for item in node.items:
+            yield from _leaves(item)
+    else:
+        yield node
+
+
+def _pieces(leaf: Node) -> Sequence[Node]:
+    """Its ordinary part. Digits in a text are left out, as an id may be among them."""
+    if isinstance(leaf, str):
+        return re.findall(r"[^\W\d]+", leaf)
+    return [] if isinstance(leaf, Name) or leaf == _ANY else [leaf]
+
+
+def _words(value: Value) -> Sequence[Value]:
+    return _SEPARATORS.split(value) if isinstance(value, str) else [value]
+
+
+def _is_time(value: Value) -> bool:
+    """Asked only of generated values: two times may be equal by accident, and two tokens not."""
+    if isinstance(value, str) and _TIME.search(value):
+        return True
+    with suppress(ValueError, OverflowError):
+        number, now = float(value), time.time()
+        julian = (number - 2440587.5) * 86400
+        return any(
+            abs(each - now) < _YEARS for each in (julian, *(number / u for u in _SECONDS_AS))
+        )
+    return False
+
+
+def _cannot_coincide(values: Sequence[Value]) -> bool:
+    """`values` has each value once for each round that it came up in."""
+    if not values or len(set(values)) < len(values):
+        return False
+    if all(isinstance(value, int) for value in values):
+        return max(map(int, values)) - min(map(int, values)) > 20_000
+    return all(len(str(value)) >= (10 if isinstance(value, float) else 6) for value in values)
+
+
+def _hash(node: Node, colours: dict[Name, int]) -> int:
+    if isinstance(node, Name):
+        return colours.get(node, 0)
+    if not isinstance(node, Group):
+        # Of the text, since -1 and -2 have the same hash.
+        return hash(repr(node))
+    hashes = [_hash(item, colours) for item in node.items]
+    return hash((node.kind, *(sorted(hashes) if node.kind in ("set", "map") else hashes)))
+
+
+def _gather(node: Node, at: int, colours: dict[Name, int], places: dict[Name, list[int]]) -> None:
+    if isinstance(node, Name):
+        places[node].append(at)
+    elif isinstance(node, Group) and any(isinstance(each, Name) for each in _leaves(node)):
+        whole, ordered = _hash(node, colours), node.kind in ("record", "list")
+        for index, item in enumerate(node.items):
+            _gather(item, hash((at, whole, index * ordered)), colours, places)

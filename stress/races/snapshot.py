@@ -1,0 +1,68 @@
+"""The database as the set-up left it: putting it back, and telling how it has changed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+#: How many ids from the start of a moved counter are known for what they are.
+_WIDTH, _NARROW_WIDTH = 10_000, 200
+
+
+class Change(NamedTuple):
+    added: list[Row]
+    removed: list[Row]
+
+
+class Move(NamedTuple):
+    """A counter of ids, moved to where no ordinary number is."""
+
+    ids: range
+    by: int
+
+
+def move_for(number: int, shift: int, last: int, step: int, limit: int) -> Move | None:
+    """For the counter with this number. Each `shift` is another place; None if there is no room."""
+    room = (limit - last) // step
+    steps, width = 73_190_000 // abs(step) + 200_003 * number + 10_007 * (shift % 19), _WIDTH
+    if steps * 2 > room:
+        steps, width = 11_003 + 211 * ((7 * number + shift) % 23), _NARROW_WIDTH
+    if steps * 2 > room:
+        return None
+    ends = (last + steps * step, last + (steps + width) * step)
+    return Move(range(min(ends), max(ends) + 1), steps * step)
+
+
+class Snapshot(ABC):
+    def __init__(self) -> None:
+        #: The counters that the last `restore` moved.
+        self.moves: list[Move] = []
+        #: Whether sessions keep values of a sequence for themselves.
+        self.caches_ids = False
+
+    @abstractmethod
+    def take(self) -> None: ...
+
+    @abstractmethod
+    def restore(self, shift: int) -> bool:
+        """With a `shift` other than 0, also move each counter of ids.
+
+        False if the database had to be emptied instead, to be set up and taken again.
+        """
+
+    @abstractmethod
+    def changes(self) -> dict[str, Change]:
+        """By table."""
+
+    @abstractmethod
+    def keys(self) -> dict[tuple[str, str], str]:
+        """For each column that holds ids from a counter that was not moved, that counter."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def bystanders(self) -> object:
+        """A value that changes when a connection left open by the set-up is used."""
+        return None

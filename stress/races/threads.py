@@ -1,0 +1,108 @@
+"""Actors that are threads of the caller's process, so that closures and their results just work."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import ctypes
+import inspect
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ...targets import sqlite_gate
+from ...targets.actor import Actor
+from ...targets.channel import Channel
+from ...targets.host import Host
+from ...targets.store import Answer
+
+
+class Runner:
+    """A thread with an event loop of its own. To its host it is a store with one operation."""
+
+    def __init__(self, name: str, url: str, gated: bool) -> None:
+        self.url = url
+        #: What to run next, and what the last run returned or raised.
+        self.job: Callable[[], Any] = lambda: None
+        self.result: Any = None
+        self.raised = False
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._busy = False
+        ours, theirs = zip(Channel.pair(), Channel.pair(), strict=True)
+        self.actor = Actor(name, ours[0], ours[1], None)
+        host = Host(theirs[0], theirs[1])
+        host.store = self
+        self.gate = host.gate = sqlite_gate.install(url, theirs[0]) if gated else None
+        if self.gate is not None:
+            self.gate.keep_track()
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run,
+            args=(self._serve, host, theirs),
+            name=f"race {name}",
+            # A function that never ends must not keep the process alive.
+            daemon=True,
+        )
+        self._thread.start()
+
+    def _serve(self, host: Host, channels: tuple[Channel, ...]) -> None:
+        if self.gate is not None:
+            self.gate.thread = threading.get_ident()
+        try:
+            with suppress(OSError, SystemExit):
+                channels[0].send("ok", None)
+                host.serve()
+        finally:
+            self.close()
+            for channel in channels:
+                channel.close()
+
+    def describe(self) -> dict[str, Any]:
+        return {"ops": ["run"]}
+
+    def call(self, op: str, args: dict[str, Any]) -> Answer:
+        self._busy = True
+        try:
+            result = self.job()
+            if inspect.isawaitable(result):
+                if self.loop is None:
+                    self.loop = asyncio.new_event_loop()
+                asyncio.set_event_loop(self.loop)
+                result = self.loop.run_until_complete(result)
+            self.result, self.raised = result, False
+        except BaseException as error:
+            # pytest's own failures are not Exceptions.
+            _let_go_of_locals(error)
+            self.result, self.raised = error, True
+        self._busy = False
+        return None, None
+
+    def close(self) -> None:
+        if (loop := self.loop) is not None and not loop.is_closed():
+            if tasks := asyncio.all_tasks(loop):
+                for task in tasks:
+                    task.cancel()
+                loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+            loop.close()
+
+    def stop(self) -> None:
+        """After its actor has ended. A thread cannot be killed, but it can be asked to unwind."""
+        if self._busy and self._thread.ident is not None:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(self._thread.ident), ctypes.py_object(SystemExit)
+            )
+            if self.loop is not None:
+                with suppress(RuntimeError):
+                    self.loop.call_soon_threadsafe(lambda: None)
+        self._thread.join(0.2 if self._busy else 2)
+        if self.gate is not None:
+            sqlite_gate.uninstall(self.url)
+
+
+def _let_go_of_locals(error: BaseException | None) -> None:
+    """An error that is kept would keep its function's connection open, and its locks with it."""
+    for _ in range(20):
+        if error is not None:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__cause__ or error.__context__

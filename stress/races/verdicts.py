@@ -1,0 +1,53 @@
+"""The three ways in which `race()` ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a pass covered."""
+
+    database: str
+    schedules: int
+    #: Whether there are no other schedules. If there are, they take more than `preemptions`.
+    exhaustive: bool
+    preemptions: int
+    #: Of the search alone, without starting the server, the set-up or the serial orders.
+    seconds: float
+    #: The columns and results that held generated values, which were not compared literally.
+    generated: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        bound = f"all with up to {self.preemptions} preemption{'s' * (self.preemptions != 1)}"
+        reach = "all there are" if self.exhaustive else bound
+        return f"{self.schedules:,} schedules on {self.database}: {reach}"
+
+
+class RaceFound(AssertionError):
+    """A schedule went wrong. The text shows it, with a column for each function."""
+
+    def __init__(
+        self,
+        text: str,
+        schedule: str = "",
+        results: Sequence[Any] = (),
+        repeated: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(text)
+        #: Who took each step, as letters. `race(schedule=…)` plays it again.
+        self.schedule = schedule
+        #: What each function returned or raised.
+        self.results = list(results)
+        #: How many reruns failed again, and how many there were. A hang is not rerun.
+        self.repeated = repeated
+
+
+class Inconclusive(Exception):
+    """The search cannot vouch for the functions.
+
+    It is no AssertionError, so that a test which expects a race is not satisfied by it.
+    """
