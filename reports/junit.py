@@ -28,11 +28,7 @@ def render(result: Result) -> str:
     red = any(case.mark in ("failure", "error") for case in cases)
     if result.verdict != "pass" and (result.reasons or not red):
         reasons = result.reasons or [f"The verdict is {result.verdict}."]
-        message = f"{story.reason_label(result)}: {reasons[0]}"
-        failed = result.verdict == "fail" and not red
-        cases.append(
-            _Case("verdict", "failure" if failed else "error", message, "\n".join(reasons))
-        )
+        cases.append(_Case("verdict", "error", f"Not settled: {reasons[0]}", "\n".join(reasons)))
 
     marks, target = [case.mark for case in cases], for_a_file(result.target, 200)
     totals = {
@@ -68,13 +64,14 @@ def render(result: Result) -> str:
 
 
 def _invariants(result: Result) -> Iterator[_Case]:
-    for name, status in result.invariants.items():
-        evidence = result.evidence.get(name, "")
+    """And after them, the limits that a load test missed."""
+    for name in dict.fromkeys([*result.invariants, *(f.invariant for f in result.findings)]):
+        status, evidence = result.invariants.get(name, "violated"), result.evidence.get(name, "")
         if status == "violated":
-            lines: list[str] = []
-            for best, others in story.clearest([f for f in result.findings if f.invariant == name]):
-                lines += [*finding_lines(best, 100), story.also_found(others)]
-            yield _Case(name, "failure", evidence, "\n".join(lines))
+            found = list(story.clearest([f for f in result.findings if f.invariant == name]))
+            texts = [[*finding_lines(best, 100), story.also_found(rest)] for best, rest in found]
+            message = found[0][0].summary if found else evidence
+            yield _Case(name, "failure", message, "\n".join(map("\n".join, texts)))
         elif status == "held":
             yield _Case(name, None, evidence)
         else:

@@ -27,7 +27,7 @@ def render(result: Result) -> str:
         f"## {mark} {result.verdict.upper()}: deadheat {result.command}",
         f"Target: {_text(result.target)}{'' if seed is None else f', seed {seed}'}. "
         + story.tally(result),
-        _remarks(story.reason_label(result), result.reasons),
+        _remarks("Not settled", result.reasons),
         _table(tables.load(result)),
         _table(tables.verdicts(result)),
     ]

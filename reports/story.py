@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..models.contracts import INVARIANTS
 from ..models.history import Operation
 from ..models.lanes import both_ends
 from ..models.result import Finding, Result
@@ -60,14 +61,20 @@ def _spans(shown: Sequence[Operation | int]) -> list[Span | int]:
 
 def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
     """For each invariant, the finding that is easiest to act on, and the others."""
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault((finding.contract, finding.invariant), []).append(finding)
+    groups: dict[object, list[Finding]] = {}
+    for index, finding in enumerate(findings):
+        key = index if is_limit(finding) else (finding.contract, finding.invariant)
+        groups.setdefault(key, []).append(finding)
     for group in groups.values():
         best, *others = sorted(
             group, key=lambda f: (f.engine != "model", not f.steps, f.engine == "contend")
         )
         yield best, others
+
+
+def is_limit(finding: Finding) -> bool:
+    """A load step that missed a limit, such as `max-p99`. Each tells of a step of its own."""
+    return finding.invariant not in INVARIANTS
 
 
 def findings_for(result: Result, regression: str) -> list[Finding]:
@@ -99,10 +106,6 @@ def tally(result: Result) -> str:
         for status in ("violated", "held", "waived", "not-checked")
         if status in statuses
     ]
-    return f"Invariants: {', '.join(counts) or 'none checked'}."
-
-
-def reason_label(result: Result) -> str:
-    """A failure with no finding, such as a missed threshold, is in the reasons alone."""
-    failed = result.verdict == "fail" and not result.findings and not result.regressions
-    return "Failed" if failed else "Not settled"
+    limits = ", ".join(dict.fromkeys(f.invariant for f in result.findings if is_limit(f)))
+    missed = f" Limits missed: {limits}." if limits else ""
+    return f"Invariants: {', '.join(counts) or 'none checked'}.{missed}"

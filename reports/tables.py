@@ -89,7 +89,7 @@ def _run(run: Run) -> list[str]:
 def load(result: Result) -> Table:
     figures = (
         *("claimers", "operations", "per second", "won per second"),
-        *("p50 ms", "p95 ms", "p99 ms", "max ms", "overlap", "fairness", "errors"),
+        *("p50 ms", "p95 ms", "p99 ms", "max ms", "overlap", "evenness", "lock waits", "errors"),
     )
     return _table("Load", ("database", "workload", *figures), map(_step, result.load), figures)
 
@@ -103,6 +103,7 @@ def _step(step: LoadStep) -> list[str]:
         *(f"{ms:,.2f}" for ms in (step.p50_ms, step.p95_ms, step.p99_ms, step.max_ms)),
         f"{step.overlap:.0%}",
         "" if step.fairness is None else f"{step.fairness:.2f}",
+        "" if step.lock_waits is None else f"{step.lock_waits.mean:.1f}",
         f"{sum(step.errors.values()):,}",
     ]
 
@@ -112,12 +113,12 @@ def workload(step: LoadStep) -> str:
 
 
 def notes(result: Result) -> list[str]:
-    """With the load steps' warnings, less those that a note already gives."""
-    said = "\n".join(result.notes)
-    warnings = [
-        f"{step.database}, {step.claimers} claimers: {warning}"
-        for step in result.load
-        for warning in step.warnings
-        if warning not in said
+    """With the load steps' warnings, each given once with the steps that it is about."""
+    warnings: dict[tuple[str, str], dict[str, None]] = {}
+    for step in result.load:
+        for warning in step.warnings:
+            warnings.setdefault((step.database, warning), {})[str(step.claimers)] = None
+    return result.notes + [
+        f"On {database}, at {', '.join(claimers)}: {warning}"
+        for (database, warning), claimers in warnings.items()
     ]
-    return list(dict.fromkeys([*result.notes, *warnings]))

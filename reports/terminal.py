@@ -16,6 +16,7 @@ from ..models.result import Finding, RegressionOutcome, Result, Run
 from ..models.wording import call_text
 from . import story
 from .load_table import load_blocks
+from .story import clearest as clearest
 from .text import clipped, operation_text, printable
 
 _COLOURS = {
@@ -49,13 +50,12 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
                 for name, status in result.invariants.items()
             ]
         )
-        for finding, others in story.clearest(result.findings):
+        for finding, others in clearest(result.findings):
             heading, *rest = finding_lines(finding, width)
             rest += [printable(story.also_found(others))] if others else []
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
-    label = story.reason_label(result)
     blocks.append([printable(f"Note: {note}", lines=True) for note in result.notes])
-    blocks.append([printable(f"{label}: {reason}", lines=True) for reason in result.reasons])
+    blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
     seed = "" if result.seed is None else f", seed {result.seed}"
     reports = "" if out is None else f"  Reports: {printable(str(out / 'report.html'))}"
     blocks.append([f"{paint(result.verdict.upper())}  {printable(result.target)}{seed}{reports}"])

@@ -93,8 +93,15 @@ def loaded(claimers=(1, 4, 16)):
 
 
 def too_slow():
-    result = loaded()
-    result.verdict, result.reasons = "fail", ["p99 was 32 ms, above the 10 ms allowed."]
+    limits = [
+        Finding(
+            "max-p99", "load", f"p99 was {2 * n} ms.", None, "claims", "postgres", f"{n} claimers"
+        )
+        for n in (4, 16)
+    ]
+    result = checked(*limits, command="load")
+    result.load = loaded().load
+    result.load[0].warnings = ["Nothing overlapped."]
     return result
 
 

@@ -41,7 +41,7 @@ def test_a_case_for_each_invariant():
         (samples.checked(), {}),
         (samples.loaded(), {}),
         (samples.cut_short(), {"verdict": "error"}),
-        (samples.too_slow(), {"verdict": "failure"}),
+        (samples.too_slow(), {"max-p99": "failure"}),
         (samples.catalogue("caught"), {}),
         (samples.catalogue("caught", "missed"), {"entry-1": "failure"}),
         (samples.catalogue("inconclusive", "caught"), {"entry-0": "error"}),
@@ -76,6 +76,11 @@ def test_the_summary_has_the_load_figures():
     assert "| postgres | herd | 4 | 20,000 | 4,001 | 0 | 1.00 |" in markdown.render(
         samples.loaded()
     )
+
+
+def test_the_summary_has_the_limits_missed_and_the_warnings():
+    text = markdown.render(samples.too_slow())
+    assert "Limits missed: max-p99." in text and "On postgres, at 1: Nothing overlapped." in text
 
 
 def test_no_report_grows_with_the_run():

@@ -63,8 +63,9 @@ def test_without_unicode_the_arrows_are_still_arrows():
     assert "-> 0 rows" in text and "=> claimed" in text and "\\u" not in text
 
 
-def test_a_missed_threshold_is_called_a_failure():
-    assert "Failed: p99 was 32 ms" in render(samples.too_slow(), io.StringIO())
+def test_every_step_that_missed_a_limit_is_shown():
+    text = render(samples.too_slow(), io.StringIO())
+    assert "p99 was 8 ms" in text and "p99 was 32 ms" in text
 
 
 def test_a_long_finding_shows_its_two_ends():
