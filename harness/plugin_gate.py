@@ -21,7 +21,8 @@ import msgspec
 import pytest
 
 from ..models.result import EXIT_CODES, Result
-from ..reports.terminal import clearest, finding_lines, render
+from ..reports.story import clearest
+from ..reports.terminal import finding_lines, render
 from .plugin import chosen_database
 
 #: A result, or why there is none.
