@@ -116,7 +116,8 @@ def run(args: argparse.Namespace) -> int:
         finally:
             ignore_signals()
             live.clear()
-    subject, findings, notes = sweep.subject, list(sweep.findings.values()), []
+    subject, findings = sweep.subject, list(sweep.findings.values())
+    notes: list[str] = []
     if subject is not None:
         write_replays(findings, subject, Settings(seed=0), args.out)
         if subject.skipped:
@@ -162,15 +163,6 @@ def _lead(
 
     if target.kind == "http":
         live.say("The service is written to, and its clock is moved: it must be a test instance.")
-    # A store may keep a few connections, or close one while it opens the next.
-    connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
-    settings = {**(FAST if args.no_fsync else DURABLE), "max_connections": str(connections)}
-    lab = stack.enter_context(Lab(args.timeout, settings))
-    contract = args.workload and WORKLOADS[args.workload]
-    subject = lab.examine(target, args.db or (), args.waive or (), contract)
-    workload = args.workload or ("herd" if "claims" in subject.contracts else "hot-chat")
-    _check_databases(args, subject)
-    preparation = Preparation(lab, subject, workload, args.isolate)
     expected, host = args.expect_workers or 0, args.master_bind_host or _LOOPBACK
     layout = Layout(
         target,
@@ -180,7 +172,19 @@ def _lead(
         host=host,
         port=(_PORT if expected else 0) if args.master_bind_port is None else args.master_bind_port,
     )
+    # First, so that Locust is imported while the server starts.
     swarm = stack.enter_context(Swarm(layout))
+    # A store may keep a few connections, or close one while it opens the next.
+    connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
+    settings = {**(FAST if args.no_fsync else DURABLE), "max_connections": str(connections)}
+    lab = stack.enter_context(Lab(args.timeout, settings))
+    contract = args.workload and WORKLOADS[args.workload]
+    subject = lab.examine(target, args.db or (), args.waive or (), contract)
+    workload = args.workload or ("herd" if "claims" in subject.contracts else "hot-chat")
+    _check_databases(args, subject)
+    preparation = Preparation(lab, subject, workload, args.isolate)
+    # Entered before the lab, yet it must end before the lab's server does.
+    stack.callback(swarm.end)
     swarm.gather(listening)
     sweep.run(lab, subject, preparation, swarm)
 

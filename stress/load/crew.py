@@ -56,7 +56,7 @@ class Seat:
             raise Over
         self.flight = None
         late = max(start - due, 0) if due else 0
-        failure = error and (error.kind, hide(error.message)[:_MOST_ERROR_TEXT])
+        failure = None if error is None else (error.kind, hide(error.message)[:_MOST_ERROR_TEXT])
         crew.records.append((self.name, op, args, start, end, ok, failure, late))
         if crew.listener is not None:
             crew.listener(op, end - start + late, ok, error)

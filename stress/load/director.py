@@ -101,7 +101,7 @@ class Step:
         self.recording = Recording([post.track for post in self._posts.values()])
         self._cut = False
         self._arrived = Event()
-        self._rounds = self._played = 0
+        self._rounds = 0
         self._progressed = time.monotonic()
 
     def cut(self) -> None:
@@ -130,9 +130,7 @@ class Step:
             self._until(lambda: self._cut or self.recording.users >= self._plan.claimers)
             self.phase = "warming up"
             conductor = gevent.spawn(self._conduct)
-            # A store's first calls are slow, so all claimers must have made one.
-            self._pause(warmup)
-            self._until(lambda: self._cut or self._played > 0)
+            self._pause(warmup, calls=self._plan.claimers if warmup else 0)
             self._measure(duration)
             self.phase = "finishing"
             self._tell_all(Stop())
@@ -141,8 +139,11 @@ class Step:
         except _Halt:
             pass
         finally:
-            gevent.killall([each for each in (conductor, self._poller) if each is not None])
+            if conductor is not None:
+                conductor.kill()
+        # The polls go on, since closing many stores can take a while.
         self._close()
+        self._poller.kill()
         return self.recording
 
     def hear(self, node: str, report: Arrival | Status, records: bytes) -> None:
@@ -177,9 +178,9 @@ class Step:
         self.phase = "measuring"
         before, start = self._statuses(), time.monotonic_ns()
         try:
-            self._pause(duration)
+            self._pause(duration, calls=2 * self._plan.claimers + 2)
         finally:
-            self.recording.window = start, min(time.monotonic_ns(), start + round(duration * 1e9))
+            self.recording.window = start, time.monotonic_ns()
         for node, status in self._statuses().items():
             if node in before and (elapsed := status.clock - before[node].clock) > 0:
                 self._posts[node].track.busy = min((status.busy - before[node].busy) / elapsed, 1)
@@ -189,7 +190,6 @@ class Step:
             conduct(self._plan, self._play, lambda: self.phase != "finishing")
         else:
             self._tell_all(Round())
-            self._played = 1
 
     def _play(self, round: Round) -> list[Any]:
         self._rounds += 1
@@ -210,7 +210,6 @@ class Step:
         if not (round.subjects or round.advance or made):
             # No users yet, or a store that fails to make anything.
             gevent.sleep(_POLL_SECONDS)
-        self._played += bool(round.subjects) or not made
         return made
 
     def _poll(self) -> None:
@@ -228,9 +227,11 @@ class Step:
             gevent.sleep(0.005)
             self._count_heads()
 
-    def _pause(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        self._until(lambda: self._cut or time.monotonic() >= end)
+    def _pause(self, seconds: float, calls: int) -> None:
+        """Longer if need be, until so many calls have ended: a slow store still gets figures."""
+        end, recording = time.monotonic() + seconds, self.recording
+        enough = recording.records + calls if self._plan.rate is None else 0
+        self._until(lambda: self._cut or (time.monotonic() >= end and recording.records >= enough))
 
     def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

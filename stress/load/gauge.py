@@ -39,7 +39,7 @@ class Gauge:
 
     def __enter__(self) -> Self:
         if self._database.kind == "postgres" and self._database.url:
-            self._connection = connect(self._database)
+            self._connection = connect(self._database, tcp_user_timeout=10_000)
             self._settings = self._row(_DURABILITY)
         return self
 

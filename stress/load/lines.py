@@ -73,6 +73,7 @@ class Isolated:
     def call(self, op: str, args: dict[str, Any]) -> Timed:
         self._actor.begin(op, args)
         reply = self._actor.reply(self._actor.channel.receive())
+        assert reply.end is not None
         return reply.ok, reply.error, reply.start, reply.end
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Running the user classes under the `locust` command: each test is one step, checked at its end."""
+"""The user classes under the `locust` command: each test is one step, checked at its end."""
 
 from __future__ import annotations
 

@@ -80,6 +80,8 @@ def _trial(target: Target, profile: Profile, contract: str, url: str) -> bool:
     from ...targets.store import open_store
     from .waiting import make_psycopg_yield
 
+    waits = blocks = calls = blocked = 0
+
     def sleeps() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
@@ -94,7 +96,6 @@ def _trial(target: Target, profile: Profile, contract: str, url: str) -> bool:
     if target.kind == "python":
         make_psycopg_yield()
     store, caller = open_store(target, url), greenlet.getcurrent()
-    waits = blocks = calls = blocked = 0
     deadline = time.monotonic() + _PATIENCE
     for op, args in _requests(store, profile, contract):
         blocks = -sleeps()

@@ -165,7 +165,7 @@ class Station(ExitStack):
 
 
 def _busy() -> int:
-    """On a crowded machine, a worker that is the limit spends part of its time waiting for a core."""
+    """On a crowded machine, a worker that is the limit spends some time waiting for a core."""
     try:
         running, waiting, _ = Path("/proc/self/schedstat").read_text().split()
         return int(running) + int(waiting)

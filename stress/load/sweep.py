@@ -115,7 +115,7 @@ class Sweep:
         step.repeat, step.history, step.workers = repeat, str(history), len(recording.tracks)
         step.durability, step.lock_waits = durability, gauge.lock_waits()
         step.generator_cpu = round(max(track.busy for track in recording.tracks), 2)
-        step.warnings = _warnings(step, found.figures.contending)
+        step.warnings = warnings_for(step, found.figures.contending)
         run = self.runs.setdefault(source.kind, Run("load", found.run.contract, source.kind))
         run.add(found.run)
         run.seconds = round(run.seconds + step.seconds, 3)
@@ -156,7 +156,7 @@ def _raise_unless_whole(name: str, recording: Recording, found: Audit, swarm: Sw
         raise TargetDied(f"{name}: {found.lost:,} records were lost on the way from a worker.")
 
 
-def _warnings(step: LoadStep, arrivals: int) -> list[str]:
+def warnings_for(step: LoadStep, arrivals: int) -> list[str]:
     warnings = []
     if step.generator_cpu >= _SATURATED:
         warnings.append(
@@ -166,6 +166,6 @@ def _warnings(step: LoadStep, arrivals: int) -> list[str]:
     # One arrival per claimer may fall on either side of the measured time.
     if step.rate is not None and arrivals + step.claimers < 0.95 * step.rate * step.seconds:
         warnings.append(
-            f"The rate of {step.rate:,g} a second was not reached, so latency grew with the backlog."
+            f"The rate of {step.rate:,g} a second was not reached; latency grew with the backlog."
         )
     return warnings
