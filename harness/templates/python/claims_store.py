@@ -3,24 +3,11 @@
 Only `claim` is required. deadheat checks more as you add post, join, leave, dm and inbox.
 """
 
+import sqlite3
 import time
+from typing import Any
 
-from sqlalchemy import create_engine, text
-
-CREATE = text("""
-    CREATE TABLE claim (
-        message TEXT PRIMARY KEY,
-        holder TEXT NOT NULL,
-        expires_at DOUBLE PRECISION NOT NULL
-    )""")
-# One statement decides, and keeps the row locked whether it wins or not.
-TAKE = text("""
-    INSERT INTO claim VALUES (:message, :handle, :expires_at)
-    ON CONFLICT (message) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
-    WHERE claim.expires_at <= :now""")
-HOLDER = text("SELECT holder FROM claim WHERE message = :message")
-RELEASE = text("DELETE FROM claim WHERE message = :message AND holder = :handle")
-AGE = text("UPDATE claim SET expires_at = expires_at - :seconds")
+import psycopg
 
 
 class Store:
@@ -29,27 +16,39 @@ class Store:
 
     def __init__(self, url: str) -> None:
         """Called once in each actor's process, with the URL of a scratch database."""
-        self.engine = create_engine(url.replace("postgresql://", "postgresql+psycopg://", 1))
+        self.db: Any
+        if url.startswith("sqlite"):
+            self.db = sqlite3.connect(url.removeprefix("sqlite:///"), 10, isolation_level=None)
+            self.placeholder = "?"
+        else:
+            self.db = psycopg.connect(url, autocommit=True)
+            self.placeholder = "%s"
+
+    def execute(self, sql: str, *values: object) -> Any:
+        return self.db.execute(sql.replace("?", self.placeholder), values)
 
     def setup(self) -> None:
         """Called once on each database, before anything else."""
-        with self.engine.begin() as db:
-            db.execute(CREATE)
+        self.execute("CREATE TABLE claim (message TEXT PRIMARY KEY, holder TEXT, expires_at FLOAT)")
 
     def claim(self, message: str, handle: str) -> dict[str, str]:
-        now = time.time()
-        values = {"message": message, "handle": handle, "now": now, "expires_at": now + self.ttl}
-        with self.engine.begin() as db:
-            if db.execute(TAKE, values).rowcount == 1:
+        look = "SELECT holder FROM claim WHERE message = ? AND expires_at > ?"
+        # The WHERE makes this safe: without it, two who both saw no live claim would both win.
+        take = """
+            INSERT INTO claim VALUES (?, ?, ?) ON CONFLICT (message) DO UPDATE
+            SET holder = excluded.holder, expires_at = excluded.expires_at
+            WHERE claim.expires_at <= ?"""
+        while True:
+            now = time.time()
+            for (holder,) in self.execute(look, message, now).fetchall():
+                return {"outcome": "held" if holder == handle else "lost", "holder": holder}
+            if self.execute(take, message, handle, now + self.ttl, now).rowcount == 1:
                 return {"outcome": "claimed"}
-            holder: str = db.execute(HOLDER, values).scalar_one()
-        return {"outcome": "held"} if holder == handle else {"outcome": "lost", "holder": holder}
 
     def release(self, message: str, handle: str) -> bool:
-        with self.engine.begin() as db:
-            return db.execute(RELEASE, {"message": message, "handle": handle}).rowcount == 1
+        free = "DELETE FROM claim WHERE message = ? AND holder = ?"
+        return bool(self.execute(free, message, handle).rowcount)
 
     def advance(self, seconds: float) -> None:
         """Lets deadheat test expiry without waiting: every claim gets this much older."""
-        with self.engine.begin() as db:
-            db.execute(AGE, {"seconds": seconds})
+        self.execute("UPDATE claim SET expires_at = expires_at - ?", seconds)

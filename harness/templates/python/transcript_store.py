@@ -1,31 +1,14 @@
-"""An adapter for deadheat's transcript contract. Replace each method's body with a call to your
-code.
+"""An adapter for deadheat's transcript contract. Replace each method's body with a call to yours.
 
 These three are required. deadheat checks more as you add append_once, finalize, persist_turn,
 count_user_messages and next_position.
 """
 
 import json
+import sqlite3
 from typing import Any
 
-from sqlalchemy import create_engine, text
-
-CREATE_CHATS = text("CREATE TABLE chat (id TEXT PRIMARY KEY, writes INTEGER NOT NULL)")
-CREATE_ENTRIES = text("""
-    CREATE TABLE entry (
-        chat TEXT NOT NULL,
-        id TEXT NOT NULL,
-        position INTEGER NOT NULL,
-        body TEXT NOT NULL,
-        PRIMARY KEY (chat, id),
-        UNIQUE (chat, position)
-    )""")
-NEW_CHAT = text("INSERT INTO chat VALUES (:chat, 0) ON CONFLICT DO NOTHING")
-# A write, since SQLite has no SELECT ... FOR UPDATE. The lock lasts until commit.
-LOCK = text("UPDATE chat SET writes = writes + 1 WHERE id = :chat")
-STORED = text("SELECT id FROM entry WHERE chat = :chat")
-INSERT = text("INSERT INTO entry VALUES (:chat, :id, :position, :body)")
-READ = text("SELECT body, position FROM entry WHERE chat = :chat ORDER BY position")
+import psycopg
 
 
 class Store:
@@ -33,32 +16,48 @@ class Store:
 
     def __init__(self, url: str) -> None:
         """Called once in each actor's process, with the URL of a scratch database."""
-        self.engine = create_engine(url.replace("postgresql://", "postgresql+psycopg://", 1))
+        self.db: Any
+        if url.startswith("sqlite"):
+            self.db = sqlite3.connect(url.removeprefix("sqlite:///"), 10, isolation_level=None)
+            self.placeholder = "?"
+        else:
+            self.db = psycopg.connect(url, autocommit=True)
+            self.placeholder = "%s"
+
+    def execute(self, sql: str, *values: object) -> Any:
+        return self.db.execute(sql.replace("?", self.placeholder), values)
 
     def setup(self) -> None:
         """Called once on each database, before anything else."""
-        with self.engine.begin() as db:
-            db.execute(CREATE_CHATS)
-            db.execute(CREATE_ENTRIES)
+        self.execute("CREATE TABLE chat (id TEXT PRIMARY KEY, writes INTEGER)")
+        self.execute("""
+            CREATE TABLE entry (
+                chat TEXT, id TEXT, position INTEGER, body TEXT,
+                PRIMARY KEY (chat, id), UNIQUE (chat, position)
+            )""")
 
     def create_chat(self, chat: str) -> None:
-        with self.engine.begin() as db:
-            db.execute(NEW_CHAT, {"chat": chat})
+        self.execute("INSERT INTO chat VALUES (?, 0) ON CONFLICT DO NOTHING", chat)
 
     def persist(self, chat: str, messages: list[dict[str, Any]]) -> None:
         validate(chat, messages)
-        with self.engine.begin() as db:
-            if db.execute(LOCK, {"chat": chat}).rowcount == 0:
+        self.execute("BEGIN")
+        try:
+            # This locks the chat until commit, so positions become visible in order.
+            if not self.execute("UPDATE chat SET writes = writes + 1 WHERE id = ?", chat).rowcount:
                 raise ValueError(f"chat {chat} does not exist")
-            stored = set(db.scalars(STORED, {"chat": chat}))
+            stored = {id_ for (id_,) in self.execute("SELECT id FROM entry WHERE chat = ?", chat)}
             fresh = [message for message in messages if message["id"] not in stored]
             for position, message in enumerate(fresh, len(stored) + 1):
-                row = {"chat": chat, "id": message["id"], "position": position}
-                db.execute(INSERT, {**row, "body": json.dumps(message)})
+                row = (chat, message["id"], position, json.dumps(message))
+                self.execute("INSERT INTO entry VALUES (?, ?, ?, ?)", *row)
+            self.db.commit()
+        except BaseException:
+            self.db.rollback()
+            raise
 
     def read(self, chat: str) -> list[dict[str, Any]]:
-        with self.engine.connect() as db:
-            rows = db.execute(READ, {"chat": chat}).all()
+        rows = self.execute("SELECT body, position FROM entry WHERE chat = ? ORDER BY 2", chat)
         return [{"message": json.loads(body), "position": position} for body, position in rows]
 
 

@@ -1,0 +1,31 @@
+"""The TypeScript example's packages, installed once however many test processes ask."""
+
+import fcntl
+import hashlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parent.parent / "examples" / "typescript"
+
+
+def npm(folder, *args):
+    if not (shutil.which("node") and shutil.which("npm")):
+        pytest.fail("These tests need Node.js 20 or newer, with npm. Install them.", pytrace=False)
+    done = subprocess.run(["npm", *args], cwd=folder, capture_output=True, text=True, timeout=500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def node_modules():
+    installed = EXAMPLE / "node_modules"
+    stamp = installed / ".installed-from"
+    with (EXAMPLE / "package-lock.json").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        digest = hashlib.sha256(lock.read()).hexdigest()
+        if not stamp.exists() or stamp.read_text() != digest:
+            npm(EXAMPLE, "ci", "--include=dev", "--prefer-offline", "--no-audit", "--no-fund")
+            stamp.write_text(digest)
+    return installed

@@ -1,0 +1,133 @@
+"""`deadheat init`, and what it writes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from node_packages import EXAMPLE, node_modules, npm
+
+from deadheat.harness.cli import main
+
+CORE = {"claims": "one-winner", "transcript": "contiguous-batch"}
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("deadheat.harness.cli.interrupt_on_signals", lambda: None)
+
+    def run(*args):
+        code = main(["init", *args])
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+def tree(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
+
+
+def test_with_no_arguments_it_writes_a_python_claim_store(init, tmp_path):
+    code, said = init()
+    assert code == 0
+    assert set(tree(tmp_path)) == {"claims_store.py", "test_claims_store.py"}
+    assert "  deadheat check claims_store.py:Store\n  pytest test_claims_store.py\n" in said
+
+
+def test_in_a_node_project_it_writes_typescript_and_leaves_the_package_alone(init, tmp_path):
+    (tmp_path / "package.json").write_text("{}")
+    code, said = init()
+    assert (code, tree(tmp_path)["package.json"]) == (0, b"{}")
+    assert "claims-store/src/store.ts" in tree(tmp_path)
+    assert "  cd claims-store\n" in said
+
+
+def test_it_makes_the_folder_named_and_both_contracts_fit_in_one(init, tmp_path):
+    assert "  cd 'a b/c'\n" in init("a b/c")[1]
+    assert init("a b/c", "--contract", "transcript")[0] == 0
+    assert len(tree(tmp_path / "a b/c")) == 4
+
+
+@pytest.mark.parametrize(
+    ("language", "obstacle", "make"),
+    [
+        ("python", "test_claims_store.py", lambda path: path.write_text("mine")),
+        ("python", "test_claims_store.py", lambda path: path.symlink_to("nowhere")),
+        ("python", "claims_store.py", Path.mkdir),
+        ("typescript", "claims-store", lambda path: path.write_text("mine")),
+    ],
+    ids=["a file", "a dangling link", "a folder", "a file where a folder must be"],
+)
+def test_it_writes_nothing_if_anything_is_in_the_way(init, tmp_path, language, obstacle, make):
+    make(tmp_path / obstacle)
+    before = tree(tmp_path)
+    code, said = init("--language", language)
+    assert (code, tree(tmp_path)) == (2, before)
+    assert obstacle in said and "deadheat init DIR" in said
+
+
+def test_a_failure_half_way_takes_back_what_was_written(init, tmp_path):
+    code, said = init("new/" + "x" * 300)
+    assert (code, tree(tmp_path)) == (2, {})
+    assert "Nothing was written" in said
+
+
+@pytest.mark.parametrize(("contract", "engine"), [("claims", "explore"), ("transcript", "model")])
+def test_the_python_store_passes_its_own_test_on_both_databases(
+    init, tmp_path, server_url, contract, engine
+):
+    init("--contract", contract)
+    # The generated test names no flags, so it takes the project's.
+    (tmp_path / "pyproject.toml").write_text(
+        f'[tool.deadheat]\nengine = "{engine}"\npreemptions = 1\nactors = 2\nseed = 1\n'
+        f'db = ["sqlite", "{server_url}"]\n'
+    )
+    command = [sys.executable, "-m", "pytest", "-v", f"test_{contract}_store.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"test_{contract}[{CORE[contract]}] PASSED" in done.stdout
+    (report,) = tmp_path.glob(".deadheat/**/report.json")
+    runs = json.loads(report.read_text())["runs"]
+    assert {run["database"] for run in runs if run["operations"]} == {"sqlite", "postgres"}
+
+
+@pytest.fixture
+def package(init, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+    def make(contract):
+        init("--contract", contract, "--language", "typescript")
+        folder = tmp_path / f"{contract}-store"
+        (folder / "node_modules").symlink_to(node_modules())
+        return folder
+
+    return make
+
+
+@pytest.mark.parametrize("contract", CORE)
+def test_the_typescript_store_passes_its_own_test(package, server_url, contract):
+    folder = package(contract)
+    said = npm(folder, "test", "--", "--db", server_url, "--engine", "model", "--seed", "1")
+    assert CORE[contract] in said
+    report = json.loads((folder / ".deadheat/report.json").read_text())
+    assert report["invariants"][CORE[contract]] == "held"
+
+
+def test_the_typescript_test_fails_on_a_run_that_was_cut_short(package, server_url):
+    with pytest.raises(AssertionError, match="budget"):
+        npm(package("claims"), "test", "--", "--db", server_url, "--budget", "0.001")
+
+
+def test_the_typescript_starter_agrees_with_the_example(package):
+    """The tests above borrow the example's packages, which proves nothing if these drift."""
+    folder = package("claims")
+    starter, example = (json.loads((f / "package.json").read_text()) for f in (folder, EXAMPLE))
+    for kind in ("dependencies", "devDependencies"):
+        assert starter[kind].items() <= example[kind].items()
+    assert (folder / "src/protocol.ts").read_text() == (EXAMPLE / "src/protocol.ts").read_text()
