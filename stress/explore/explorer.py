@@ -49,6 +49,8 @@ class Exploration(Generic[T]):
     def __iter__(self) -> Iterator[tuple[Performance, T]]:
         for attempt in range(_ATTEMPTS):
             search, fair = Search(self.bound, self.small, self.reduce, self.alike), False
+            # Or a caller that stops early would be told of an attempt that this one replaces.
+            self.erratic = None
             try:
                 while (prefix := search.next_prefix()) is not None:
                     performance, outcome = self.perform(prefix, attempt == 0)
@@ -63,7 +65,7 @@ class Exploration(Generic[T]):
                     f"{_told(difference.got)}. Look for randomness, timers or caches."
                 )
             else:
-                self.exhausted, self.erratic = search.exhausted and not fair, None
+                self.exhausted = search.exhausted and not fair
                 return
 
 
