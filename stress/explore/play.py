@@ -6,7 +6,7 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from .search import ENDS, READS_CLOCK, STARTS, WRITES, Turn
+from .search import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
 from .stage import Entry, Player, Stage
 from .statements import Statement
 
@@ -138,11 +138,19 @@ def _traits(entries: list[Entry], player: Player) -> int:
         if entry.actor != player.name or entry.waits_for or entry.resumed:
             return WRITES
         if (statement := entry.statement) is not None:
-            reading = statement.reading
-            harmless = reading.kind == "read" or reading.shape == "begin"
-            traits |= WRITES * (not harmless or bool(statement.error))
-            traits |= READS_CLOCK * reading.reads_clock
+            traits |= _effect(statement) | READS_CLOCK * statement.reading.reads_clock
     return traits
+
+
+def _effect(statement: Statement) -> int:
+    shape, kind = statement.reading.shape, statement.reading.kind
+    if statement.error:
+        return WRITES
+    if kind == "read" or (
+        kind == "begin" and "immediate" not in shape and "exclusive" not in shape
+    ):
+        return 0
+    return UNCOMMITTED if statement.left_open and kind in ("begin", "data") else WRITES
 
 
 def _signatures(entries: list[Entry], strict: bool) -> frozenset[tuple[str, str, bool, int]]:

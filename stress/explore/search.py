@@ -17,11 +17,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-#: What a step did, as far as its order matters. WRITES is anything but a plain read.
-WRITES, READS_CLOCK, STARTS, ENDS = 1, 2, 4, 8
+#: What a step did, as far as its order matters. A plain read has none of these. WRITES conflicts
+#: with everything; UNCOMMITTED is a write or a lock that no read can see yet.
+WRITES, UNCOMMITTED, READS_CLOCK, STARTS, ENDS = _TRAITS = (1, 2, 4, 8, 16)
 #: An operation that ends before another starts must take effect first, so those do not commute.
-_CONFLICTS = ((READS_CLOCK, READS_CLOCK), (STARTS, ENDS), (ENDS, STARTS))
-_TRAITS = (WRITES, READS_CLOCK, STARTS, ENDS)
+_CONFLICTS = (
+    (UNCOMMITTED, UNCOMMITTED),
+    (READS_CLOCK, READS_CLOCK),
+    (STARTS, ENDS),
+    (ENDS, STARTS),
+)
 _TRIES = 3
 
 
@@ -71,11 +76,11 @@ class _Node:
 
     def after(self, turn: Turn) -> _Node:
         follows = tuple(
-            (other, _last_conflict(turn.traits, clock))
+            (other, last)
             for other, clock in sorted(self.clocks.items())
-            if other != turn.actor and _last_conflict(turn.traits, clock)
+            if other != turn.actor and (last := _last_conflict(turn.traits, clock))
         )
-        count, *lasts = self.clocks.get(turn.actor, (0, 0, 0, 0, 0))
+        count, *lasts = self.clocks.get(turn.actor, (0,) * (1 + len(_TRAITS)))
         own = [
             count + 1 if turn.traits & t else last for t, last in zip(_TRAITS, lasts, strict=True)
         ]

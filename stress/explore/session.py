@@ -317,7 +317,7 @@ class Session:
 
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
-            self.running = None
+            self.running, statement.left_open = None, self._in_block or self._uncommitted
             self._turnstile.answered(statement)
 
     def _release(self) -> None:

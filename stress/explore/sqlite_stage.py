@@ -86,6 +86,7 @@ class SqliteStage(Stage):
                 wrote = seat.in_transaction or seat.statement.reading.kind != "read"
                 seat.let_go |= wrote and not in_transaction
                 seat.statement.error, seat.statement.rows = error, rows
+                seat.statement.left_open = in_transaction
                 seat.state, seat.in_transaction, player.waits_for = "", in_transaction, ()
             case ("rows", count) if seat.statement is not None:
                 seat.statement.fetched = (seat.statement.fetched or 0) + count

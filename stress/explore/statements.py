@@ -19,6 +19,7 @@ _CHATTER = re.compile(
     r"select (\?|(pg_catalog\.)?(version|current_schema|current_database)\(\))|"
     r"select (pg_catalog\.)?(current_setting|set_config)\([^()]*\)( as \w+)?"
     r"(, (current_setting|set_config)\([^()]*\)( as \w+)?)*|"
+    r"select pg_advisory_unlock_all\(\)( (close|unlisten|reset) \S+)+|"
     r"(select|with)\b.*\bpg_(catalog\.pg_)?type\b.*|"
 )
 _BEGINS = re.compile(r"begin\b|start transaction\b")
@@ -62,6 +63,8 @@ class Statement:
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
     commits: bool = False
+    #: Whether a transaction was still open after it.
+    left_open: bool = False
     rows: int = -1
     #: On SQLite, the rows that the store took, which are counted only for a report.
     fetched: int | None = None
@@ -96,6 +99,9 @@ def read_statement(sql: str) -> Reading:
 def split(sql: str) -> list[str]:
     """The statements of a simple query; the whole of it where cutting could go wrong."""
     if ";" not in sql.rstrip("; \t\r\n") or re.search(r"/\*[^*]*/\*", sql):
+        return [sql]
+    if sql.startswith("SELECT pg_advisory_unlock_all()") and read_statement(sql).kind == "chatter":
+        # A pool taking a connection back.
         return [sql]
     cuts = [0, *(match.end() for match in _OPAQUE.finditer(sql) if match[0] == ";"), len(sql)]
     parts = [sql[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
