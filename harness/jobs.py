@@ -25,7 +25,7 @@ from ..targets.channel import Channel
 from ..targets.databases import Databases, open_databases
 from ..targets.lab import Lab, Subject
 from ..targets.postgres import DURABLE
-from ..targets.store import TargetDied
+from ..targets.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
 _REPORT_EVERY = 0.2
@@ -159,6 +159,9 @@ def _work(lab: Lab, job: Job, channel: Channel) -> None:
         except Stuck:
             bench.run.exhaustive = False
             bench.run.inconclusive = "It stopped at an operation that never ended."
+        except OutOfConnections as full:
+            bench.close()
+            raise UsageError(f"{full}{last_statement(bench, full.op)}") from None
         except TargetDied as death:
             headline, newline, log = str(death).partition("\n")
             raise UsageError(f"{headline}{last_statement(bench)}{newline}{log}") from None

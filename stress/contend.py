@@ -18,7 +18,6 @@ from ..targets.store import TargetDied
 from .bench import Bench, is_stuck
 from .crowds import crowds
 from .explore.engine import pin_down
-from .explore.postgres_stage import hasten_deadlocks
 
 #: Rounds in which writers overlapped, shared among a contract's scenarios.
 _ROUNDS = 140
@@ -122,6 +121,8 @@ def run_contend(bench: Bench) -> None:
 def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
     """Play each scenario until its writers have overlapped in `wanted` rounds."""
     if bench.database.kind == "postgres" and bench.database.url:
+        from ..targets.server import hasten_deadlocks
+
         hasten_deadlocks(bench.database, _DEADLOCK_MS)
     crowd, run = Crowd(bench), bench.run
     crowd.gather(max(len(scenario.actors) for scenario in scenarios))

@@ -11,7 +11,6 @@ from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
 from ..models.shrink import shrink
 from .bench import Bench, is_stuck
-from .explore.postgres_stage import PostgresStage
 from .explore.theatre import Show, Theatre, open_theatre
 from .mishaps import mishaps, warm_up
 from .model import RERUNS
@@ -41,7 +40,8 @@ class Saboteur:
     def __init__(self, theatre: Theatre) -> None:
         self._theatre, self._bench, self._stage = theatre, theatre.bench, theatre.stage
         self._warm_up = warm_up(self._bench.run.contract, self._bench.profile)
-        self._ready = False
+        #: Whether the victim has been warmed up, and whether it has lived through a fault.
+        self._ready = self._scarred = False
 
     def strikes(self, scenario: Scenario, counted: bool) -> Iterator[Strike]:
         for kind in _KINDS[self._bench.database.kind]:
@@ -54,15 +54,19 @@ class Saboteur:
                 step = strike.fault.step + 1
 
     def strike(self, scenario: Scenario, fault: Fault, counted: bool) -> Strike:
-        bench, case = self._bench, next(self._bench.cases(scenario))
         self._prepare_victim()
+        bench, case = self._bench, next(self._bench.cases(scenario))
         struck: list[Fault] = []
         operations = {}
         if not is_stuck(case.history):
             operations = self._theatre.act(case, scenario.actors, lambda: self._act(fault, struck))
         log = self._stage.log if operations else []
+        if not struck and self._scarred and any(op.error for op in operations.get("a", [])):
+            # Perhaps the work of an earlier cut, on another connection of its pool.
+            self._replace_victim()
+            return self.strike(scenario, fault, counted)
         if struck:
-            self._ready = False
+            self._ready, self._scarred = False, self._stage.players[0].actor.alive
             case.history += _excused(operations["a"][0])
         if not is_stuck(case.history):
             for operation in bench.perform(case, "fresh", scenario.after):
@@ -86,7 +90,11 @@ class Saboteur:
             self._ready = all(operation.error is None for operation in case.history)
             if self._ready:
                 return
-            self._stage.kill(self._stage.players[0], Error("unknown"))
+            self._replace_victim()
+
+    def _replace_victim(self) -> None:
+        self._stage.kill(self._stage.players[0], Error("unknown"))
+        self._ready = self._scarred = False
 
     def _run_freely(self) -> None:
         [victim] = self._stage.players
@@ -121,17 +129,14 @@ class Saboteur:
 
     def _inject(self, kind: _Kind) -> None:
         stage, [victim] = self._stage, self._stage.players
-        wire = stage if isinstance(stage, PostgresStage) else None
-        if kind == "lose-reply" and wire is not None:
-            wire.lose_reply(victim)
-        elif kind == "lose-reply":
-            stage.step(victim)
+        if kind == "lose-reply":
+            stage.run_unheard(victim)
         if victim.acting:
             stage.note(victim, note=_NOTES[kind])
-        if kind == "cut" and wire is not None:
-            wire.cut(victim)
-        elif kind == "kill" or (wire is None and victim.acting):
-            stage.kill(victim, Error("unknown"))
+            if kind == "kill":
+                stage.kill(victim, Error("unknown"))
+            else:
+                stage.cut(victim)
 
 
 def _excused(operation: Operation) -> list[Operation]:

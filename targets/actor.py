@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import socket
 import time
@@ -16,11 +17,12 @@ from .databases import Database
 from .host import Pace
 from .launcher import Launcher
 from .secrets import hide
-from .store import TargetDied
+from .store import OutOfConnections, TargetDied
 from .target import Target
 
 #: Importing a large package, or compiling a program, may take this many timeouts.
 START_TIMEOUTS = 3
+_NO_SEAT = re.compile("too many (clients already|connections for)|connection slots are reserved")
 
 
 class Reply(NamedTuple):
@@ -87,6 +89,14 @@ class Actor:
     def reply(self, message: tuple[Any, ...]) -> Reply:
         _, ok, error, start, end = self.unwrap(message)
         self._since = end
+        if error is not None and _NO_SEAT.search(error.message):
+            full = OutOfConnections(
+                f"PostgreSQL ran out of connections while {self.what} was {self.doing}. Either it "
+                "is leaking them, or its pools need more than the server has: close them, or lower "
+                "--actors."
+            )
+            full.op = self.doing.removeprefix("in ")
+            raise full
         return Reply(ok, error and Error(error.kind, hide(error.message)), start, end)
 
     def unwrap(self, message: tuple[Any, ...]) -> tuple[Any, ...]:

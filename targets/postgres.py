@@ -44,7 +44,12 @@ DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on", 
 
 # The shell stops the server when its input closes, which also happens if this process is killed.
 # SIGQUIT is PostgreSQL's immediate shutdown: no checkpoint, so the next start must recover.
-_WATCHDOG = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill -QUIT $server) & wait $server'
+# It is sent again and again, since a server that has only just begun would ignore it.
+_WATCHDOG = """
+exec 3<&0; "$@" & server=$!
+(read _ <&3; while kill -QUIT $server; do sleep 0.1; done) & watcher=$!
+wait $server; kill -KILL $watcher
+"""
 
 
 def find_binaries() -> Path | None:

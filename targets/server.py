@@ -48,6 +48,15 @@ def connect(database: Database, **options: Any) -> psycopg.Connection[Any]:
         raise UsageError(f"Cannot connect to PostgreSQL: {reason}. {remedy}") from None
 
 
+def hasten_deadlocks(database: Database, milliseconds: int) -> None:
+    """Takes a superuser; without one, a deadlock just costs the server's usual second."""
+    with connect(database) as admin, suppress(psycopg.Error):
+        name = sql.Identifier(admin.info.dbname)
+        admin.execute(
+            sql.SQL("ALTER DATABASE {} SET deadlock_timeout = {}").format(name, milliseconds)
+        )
+
+
 class Server:
     kind = "postgres"
 

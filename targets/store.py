@@ -19,6 +19,12 @@ class TargetDied(UsageError):
     """The target's process ended, or its service went away, in the middle of a call."""
 
 
+class OutOfConnections(UsageError):
+    """The server turned an operation away for want of seats, which says nothing of a contract."""
+
+    op = ""
+
+
 class Store(Protocol):
     def describe(self) -> dict[str, Any]:
         """What it declares about itself; `parse_profile` reads this."""

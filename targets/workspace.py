@@ -36,6 +36,8 @@ def workspace(parent: Path | None = None) -> Iterator[Path]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         os.close(lock)
+        # Again, for the folders of our own jobs that were cut short.
+        _sweep(parent)
 
 
 def _sweep(parent: Path) -> None:

@@ -68,12 +68,14 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
         yield from (tour(*writes) for writes in _resends(can))
         log = [message(f"m{n}", _ROLES[n % 2]) for n in range(1, 41)]
         marks = [request("next_position", chat=CHAT)] * can.marks
-        snapshots = (each for n in range(1, 41) for each in (persist(log[:n]), *marks))
-        yield [create(), *marks, *snapshots, read()]
-    for writes in _finalisations(can, bodies):
+        # The first three are sent alone, which shows what a new message costs.
+        batches = [*([each] for each in log[:3]), *(log[:n] for n in range(4, 41))]
+        writes = (each for batch in batches for each in (persist(batch), *marks))
+        yield [create(), *marks, *writes, read()]
+    for script in _finalisations(can, bodies):
         # The same ids in another chat are other messages.
         twin = [create(_OTHER), persist(OLD, _OTHER)] if can.resends else []
-        yield [*twin, *tour(*writes), *(can.look(_OTHER) if twin else ())]
+        yield [*twin, *tour(*script), *(can.look(_OTHER) if twin else ())]
     if can.malformed:
         yield from (tour(write) for write in _rejections(can, range(8)))
 

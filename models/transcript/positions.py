@@ -6,8 +6,10 @@ promises `gapless` they need only increase, so there is no one right answer to c
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from ..history import NEVER, Operation
@@ -23,7 +25,9 @@ def check_positions(chat: Chat, all_writes: Sequence[Operation], judgement: Judg
         quiet = _quiet_marks(chat)
         if judgement.profile.holds("gapless"):
             _check_no_gap_at_the_end(chat, quiet, positions, judgement)
-        _check_economy(chat, quiet, positions, all_writes, judgement)
+        _check_economy(
+            chat, list(_windows(chat, quiet, positions, all_writes)), positions, judgement
+        )
 
 
 def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
@@ -113,36 +117,60 @@ def _check_no_gap_at_the_end(
             judgement.report("gapless", reason, [mark, *before[-3:]])
 
 
-def _check_economy(
-    chat: Chat,
-    marks: list[Operation],
-    positions: dict[str, float],
-    all_writes: Sequence[Operation],
-    judgement: Judgement,
-) -> None:
-    """Between two marks with one writer, re-sent ids must not add to the slots spent."""
+@dataclass
+class _Window:
+    """What one writer did between two looks at the next position."""
+
+    sent: int
+    new: int
+    spent: float
+    #: Whether the write before it stored something here. If not, a sequence that is shared with
+    #: other chats may have moved on unseen, and this window pays for that.
+    settled: bool
+    proof: list[Operation]
+
+
+def _windows(
+    chat: Chat, marks: list[Operation], positions: dict[str, float], all_writes: Sequence[Operation]
+) -> Iterator[_Window]:
     calls = {id(write.source): write for write in chat.writes}
+    stored = {id(write.source) for write in chat.acknowledged.values()}
     points: list[tuple[int, float, Operation]] = [(mark.start, mark.ok, mark) for mark in marks]
-    if positions and chat.writes and (not marks or marks[0].start > chat.writes[0].start):
+    opens = bool(positions and chat.writes) and all(m.start > chat.writes[0].start for m in marks)
+    if opens:
         points.insert(0, (chat.writes[0].start, min(positions.values()), chat.writes[0].source))
-    windows = []
     for (since, low, opening), (until, high, closing) in pairwise(points):
         first = bisect_left(all_writes, since, key=lambda op: op.start)
         between = all_writes[first : bisect_left(all_writes, until, key=lambda op: op.start)]
-        alone = all(a.latest < b.start for a, b in pairwise([*all_writes[:first][-1:], *between]))
+        previous = all_writes[max(first - 1, 0) : first]
+        alone = all(a.latest < b.start for a, b in pairwise([*previous, *between]))
         if alone and all(id(op) in calls and op.error is None for op in between):
             inserts = [calls[id(op)] for op in between if op.op != "finalize"]
             fresh = [chat.acknowledged[row.id] is write for write in inserts for row in write.rows]
-            windows.append((sum(fresh), len(fresh), high - low, [opening, closing, *between[-6:]]))
-    # A store may count in tens.
-    strides = [spent / new for new, sent, spent, _ in windows if new and new == sent]
-    gaps = [high - low for low, high in pairwise(sorted(positions.values()))]
-    stride = max(strides or [min(gaps, default=1)])
-    for new, sent, spent, proof in windows:
-        if sent > new and (not new or strides or gaps):
+            settled = opening.op != "next_position" or any(id(op) in stored for op in previous)
+            proof = [opening, closing, *between[-6:]]
+            yield _Window(len(fresh), sum(fresh), high - low, settled, proof)
+
+
+def _check_economy(
+    chat: Chat, windows: list[_Window], positions: dict[str, float], judgement: Judgement
+) -> None:
+    """Re-sent ids must not add to the slots spent."""
+    # A store may count in tens, so what a new message costs is learnt from writes of new ones
+    # alone. If that varies, as it does with timestamps, only a write of nothing new can be judged.
+    costs = [w.spent / w.new for w in windows if w.settled and 0 < w.new == w.sent]
+    stride = costs[0] if len(set(costs)) == 1 and (len(costs) > 1 or costs[0] == 1) else None
+    if judgement.profile.holds("gapless"):
+        stride = 1
+    elif not costs and not judgement.profile.ops:
+        gaps = [int(high - low) for low, high in pairwise(sorted(positions.values()))]
+        stride = math.gcd(*gaps) if gaps and max(gaps) < 1000 else None
+    for window in windows:
+        if window.sent > window.new and (not window.new or (stride and window.settled)):
             judgement.exercised["slot-economy"] += 1
-            if spent > new * max(stride, 1):
+            if window.spent > window.new * (stride or 0):
                 reason = (
-                    f"Of {sent} sent to {chat.name}, {new} were new; positions spent: {spent:g}."
+                    f"Of {window.sent} sent to {chat.name}, {window.new} were new; positions "
+                    f"spent: {window.spent:g}."
                 )
-                judgement.report("slot-economy", reason, proof)
+                judgement.report("slot-economy", reason, window.proof)

@@ -90,7 +90,7 @@ class Link:
 
     def _read_client(self) -> None:
         assert self._client is not None
-        data = _receive(self._client)
+        data = receive(self._client)
         try:
             if data:
                 self.session.from_client(data)
@@ -102,7 +102,7 @@ class Link:
 
     def _read_server(self) -> None:
         assert self._server is not None
-        data = _receive(self._server)
+        data = receive(self._server)
         if data and self._client is not None:
             self.session.from_server(data)
         elif data == b"":
@@ -138,7 +138,7 @@ class Link:
             self._board.writers.pop(sock.fileno(), None)
 
 
-def _receive(sock: socket.socket) -> bytes | None:
+def receive(sock: socket.socket) -> bytes | None:
     """None if there is nothing yet, and no bytes at the end of the stream."""
     try:
         data = sock.recv(1 << 16)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
-from psycopg import sql
 
 from ...models.errors import UsageError
 from ...targets.databases import Database
-from ...targets.server import connect
+from ...targets.server import connect, hasten_deadlocks
 from .link import Link
 from .session import Session
 from .stage import Hire, Player, Stage
@@ -27,15 +27,6 @@ _PAST_THE_CHECK = 0.01
 _MOST_SESSIONS = 60
 #: An actor with more idle sessions than the first is leaking them, and keeps the second.
 _LEAKING, _KEPT = 20, 12
-
-
-def hasten_deadlocks(database: Database, milliseconds: int) -> None:
-    """Takes a superuser; without one, a deadlock just costs the server's usual second."""
-    with connect(database) as admin, suppress(psycopg.Error):
-        name = sql.Identifier(admin.info.dbname)
-        admin.execute(
-            sql.SQL("ALTER DATABASE {} SET deadlock_timeout = {}").format(name, milliseconds)
-        )
 
 
 class _Port:
@@ -74,6 +65,8 @@ class PostgresStage(Stage):
         self._monitor.pgconn.prepare(b"blockers", _BLOCKERS)
         self._upstream = Upstream(database, self._monitor)
         self._ports: dict[Player, _Port] = {}
+        self.new_link: Callable[..., Link] = Link
+        self.password = self._monitor.info.password
 
     def close(self) -> None:
         for port in self._ports.values():
@@ -101,13 +94,11 @@ class PostgresStage(Stage):
         for link in self._ports[player].links:
             link.cut()
 
-    def lose_reply(self, player: Player) -> None:
-        """Let the held statement reach the server, and cut the connection before its answer."""
+    def run_unheard(self, player: Player) -> None:
         link = next(link for link in self._ports[player].links if link.session.held is not None)
         link.deaf = player.has_turn = True
         link.advance()
         self._until(lambda: not link.busy, self.timeout)
-        link.cut()
 
     def tidy(self, forget_ids: bool = False) -> None:
         """Between schedules: leave no session with a lock or with work in hand.
@@ -164,7 +155,8 @@ class PostgresStage(Stage):
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = port.listener.accept()
-            port.links.append(Link(client, self._upstream.connect, Session(port), self._board))
+            session = Session(port)
+            port.links.append(self.new_link(client, self._upstream.connect, session, self._board))
 
     def _let_through(self, player: Player) -> None:
         for link in self._ports[player].links:

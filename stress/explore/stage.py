@@ -124,6 +124,14 @@ class Stage(ABC):
     def _all_blocked(self) -> bool:
         """Whether each statement that is with the database waits for a player that is at rest."""
 
+    def run_unheard(self, player: Player) -> None:
+        """Run the held statement for a player that is about to be cut off."""
+        self.step(player)
+
+    def cut(self, player: Player) -> None:
+        """Part the player from the database. With no connection to cut, that takes its process."""
+        self.kill(player, Error("unknown"))
+
     def _hear(self, player: Player, message: tuple[Any, ...]) -> None:
         player.heard = message
 
@@ -274,6 +282,8 @@ class Stage(ABC):
         player.away = False
         if message[0] in ("gone", "died", "fatal"):
             self._board.forget(descriptor)
+        if message[0] == "gone":
+            player.actor.end()
         if not player.acting or message[0] not in ("done", "gone", "died", "fatal"):
             self._hear(player, message)
             return

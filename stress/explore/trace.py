@@ -15,8 +15,11 @@ from .theatre import open_theatre
 _SECONDS = 2.0
 
 
-def last_statement(bench: Bench) -> str:
-    """Make the same requests again, watched. Gives a sentence to append, or nothing."""
+def last_statement(bench: Bench, op: str = "") -> str:
+    """Make the same requests again, watched, up to the one that fails or the first `op`.
+
+    Gives a sentence to append, or nothing.
+    """
     if bench.playing is None or why_not_explorable(bench.target, bench.database.kind):
         return ""
     case = bench.new_case()
@@ -24,6 +27,6 @@ def last_statement(bench: Bench) -> str:
         stage = theatre.stage
         for request in bench.playing.requests():
             theatre.act(case, [[request]], lambda: play(stage, ()))
-            if not stage.players[0].actor.alive:
+            if not stage.players[0].actor.alive or request.op == op:
                 return hide(case.plain(stage.last_words(stage.players[0])))
     return ""
