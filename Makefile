@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PACKAGES := models targets reference stress reports harness
 
+# Every actor is a new process, and compiling the source for each would cost more than the work.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: check test lint bench clean
 
 check: $(VENV)/.installed

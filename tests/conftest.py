@@ -9,6 +9,9 @@ import pytest
 
 from deadheat.targets.databases import open_databases
 
+# Our own plugin would run the replay files there, and they are meant to fail.
+collect_ignore = ["stored"]
+
 DEADHEAT = [sys.executable, "-P", "-m", "deadheat.harness"]
 
 

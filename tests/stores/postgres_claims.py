@@ -43,6 +43,12 @@ class Releasing(Leases):
         return self.db.execute(sql, (message, handle)).rowcount == 1
 
 
+class BrokenUnlogged(Leases):
+    """PostgreSQL empties such a table when it recovers from a crash."""
+
+    table = TABLE.replace("table", "unlogged table")
+
+
 class BrokenReadThenWrite(Leases):
     def claim(self, message, handle):
         return self.read_then_write(message, handle, UPSERT)
@@ -221,6 +227,22 @@ class Reconnecting(Leases):
             self.db = psycopg.connect(self.url, autocommit=True)
             super().claim(message, handle)
             return self.db.execute(FIND, (message,)).fetchone() == (handle,)
+
+
+class Rotating(Leases):
+    """A pool that finds each dead connection only by failing on it."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.pool = [psycopg.connect(url, autocommit=True) for _ in range(3)]
+
+    def claim(self, message, handle):
+        self.db = self.pool.pop(0)
+        try:
+            return super().claim(message, handle)
+        finally:
+            broken = self.db.closed
+            self.pool.append(psycopg.connect(self.url, autocommit=True) if broken else self.db)
 
 
 class BrokenSwallowsErrors(Leases):

@@ -229,3 +229,16 @@ class BrokenQuotes(Lite):
             super().persist(chat, messages)
         except ValueError:
             raise ValueError(f"bad message: {messages[-1]['content'][:8]}") from None
+
+
+class BrokenBurns(Log):
+    """ON CONFLICT DO NOTHING draws from the sequence before it finds the conflict."""
+
+    def next_position(self, chat):
+        sql = "select coalesce(max(position), 0) + 1 from entry where chat = %s"
+        return self.db.execute(sql, (chat,)).fetchone()[0]
+
+
+class Thrifty(BrokenBurns):
+    insert = """insert into entry (chat, id, body) select * from (values (%s, %s, %s)) new (c, i, b)
+        where not exists (select from entry where (chat, id) = (c, i))"""
