@@ -1,0 +1,88 @@
+"""The history checker at scale: `deadheat verify` on generated claims."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from deadheat.models.checker import judge
+from deadheat.models.history_file import read_history
+
+HERD = 16
+
+
+def write_history(path, operations, herd=HERD, winners=1):
+    """Messages that `herd` claimers each go for at once; the winners are the last to start."""
+    with path.open("w") as file:
+        print(json.dumps({"format": 1, "contract": "claims", "ttl": 300}), file=file)
+        for number in range(operations):
+            message, place = divmod(number, herd)
+            start = 1_000_000_000_000 + message * 1_000_000 + place * 1000
+            times = {"claimed_at": 1_700_000_000_000 + message}
+            times["expires_at"] = times["claimed_at"] + 300_000
+            answer = {"outcome": "lost", "holder": f"agent-{herd - 1}", **times}
+            line = {
+                "actor": f"agent-{place}",
+                "op": "claim",
+                "args": {"message": f"message-{message}", "handle": f"agent-{place}"},
+                "start": start,
+                "end": start + 500_000,
+                "ok": {"outcome": "claimed", **times} if place >= herd - winners else answer,
+            }
+            print(json.dumps(line), file=file)
+
+
+def verify(path, code):
+    """Seconds and peak MiB of the whole command."""
+    start = time.perf_counter()
+    command = [sys.executable, "-P", "-m", "deadheat.harness", "verify", path]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) == code, "wrong verdict"
+    return time.perf_counter() - start, usage.ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
+
+
+def judging(path):
+    """Seconds to read and judge, without starting Python; the best of five."""
+
+    def once():
+        start = time.perf_counter()
+        judge(*read_history(path))
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(5))
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {size: Path(folder, f"{size}.jsonl") for size in (64, 10_000, 100_000, 1_000_000)}
+        for size, path in paths.items():
+            write_history(path, size, *((64, 2) if size == 64 else ()))
+        tenth, _ = verify(paths[100_000], 0)
+        seconds, memory = verify(paths[1_000_000], 0)
+        verify(paths[64], 1)
+        herd, valid = judging(paths[64]), judging(paths[10_000])
+    rows = [
+        ("1,000,000 claims", f"{seconds:.1f} s", "15 s", seconds <= 15),
+        ("Its peak memory", f"{memory:.0f} MiB", "1,024 MiB", memory <= 1024),
+        ("Its time over that of 100,000", f"{seconds / tenth:.1f}", "12", seconds <= 12 * tenth),
+        (
+            "64 overlapping claimers with two winners, over 10,000 valid claims",
+            f"{herd / valid:.3f} ({herd * 1000:.1f} ms, {valid * 1000:.0f} ms)",
+            "1",
+            herd <= valid,
+        ),
+    ]
+    print("| Checker | Measured | At most |\n|---|---|---|")
+    for name, measured, target, met in rows:
+        print(f"| {name} | {measured} | {target}{'' if met else ' (missed)'} |")
+    return int(not all(row[3] for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

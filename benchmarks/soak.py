@@ -1,0 +1,99 @@
+"""The long runs behind the claims of dependability. Not part of `make bench`.
+
+python benchmarks/soak.py seeds FIRST LAST [check flags]   the reference passes on each seed
+python benchmarks/soak.py replays TIMES                    each race replays, with all cores busy
+python benchmarks/soak.py reductions SCHEDULES             reduced and unreduced search agree
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from deadheat.harness.replay_file import read_replay
+from deadheat.reference.regressions import CATALOGUE
+from deadheat.stress.explore.scenarios import scenarios
+from deadheat.targets.databases import open_databases
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from exploring import compare_reductions, theatre_for
+
+
+def deadheat(*args):
+    command = [sys.executable, "-m", "deadheat.harness", *map(str, args), "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+
+
+@contextmanager
+def busy_cores():
+    """Each spinner ends by itself within an hour, should this process be killed."""
+    spin = "import time\nend = time.time() + 3600\nwhile time.time() < end: pass"
+    spinners = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(os.cpu_count())]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def seeds(first, last, *flags):
+    for seed in range(int(first), int(last) + 1):
+        result = deadheat("check", "--seed", seed, *flags)
+        print(
+            f"seed {seed}: {result['verdict']}", *result["reasons"], *result["findings"], flush=True
+        )
+        yield result["verdict"] == "pass"
+
+
+def replays(times):
+    """The schedule is played in one process, as `replay` plays it first, and by `replay` once."""
+    names = [name for name, entry in CATALOGUE.items() if "explore" in entry.engines]
+    findings = deadheat("regressions", "--engine", "explore")["findings"]
+    yield len(findings) == len(names)
+    with open_databases("postgres") as server:
+        for finding in findings:
+            replay = read_replay(Path(finding["replay"]))
+            db = "sqlite" if replay.database == "sqlite" else server.private.url
+            schedule = [ord(name) - ord("a") for name in replay.schedule]
+            with theatre_for(replay.target, db, replay.scenario.contract) as theatre, busy_cores():
+                shows = (theatre.once(replay.scenario, schedule)[1] for _ in range(int(times)))
+                count = sum(replay.invariant in show.judgement.violations for show in shows)
+            verdicts = [
+                deadheat("replay", finding["replay"], target, "--db", db)["verdict"]
+                for target in (replay.target, "reference")
+            ]
+            print(
+                f"{replay.target}: {count} of {times}; replay, then on the reference: {verdicts}",
+                flush=True,
+            )
+            yield count == int(times) and verdicts == ["fail", "pass"]
+
+
+def reductions(most, *targets):
+    for target in targets or ["reference"]:
+        for db in ("sqlite", "postgres") if target == "reference" else ("postgres",):
+            for contract in ("claims", "transcript") if target == "reference" else ("claims",):
+                with theatre_for(target, db, contract) as theatre:
+                    chosen = scenarios(contract, theatre.bench.profile, triples=True)
+                    compared, full, reduced = compare_reductions(theatre, chosen, int(most))
+                print(
+                    f"{target}, {db}, {contract}: the same outcomes in all {compared} of "
+                    f"{len(chosen)} scenarios small enough; {reduced} schedules, not {full}",
+                    flush=True,
+                )
+                yield compared > 0
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        soak = {"seeds": seeds, "replays": replays, "reductions": reductions}[sys.argv[1]]
+        results = list(soak(*sys.argv[2:]))
+    print(f"{sum(results)} of {len(results)} as they should be")
+    sys.exit(not all(results))
