@@ -16,7 +16,6 @@ from ..models.result import Finding, RegressionOutcome, Result, Run
 from ..models.wording import call_text
 from . import story
 from .load_table import load_blocks
-from .story import clearest as clearest
 from .text import clipped, operation_text, printable
 
 _COLOURS = {
@@ -50,7 +49,7 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
                 for name, status in result.invariants.items()
             ]
         )
-        for finding, others in clearest(result.findings):
+        for finding, others in story.clearest(result.findings):
             heading, *rest = finding_lines(finding, width)
             rest += [printable(story.also_found(others))] if others else []
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from node_packages import EXAMPLE, node_modules, npm
 
-SHALLOW = ("--actors", 2, "--preemptions", 0, "--seed", 1, "--json")
+SHALLOW = ("--actors", 2, "--preemptions", 1, "--seed", 1, "--json")
 
 
 @pytest.fixture(scope="module")
@@ -42,17 +42,38 @@ def test_the_correct_claims_pass_every_engine(check):
     assert runs["explore"]["schedules"] > runs["explore"]["scenarios"]
 
 
+def test_the_correct_transcript_passes(check):
+    outcome = check("store", "--contract", "transcript", "--engine", "model")
+    assert held(outcome) >= {"idempotent", "finalize-scope", "rejects-malformed", "any-text"}
+
+
 @pytest.mark.parametrize("program", ["store", "pg-store"], ids=["postgres.js", "node-postgres"])
-def test_the_correct_transcript_passes_through_the_proxy(check, program):
-    outcome = check(program, "--contract", "transcript", "--engine", "explore")
-    assert held(outcome) >= {"contiguous-batch", "no-lost-write", "finalize-scope", "gapless"}
-    (run,) = outcome.json["runs"]
-    assert run["schedules"] > run["scenarios"]
+def test_a_drivers_transactions_are_stepped(deadheat, example, server_url, tmp_path, program):
+    """One scenario, as a replay file: the explorer's own list takes far longer."""
+
+    def on_chat(op, **args):
+        return {"op": op, "args": {"chat": "chat", **args}}
+
+    batches = [[{"id": f"{actor}{n}", "role": "user"} for n in (1, 2)] for actor in "ab"]
+    scenario = {
+        "contract": "transcript",
+        "name": "two batches",
+        "before": [on_chat("create_chat")],
+        "actors": [[on_chat("persist", messages=batch)] for batch in batches],
+        "after": [on_chat("read")],
+    }
+    target, file = f"exec:node dist/{program}.js", tmp_path / "batches.replay.json"
+    found = {"invariant": "contiguous-batch", "engine": "explore", "database": "postgres"}
+    file.write_text(json.dumps({"format": 1, "target": target, **found, "scenario": scenario}))
+    outcome = deadheat("replay", file, target, "--db", server_url, "--json", cwd=example)
+    assert held(outcome) >= {"contiguous-batch", "disjoint-positions", "no-lost-write"}
+    # Were the statements not held one by one, there would be two: a then b, and b then a.
+    assert outcome.json["runs"][0]["schedules"] > 5
 
 
 def test_the_race_is_found_and_replayed_until_it_is_fixed(check, deadheat, example, server_url):
     narrow = ("--engine", "explore", "--waive", "release-rights", "--waive", "repeat-claim")
-    outcome = check("racy-store", "--contract", "claims", *narrow, "--preemptions", 1)
+    outcome = check("racy-store", "--contract", "claims", *narrow)
     assert outcome.code == 1
     (finding,) = [f for f in outcome.json["findings"] if f["invariant"] == "one-winner"]
     takers = {step["actor"] for step in finding["steps"] if step["sql"].startswith("update claim")}
@@ -61,8 +82,9 @@ def test_the_race_is_found_and_replayed_until_it_is_fixed(check, deadheat, examp
     _, *replay, target = shlex.split(finding["command"])
     again = deadheat(*replay, target, "--db", server_url, "--json", cwd=example)
     assert (again.code, again.violated) == (1, {"one-winner"})
-    fixed = deadheat(*replay, "exec:node dist/store.js", "--db", server_url, cwd=example)
-    assert fixed.code == 0, fixed.out
+    for program in ("store", "pg-store"):
+        fixed = deadheat(*replay, f"exec:node dist/{program}.js", "--db", server_url, cwd=example)
+        assert fixed.code == 0, fixed.out
 
 
 def test_the_lock_file_names_no_registry():
