@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -34,7 +35,7 @@ def measure(url, seconds):
             time.sleep(0.1)
         if process.returncode:
             sys.exit(f"deadheat load exited with {process.returncode}.")
-        with open(f"{folder}/load-postgres-herd-16.history.jsonl", "rb") as history:  # noqa: PTH123
+        with Path(folder, "load-postgres-herd-16.history.jsonl").open("rb") as history:
             return peak / 2**20, sum(1 for _ in history) - 1
 
 

@@ -3,7 +3,8 @@
 Sixteen claimers go through the same questions in the same order, on one PostgreSQL server: under
 `deadheat load`, under pgbench, and under a plain Locust script with a pooled SQLAlchemy engine.
 Commits are not synced, since waiting for a disk would hide the cost of the generator. The three
-take turns, and the median of the rounds counts.
+take turns, and the median of the rounds counts. The plain script is one process, and is compared
+with one worker. pgbench and its server fill two cores, so there the better of one and two counts.
 """
 
 import argparse
@@ -180,9 +181,10 @@ def plain_locust(server, folder, seconds):
         return float(run(locust, cwd=folder, input=json.dumps(given)))
 
 
-def deadheat(server, folder, seconds, target):
+def deadheat(server, folder, seconds, target, processes):
     command = [sys.executable, "-m", "deadheat.harness", "load", target, "--json"]
     options = ["--db", server.private.url, "--claimers", CLAIMERS, "--duration", seconds]
+    options += ["--processes", processes]
     return json.loads(run([*command, *options], cwd=folder))["load"][0]["per_second"]
 
 
@@ -199,25 +201,27 @@ def main():
         rounds = [
             (
                 pgbench(*common, reference=True),
-                deadheat(*common, "reference"),
+                *(deadheat(*common, "reference", processes) for processes in (1, 2)),
                 plain_locust(*common),
                 pgbench(*common, reference=False),
-                deadheat(*common, leases),
+                *(deadheat(*common, leases, processes) for processes in (1, 2)),
             )
             for _ in range(args.rounds)
         ]
-    bench, reference, plain, bench_leases, ours = map(median, zip(*rounds, strict=True))
-    rows = [
+    medians = [*map(median, zip(*rounds, strict=True))]
+    (bench, *reference, plain), (bench_leases, *ours) = medians[:4], medians[4:]
+    comparisons = [
         ("reference", reference, "pgbench", bench, 0.25),
-        ("reference", reference, "plain Locust, pooled engine", plain, 1.5),
+        ("reference", reference[:1], "plain Locust, pooled engine", plain, 1.5),
         ("`Leases`", ours, "pgbench", bench_leases, 0.25),
     ]
-    print("| store | `deadheat load`, claims/s | against | claims/s | ratio | target |")
-    print("|---|---:|---|---:|---:|---:|")
-    for store, rate, rival, theirs, target in rows:
-        ratio = rate / theirs
-        print(f"| {store} | {rate:,.0f} | {rival} | {theirs:,.0f} | {ratio:.2f} | {target} |")
-    return int(any(rate / theirs < target for _, rate, _, theirs, target in rows))
+    print("| store | workers | `deadheat load`, claims/s | against | claims/s | ratio | target |")
+    print("|---|---:|---:|---|---:|---:|---:|")
+    for store, rates, rival, theirs, target in comparisons:
+        for workers, rate in enumerate(rates, 1):
+            cells = store, workers, f"{rate:,.0f}", rival, f"{theirs:,.0f}", f"{rate / theirs:.2f}"
+            print(f"| {' | '.join(map(str, cells))} | {target} |")
+    return int(any(max(rates) / theirs < target for _, rates, _, theirs, target in comparisons))
 
 
 if __name__ == "__main__":
