@@ -23,6 +23,7 @@ from ..explore.stage import Entry, Player
 from .outcome import Outcome, outcome_of
 from .servers import scratch_database
 from .snapshot import Change, Move, Snapshot
+from .spare_sessions import SpareSessions
 from .threads import Runner
 from .verdicts import Inconclusive
 
@@ -76,12 +77,19 @@ class Course:
         self._runners: dict[str, Runner] = {}
         self._proxy_variables: list[str] = []
         stack.enter_context(_undirected(self._database.environment))
-        stack.callback(lambda: [runner.stop() for runner in self._runners.values()])
+        stack.callback(self._stop_runners)
         self.stage = stack.enter_context(open_stage(self._database, self._hire, timeout))
+        if self.kind == "postgres":
+            stage = cast("PostgresStage", self.stage)
+            stage.new_link = stack.enter_context(closing(SpareSessions(stage.password))).link
         names = [actor_name(index) for index in range(len(entrants.functions))]
         *self._players, self._crew = self.stage.cast([*names, _CREW])
         self._snapshot = stack.enter_context(closing(_snapshot_of(self._database)))
         self._set_up()
+
+    def _stop_runners(self) -> None:
+        for runner in self._runners.values():
+            runner.stop()
 
     def _hire(self, name: str, database: Database, gated: bool) -> Actor:
         url, self._proxy_variables = database.url, list(database.environment)

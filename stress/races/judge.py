@@ -92,20 +92,19 @@ class _Judge:
         """This also fills the functions' pools and caches, so that all schedules start alike."""
         first = self._round(self._shift)
         self._rounds.append(first)
-        self._refuse_the_idle(first)
+        unmoved = self._round(0) if first[0].moves else []
+        self._refuse_the_idle(unmoved or first)
         if self._entrants.check is not None:
             for lap in first:
                 self._examine(lap, "a serial order")
             return
-        unmoved = self._round(0) if first[0].moves else []
-        likeness = self._learn()
-        if not all(
-            likeness.is_same_but_for_ids(moved.outcome, lap.outcome)
-            for moved, lap in zip(first, unmoved, strict=False)
-        ):
-            # The functions act on the value of an id, so the ids must be the real ones.
-            self._shift, self._rounds = 0, [unmoved]
-            self._learn()
+        for _ in range(_SECOND_OPINIONS):
+            same = self._learn().is_same_but_for_ids
+            if all(same(a.outcome, b.outcome) for a, b in zip(first, unmoved, strict=False)):
+                return
+        # The functions act on the value of an id, so the ids must be the real ones.
+        self._shift, self._rounds = 0, [unmoved]
+        self._learn()
 
     def _round(self, shift: int) -> list[Lap]:
         laps = []

@@ -54,10 +54,11 @@ class Likeness:
             ordinary = set.intersection(*by_round)
             if generated := [value for each in by_round for value in each - ordinary]:
                 self._ordinary[place] = ordinary
-                others = [value for value in generated if not _is_time(value)]
-                if len(others) * 10 < len(generated) * 9:
+                # In every round, since a random number may well look like a time now and then.
+                if all(any(map(_is_time, each)) for each in by_round if each):
                     self._timed.add(place)
-                if _cannot_coincide(others):
+                    generated = [value for value in generated if not _is_time(value)]
+                if _cannot_coincide(generated):
                     self._unique.add(place)
         self._serial = {self._fingerprint(each) for outcomes in rounds for each in outcomes}
 
@@ -66,18 +67,17 @@ class Likeness:
 
     def generated(self, outcome: Outcome) -> set[str]:
         """The results and columns in which it has generated values."""
-        found = set()
+        found: set[str] = set()
 
         def note(place: Place, leaf: Node) -> Node:
-            if any(isinstance(each, Name) or each == _ANY for each in _leaves(mask(place, leaf))):
-                table, column = place[0], place[1:2]
-                found.add(".".join(map(str, [table, *column])) if column[:1] != (0,) else table)
+            masked = _leaves(self._masked(place, leaf))
+            if any(isinstance(each, Name) or each == _ANY for each in masked):
+                found.add(str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}")
             return leaf
 
-        mask = self._masked
         for root, node in _roots(outcome):
             self._map(node, root, note)
-        return {str(each) for each in found}
+        return found
 
     def is_same_but_for_ids(self, moved: Outcome, unmoved: Outcome) -> bool:
         """Whether all that is ordinary in the one is also in the other."""

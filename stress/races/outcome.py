@@ -14,10 +14,9 @@ from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
-from .snapshot import Change, Move, Row
+from .snapshot import ID_IN_TEXT, Change, Key, Move, Row
 
 _DEEPEST, _DEEPEST_OBJECT = 60, 4
-_DIGITS = re.compile(r"(\d{5,19})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,18 +52,26 @@ def outcome_of(
     results: Sequence[Any],
     changes: Mapping[str, Change],
     moves: Sequence[Move],
-    keys: Mapping[tuple[str, str], str],
+    keys: Mapping[tuple[str, str], Key],
 ) -> Outcome:
     trees = _Trees(moves)
 
+    def drawn(side: int) -> set[tuple[str, str]]:
+        return {
+            (key.counter, str(values.get(column)))
+            for (table, column), key in keys.items()
+            if key.draws and table in changes
+            for values in changes[table][side]
+        }
+
+    # An id that was there before is as much a part of the data as any other value.
+    new = drawn(0) - drawn(1)
+
     def row(table: str, values: Row) -> Node:
         named = {
-            column: Name(f"{keys[table, column]} {value}")
+            column: Name(f"{key.counter} {value}")
             for column, value in values.items()
-            if (table, column) in keys
-            and value is not None
-            # An id that was there before is as much a part of the data as any other value.
-            and not any(old.get(column) == value for old in changes[table].removed)
+            if (key := keys.get((table, column))) and (key.counter, str(value)) in new
         }
         return trees.of({**values, **named})
 
@@ -131,8 +138,10 @@ class _Trees:
                 return self.of(json.loads(text), depth + 1)
         parts: list[Node] = []
         start = 0
-        for match in _DIGITS.finditer(text) if self._ids else ():
+        for match in ID_IN_TEXT.finditer(text) if self._ids else ():
             if isinstance(name := self._number(int(match[0])), Name):
+                if match[0] == text:
+                    return name
                 parts += [text[start : match.start()], name]
                 start = match.end()
         return Group("record", (*parts, text[start:])) if parts else text
@@ -146,6 +155,6 @@ def _fields(value: Any) -> Any:
     held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
     if public := {name: each for name, each in held.items() if not name.startswith("_")}:
         return public
-    if type(value).__repr__ is object.__repr__:
+    if not any("__repr__" in vars(base) for base in type(value).__mro__[:-1]):
         return {name: each for name, each in held.items() if not name.startswith("__")}
     return re.sub(r"0x[0-9a-f]+", "", repr(value))

@@ -94,18 +94,19 @@ WHERE coalesce(schema, '') !~ '^pg_' AND type !~ 'constraint|default'
 ORDER BY objid
 """
 
-#: Table, column and sequence, for the columns that draw from one and those that refer to them.
+#: The columns that draw from a sequence, and those that refer to them.
 KEYS = """
-WITH RECURSIVE key (relation, number, sequence) AS (
-    SELECT refobjid, refobjsubid::int2, objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+WITH RECURSIVE key (relation, number, sequence, draws) AS (
+    SELECT refobjid, refobjsubid::int2, objid, true
+    FROM pg_depend JOIN pg_sequence ON seqrelid = objid
     WHERE classid = 'pg_class'::regclass AND refobjsubid > 0
     UNION
-    SELECT adrelid, adnum, refobjid FROM pg_attrdef d
+    SELECT adrelid, adnum, refobjid, true FROM pg_attrdef d
     JOIN pg_depend ON classid = d.tableoid AND objid = d.oid JOIN pg_sequence ON seqrelid = refobjid
     UNION
-    SELECT conrelid, conkey[array_position(confkey, number)], sequence
+    SELECT conrelid, conkey[array_position(confkey, number)], sequence, false
     FROM key JOIN pg_constraint ON confrelid = relation AND number = ANY(confkey)
 )
-SELECT relation::regclass::text, attname, sequence, sequence::regclass::text
+SELECT relation::regclass::text, attname, sequence, sequence::regclass::text, draws
 FROM key JOIN pg_attribute ON attrelid = relation AND attnum = number
 """

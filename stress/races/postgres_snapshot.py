@@ -18,7 +18,7 @@ from ...models.errors import UsageError
 from ...targets.databases import Database
 from ...targets.server import connect
 from . import postgres_catalogue as catalogue
-from .snapshot import Change, Snapshot, move_for
+from .snapshot import Change, Key, Snapshot, move_for
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
 #: ORDER BY would give another order. So a table gets a new file before it has taken this much.
@@ -145,12 +145,12 @@ class PostgresSnapshot(Snapshot):
                 changes[name] = Change(*([json.loads(row) for row in each] for each in both))
         return changes
 
-    def keys(self) -> dict[tuple[str, str], str]:
+    def keys(self) -> dict[tuple[str, str], Key]:
         if self._survey()[0] and len(self._moved) == len(self._sequences):
             return {}
         return {
-            (table, column): sequence
-            for table, column, oid, sequence in self._read([self._by_name(catalogue.KEYS)])
+            (table, column): Key(sequence, draws)
+            for table, column, oid, sequence, draws in self._read([self._by_name(catalogue.KEYS)])
             if oid not in self._moved
         }
 

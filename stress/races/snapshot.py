@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -10,10 +11,19 @@ Row = dict[str, Any]
 #: How many ids from the start of a moved counter are known for what they are.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
 
+#: A moved id in a text. Digits that run on into more hexadecimal are part of some token.
+ID_IN_TEXT = re.compile(r"(?<![0-9a-f])[0-9]{8,19}(?![0-9a-f]|-[0-9a-f]{4}-)")
+
 
 class Change(NamedTuple):
     added: list[Row]
     removed: list[Row]
+
+
+class Key(NamedTuple):
+    counter: str
+    #: Whether the column draws its ids, rather than refer to another that does.
+    draws: bool
 
 
 class Move(NamedTuple):
@@ -57,7 +67,7 @@ class Snapshot(ABC):
         """By table."""
 
     @abstractmethod
-    def keys(self) -> dict[tuple[str, str], str]:
+    def keys(self) -> dict[tuple[str, str], Key]:
         """For each column that holds ids from a counter that was not moved, that counter."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 from ...models.errors import UsageError
-from .snapshot import Change, Snapshot, move_for
+from .snapshot import Change, Key, Snapshot, move_for
 
 _PRIMARY_KEY = re.compile(
     r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
@@ -67,18 +67,18 @@ class SqliteSnapshot(Snapshot):
                 )
         return changes
 
-    def keys(self) -> dict[tuple[str, str], str]:
+    def keys(self) -> dict[tuple[str, str], Key]:
         moved = (self._counters or {}) if self._shift else {}
         tables, keys = _tables(self._live), {}
         for table in tables.keys() - moved.keys():
             if column := _rowid_column(self._live, table):
-                keys[table, column] = table.lower()
-        counted = {counter: column.lower() for (_, column), counter in keys.items()}
+                keys[table, column] = Key(table.lower(), True)
+        counted = {key.counter: column.lower() for (_, column), key in keys.items()}
         for table in tables if keys else ():
             sql = 'SELECT lower("table"), "from", lower("to") FROM pragma_foreign_key_list(?)'
             for parent, column, target in self._live.execute(sql, [table]).fetchall():
                 if parent in counted and target in (None, counted[parent]):
-                    keys[table, column] = parent
+                    keys[table, column] = Key(parent, False)
         return keys
 
     def _move_counters(self, shift: int) -> None:

@@ -141,4 +141,4 @@ def _as_drawn(lap: Lap, text: str) -> str:
         number = int(match[0])
         return next((str(number - move.by) for move in lap.moves if number in move.ids), match[0])
 
-    return re.sub(r"\d{5,19}", moved_back, text) if lap.moves else text
+    return re.sub(r"(?<![0-9a-f.])\d{5,19}(?![0-9a-f])", moved_back, text) if lap.moves else text

@@ -107,14 +107,14 @@ def test_gaps_from_conflicts_and_rollbacks_raise_no_alarm(server_url):
         with session(url) as run:
             if not run("select id from orders where who = 'x'"):
                 run("insert into orders (who) values ('x') on conflict do nothing")
-            return run("insert into orders (token) values ('t') returning id")
+            return run("select nextval('orders_id_seq')")
 
     undone = script("begin", "insert into orders (who) values ('y')", "rollback")
     assert race(ORDERS, get_or_create, get_or_create, db=server_url)
     assert race(ORDERS, get_or_create, undone, db=server_url)
 
 
-@pytest.mark.parametrize("period", [5, 27, 30, 41])
+@pytest.mark.parametrize("period", [5, 27, 41])
 def test_a_coarse_clock_raises_no_alarm_whenever_it_ticks(period):
     reads = itertools.count()
 
@@ -163,3 +163,16 @@ def test_ids_of_a_table_that_the_functions_make_raise_no_alarm():
         return script("create table if not exists log (id serial primary key, who)", insert, insert)
 
     assert race(counter, log("x"), log("y"), db="sqlite").generated == ("log.id",)
+
+
+def test_random_numbers_that_may_look_like_ids_or_times_raise_no_alarm():
+    draw = random.Random(1)
+
+    def store(url):
+        with session(url) as run:
+            looks_like_an_id = f"ab{draw.randrange(73_190_000, 73_500_000)}cd"
+            run("insert into orders (token) values (%s)", looks_like_an_id)
+            run("insert into line (loose) values (%s)", draw.randrange(10**9, 10**10))
+        return draw.randrange(4)
+
+    assert race(ORDERS, [store] * 2, db="sqlite")

@@ -2,11 +2,13 @@
 
 import secrets
 import sqlite3
+from contextlib import closing
 from functools import cache
 from urllib.parse import urlsplit
 
 import asyncpg
 import psycopg
+import psycopg2
 import pytest
 import sqlalchemy
 from psycopg_pool import ConnectionPool
@@ -208,3 +210,43 @@ def test_a_race_through_a_kept_sqlalchemy_engine_is_caught(db):
     assert caught.value.repeated == (10, 10)
     for engine in engines.values():
         engine.dispose()
+
+
+@pytest.mark.parametrize("driver", [psycopg, psycopg2])
+def test_a_session_that_is_used_again_shows_nothing_of_its_last_client(server_url, driver):
+    backends = set()
+
+    def litter(url):
+        with closing(driver.connect(url)) as db, db.cursor() as cursor:
+            backends.add(db.info.backend_pid)
+            cursor.execute("show work_mem")
+            assert cursor.fetchone() != ("77MB",)
+            cursor.execute("set work_mem = '77MB'; create temp table t (); prepare p as select")
+            db.commit()
+            cursor.execute("update counter set n = pg_try_advisory_lock(1)::int + 1")
+
+    def check(url):
+        locks = "select count(*) from pg_locks where locktype = 'advisory'"
+        assert script(f"select n, ({locks}) from counter")(url) == [(0, 0)]
+
+    covered = race(counter, litter, count, check=check, db=server_url)
+    assert len(backends) <= 2 < covered.schedules
+
+
+def test_a_spare_session_takes_the_password_too(server_url):
+    def check(url):
+        count(url)
+        with pytest.raises(psycopg.OperationalError):
+            psycopg.connect(url, password="wrong")
+
+    assert race(counter, count, count, check=check, db=server_url)
+
+
+def test_a_custom_setting_is_unknown_to_the_next_client(server_url):
+    def tenant(url):
+        with psycopg.connect(url, autocommit=True) as db:
+            sql = "select current_setting('app.tenant', true) from counter"
+            assert db.execute(sql).fetchone() == (None,)
+            db.execute("set app.tenant = 'x'")
+
+    assert race(counter, tenant, tenant, check=lambda: True, db=server_url)
