@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from ..models.errors import UsageError
 from ..models.result import Finding, Run
 from ..stress.bench import Bench, Settings, Stuck
-from ..stress.explore.trace import last_statement
+from ..stress.explore.trace import with_last_statement
 from ..targets.channel import Channel
 from ..targets.databases import Databases, open_databases
 from ..targets.lab import Lab, Subject
@@ -159,12 +159,14 @@ def _work(lab: Lab, job: Job, channel: Channel) -> None:
         except Stuck:
             bench.run.exhaustive = False
             bench.run.inconclusive = "It stopped at an operation that never ended."
+            if (hang := bench.findings.get("progress")) and "last statement" not in hang.summary:
+                hang.summary = with_last_statement(hang.summary, bench)
+                bench.publish(hang)
         except OutOfConnections as full:
             bench.close()
-            raise UsageError(f"{full}{last_statement(bench, full.op)}") from None
+            raise UsageError(with_last_statement(str(full), bench, full.op)) from None
         except TargetDied as death:
-            headline, newline, log = str(death).partition("\n")
-            raise UsageError(f"{headline}{last_statement(bench)}{newline}{log}") from None
+            raise UsageError(with_last_statement(str(death), bench)) from None
         finally:
             bench.close()
     channel.send("end", bench.run, bench.spans, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,8 +11,12 @@ from .contracts import Profile
 from .scenario import Request, Scenario
 
 
+T = TypeVar("T")
+_MANY = 40
+
+
 def shrink(
-    scenario: Scenario, profile: Profile, fails: Callable[[Scenario], bool], tries: int = 400
+    scenario: Scenario, profile: Profile, fails: Callable[[Scenario], bool], tries: int = 250
 ) -> Scenario:
     """Drop actors, then requests, then messages, for as long as `fails` stays true."""
     skip = 0
@@ -48,16 +53,21 @@ def _smaller(scenario: Scenario) -> Iterator[Scenario]:
 
 
 def _fewer(script: list[Request]) -> Iterator[list[Request]]:
-    size = len(script)
-    while size:
-        for start in reversed(range(0, len(script), size)):
-            yield script[:start] + script[start + size :]
-        size = size // 2 if size > 8 else size - 1 if size < 3 else 2
+    yield from _without_a_stretch(script)
     for index, each in enumerate(script):
-        messages = each.args.get("messages", [])
-        for dropped in range(len(messages) if len(messages) > 1 else 0):
-            args = {**each.args, "messages": messages[:dropped] + messages[dropped + 1 :]}
+        for messages in filter(None, _without_a_stretch(each.args.get("messages", []))):
+            args = {**each.args, "messages": messages}
             if "finalize_ids" in args:
-                gone = messages[dropped].get("id")
-                args["finalize_ids"] = [key for key in args["finalize_ids"] if key != gone]
+                left = [message.get("id") for message in messages]
+                args["finalize_ids"] = [key for key in args["finalize_ids"] if key in left]
             yield [*script[:index], Request(each.op, args), *script[index + 1 :]]
+
+
+def _without_a_stretch(items: list[T]) -> Iterator[list[T]]:
+    """Long stretches first. In a long list, only the first and last few of each length."""
+    size = len(items)
+    while size:
+        starts = list(reversed(range(0, len(items), size)))
+        for start in starts if len(starts) <= _MANY else [*starts[:4], *starts[-4:]]:
+            yield items[:start] + items[start + size :]
+        size = (size + 1) // 2 if size > 1 else 0

@@ -9,7 +9,6 @@ from ..models.scenario import Request, Scenario
 from ..models.shrink import shrink
 from ..targets.case import Case
 from .bench import Bench, is_stuck
-from .explore.trace import last_statement
 
 _EXAMPLES = 30
 _STEPS = 20
@@ -76,20 +75,11 @@ def _play(bench: Bench, scenario: Scenario) -> Case:
 
 def _conclude(bench: Bench, scenario: Scenario, case: Case) -> None:
     for violation in bench.news(bench.judge(case)):
-        bench.publish(bench.finding(violation, scenario, "one caller"), final=False)
-        if is_stuck(case.history):
-            _report_stuck(bench, scenario, violation)
-        else:
+        stuck = is_stuck(case.history)
+        bench.publish(bench.finding(violation, scenario, "one caller"), final=stuck)
+        if not stuck:
             _report(bench, scenario, case, violation)
     bench.stop_if_stuck(case)
-
-
-def _report_stuck(bench: Bench, scenario: Scenario, violation: Violation) -> None:
-    finding = bench.finding(violation, scenario, "one caller")
-    if violation.invariant == "progress":
-        headline, newline, log = finding.summary.partition("\n")
-        finding.summary = f"{headline}{last_statement(bench)}{newline}{log}"
-    bench.publish(finding)
 
 
 def _report(bench: Bench, scenario: Scenario, case: Case, violation: Violation) -> None:

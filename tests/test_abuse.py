@@ -57,9 +57,9 @@ def test_an_unruly_target_ends_in_a_finding_or_an_error(
 
 
 def start_busy(yard, db):
+    (yard.cwd / "busy").unlink(missing_ok=True)
     process = yard.start("check", f"{UNRULY}:Signals", "--db", db, "--timeout", 900, "--json")
     wait_until((yard.cwd / "busy").exists)
-    (yard.cwd / "busy").unlink()
     return process
 
 

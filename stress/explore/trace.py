@@ -15,11 +15,14 @@ from .theatre import open_theatre
 _SECONDS = 2.0
 
 
-def last_statement(bench: Bench, op: str = "") -> str:
-    """Make the same requests again, watched, up to the one that fails or the first `op`.
+def with_last_statement(text: str, bench: Bench, op: str = "") -> str:
+    """Add to the first line of `text`, if the same requests fail again when they are watched."""
+    headline, newline, log = text.partition("\n")
+    return f"{headline}{_last_words(bench, op)}{newline}{log}"
 
-    Gives a sentence to append, or nothing.
-    """
+
+def _last_words(bench: Bench, op: str) -> str:
+    """Of the request that fails, or of the first `op`."""
     if bench.playing is None or why_not_explorable(bench.target, bench.database.kind):
         return ""
     case = bench.new_case()

@@ -75,7 +75,7 @@ class Leaks(Tame):
     kept = []
 
     def then(self):
-        self.kept += [psycopg.connect(self.url) for _ in range(2)]
+        self.kept += [psycopg.connect(self.url) for _ in range(10)]
 
 
 class ShowsItsUrl(Tame):
