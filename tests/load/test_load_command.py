@@ -1,5 +1,7 @@
 """`deadheat load` on each kind of target and workload."""
 
+import argparse
+import importlib
 import json
 import shlex
 import sys
@@ -7,6 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +134,13 @@ def test_a_store_that_would_make_users_take_turns_gets_processes(store, server_u
         subject = lab.examine(parse_target(store(name)), [server_url])
         with Preparation(lab, subject, "herd", False).step(subject.sources[0], 2, None) as step:
             assert step[0].isolated
+
+
+def test_the_documented_commands_are_valid():
+    page = (Path(__file__).parents[2] / "docs/load-testing.md").read_text().replace("\\\n", "")
+    examples = [shlex.split(line) for line in page.splitlines() if line.startswith("deadheat ")]
+    assert len(examples) >= 5
+    for _, name, *args in examples:
+        parser = argparse.ArgumentParser(allow_abbrev=False)
+        importlib.import_module(f"deadheat.harness.commands.{name}").configure(parser)
+        parser.parse_args(args)

@@ -63,6 +63,11 @@ def test_an_operation_that_never_ends_breaks_progress(background, store):
 
 
 def test_an_interrupt_keeps_the_finished_steps_and_leaves_nothing(background, store, server_url):
+    def databases():
+        with psycopg.connect(server_url) as db:
+            return set(db.execute("select datname from pg_database"))
+
+    before = databases()
     options = ["--db", server_url, "--claimers", "2,3", "--repeats", 99, "--duration", 0.3]
     process = background.start("load", store("Slow"), *options, "--isolate", "--json")
     background.await_line(process, "3 claimers: measuring")
@@ -71,8 +76,7 @@ def test_an_interrupt_keeps_the_finished_steps_and_leaves_nothing(background, st
     assert (process.returncode, result["verdict"]) == (3, "inconclusive")
     assert result["load"][0]["claimers"] == 2
     assert not background.survivors() and not list(background.temporary.iterdir())
-    with psycopg.connect(server_url) as db:
-        assert not db.execute("select from pg_database where datname ~ '^deadheat_'").fetchall()
+    assert databases() <= before
 
 
 def test_children_end_by_themselves_after_a_kill(background, store, until):
