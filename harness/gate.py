@@ -35,8 +35,8 @@ def plan(subject: Subject, engines: Sequence[str], settings: Settings) -> list[J
             run = Run(engine, contract, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = why_not_explorable(subject.target, source.kind)
-            ended = run.not_checked is not None
-            jobs.append(Job(subject, source, settings, run, work, service, ended=ended))
+            ended, alone = run.not_checked is not None, service or engine == "contend"
+            jobs.append(Job(subject, source, settings, run, work, alone, ended=ended))
     return jobs
 
 

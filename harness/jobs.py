@@ -38,7 +38,7 @@ class Job:
     settings: Settings
     run: Run
     work: Callable[[Bench], None]
-    #: A service has one clock, so its jobs cannot run side by side.
+    #: A service has one clock, and contention needs every core, so some jobs cannot share.
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
     own_server: bool = False

@@ -19,7 +19,6 @@ from ..models.files import read_document
 from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
 from ..reports.files import write_file
-from .naming import is_built_in
 
 if TYPE_CHECKING:
     from ..stress.bench import Settings
@@ -88,7 +87,7 @@ def write_replays(
 
 
 def command_for(path: Path, target: str) -> str:
-    return shlex.join(["deadheat", "replay", str(path), *([] if is_built_in(target) else [target])])
+    return shlex.join(["deadheat", "replay", str(path), target])
 
 
 def _laid_out(value: Any, indent: str = "") -> str:

@@ -232,7 +232,7 @@ def _why_not_checked(name: str, profile: Profile) -> str:
     if profile.ops and invariant.needs and profile.ops.isdisjoint(invariant.needs):
         return f"needs {' or '.join(invariant.needs)}"
     hints = {
-        "repeat-claim": "no claim answered held; a bool cannot show it",
+        "repeat-claim": "no claim answered held",
         "disjoint-positions": "no read showed two positions",
     }
     return hints.get(name, "no operation put it to the test")

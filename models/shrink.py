@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from .contracts import Profile
 from .scenario import Request, Scenario
 
-
 T = TypeVar("T")
 _MANY = 40
 

@@ -89,7 +89,7 @@ class Host:
     def _answer_where(self) -> None:
         with suppress(OSError):
             while self._side.receive()[0] != "gone":
-                self._side.send(users_line(self._frames()))
+                self._side.send(users_line(self._frames(), most=2))
 
     def _frames(self) -> Iterator[tuple[str, int]]:
         """Where the store is now, innermost first, be it in a thread or in a coroutine."""

@@ -184,17 +184,23 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" + (f" (at {place})" if place else "")
 
 
-def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
-    """`file:line` of the first frame that is neither a library's nor the harness's."""
+def users_line(frames: Iterable[tuple[str, int | None]], most: int = 1) -> str:
+    """`file:line` of the first frame that is neither a library's nor the harness's.
+
+    A store often sends all its SQL from one line, so `most` of 2 adds that line's caller.
+    """
     harness = Path(__file__).parent.parent
     others = (
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *(str(harness / name) + "/" for name in ("targets", "stress")),
         "<",
     )
+    places = []
     for file, line in frames:
         if not file.startswith(others) and "site-packages" not in file and Path(file).is_file():
             path = Path(file).resolve()
             inside = path.is_relative_to(Path.cwd())
-            return f"{path.relative_to(Path.cwd()) if inside else path.name}:{line}"
-    return ""
+            places.append(f"{path.relative_to(Path.cwd()) if inside else path.name}:{line}")
+            if len(places) == most:
+                break
+    return ", from ".join(places)

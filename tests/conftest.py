@@ -15,6 +15,11 @@ collect_ignore = ["stored"]
 DEADHEAT = [sys.executable, "-P", "-m", "deadheat.harness"]
 
 
+@pytest.fixture(autouse=True)
+def no_step_summary(monkeypatch):
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     """One private server for each xdist worker. A missing PostgreSQL is an error, not a skip."""

@@ -160,7 +160,7 @@ def test_lanes_show_sql_values_row_counts_and_source_lines(check):
         first = finding["steps"][0]
         assert first["sql"].startswith("select holder from lease")
         assert (first["parameters"], first["result"]) == (["m1"], "0 rows")
-        file, line = first["source"].split(":")
+        file, line = first["source"].split(",")[0].split(":")
         assert "FIND" in (STORES / file).read_text().splitlines()[int(line) - 1]
 
 

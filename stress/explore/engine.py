@@ -21,6 +21,7 @@ from .stage import why_not_explorable
 from .theatre import Show, Theatre, open_theatre
 
 #: Past the bound, a scenario is searched to the end if that takes no more than its share of this.
+#: Whoever lowers the bound wants it quick, and gets a tenth.
 _SMALL = 1500
 #: Failing schedules after which a scenario is left: the verdict is settled by then.
 _ENOUGH_FAILURES = 5
@@ -54,7 +55,8 @@ def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
     every = scenarios(bench.run.contract, bench.profile, triples=bench.settings.actors > 2)
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda each: (len(each.actors), each.actors[0][0] == each.actors[1][0]))
-    explore_all(bench, every[share[0] :: share[1]], _SMALL // len(every))
+    small = _SMALL if bench.settings.preemptions > 1 else _SMALL // 10
+    explore_all(bench, every[share[0] :: share[1]], small // len(every))
 
 
 def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
