@@ -100,10 +100,11 @@ class PostgresStage(Stage):
         link.advance()
         self._until(lambda: not link.busy, self.timeout)
 
-    def tidy(self, forget_ids: bool = False) -> None:
+    def tidy(self, forget_ids: bool = False, unlock: bool = True) -> None:
         """Between schedules: leave no session with a lock or with work in hand.
 
         With `forget_ids`, sessions also give up the sequence values that they have cached.
+        Without `unlock`, the caller knows that no advisory lock was taken.
         """
         self._pump(0)
         for port in self._ports.values():
@@ -115,7 +116,7 @@ class PostgresStage(Stage):
         if not links:
             return
         locks = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
-        holders = {pid for (pid,) in self._monitor.execute(locks, prepare=True)}
+        holders = {pid for (pid,) in self._monitor.execute(locks, prepare=True)} if unlock else ()
         for link in links:
             # The client believes that it is in a transaction, so it is left in a new one.
             undo = b"ROLLBACK AND CHAIN;" * link.session.in_block

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
     from ..explore.postgres_stage import PostgresStage
 
 _CREW = "check"
+#: A statement that makes no table or large object, and takes no lock that outlasts it.
+_ROWS_ONLY = re.compile(
+    r"(?!.*(advisory_lock|\blo_|(?<!insert )\binto\b))(insert|update|delete|select|with)\b.*"
+)
 _RUN: list[tuple[str, dict[str, Any]]] = [("run", {})]
 #: Migrations take longer than any one operation.
 _SETUP_TIMEOUTS = 12
@@ -179,7 +184,12 @@ class Course:
             )
         if not lap.stuck:
             self.stage.players = self._players
-            self._tidy()
+            # Nothing is taken on trust in a serial order, which is where surprises show first.
+            trusted = not watched and not self._snapshot.surprises
+            rows_only = trusted and all(map(_touches_only_rows, lap.log))
+            self._tidy(rows_only)
+            # What a check runs is not logged.
+            self._snapshot.rows_only = rows_only and self.entrants.check is None
             self._look(lap)
         return lap
 
@@ -210,13 +220,22 @@ class Course:
             lap.objection = [runner.result]
         self._tidy()
 
-    def _tidy(self) -> None:
+    def _tidy(self, rows_only: bool = False) -> None:
         """End the transactions, and free the locks, of connections that were left open."""
         for runner in self._runners.values():
             if runner.gate is not None:
                 runner.gate.roll_back()
         if self.kind == "postgres":
-            cast("PostgresStage", self.stage).tidy(forget_ids=self._snapshot.caches_ids)
+            cast("PostgresStage", self.stage).tidy(self._snapshot.caches_ids, unlock=not rows_only)
+
+
+def _touches_only_rows(entry: Entry) -> bool:
+    if entry.statement is None:
+        return True
+    if ";" in entry.statement.sql.rstrip("; \t\r\n"):
+        return False
+    shape, kind = entry.statement.reading.shape, entry.statement.reading.kind
+    return kind in ("read", "begin", "end") or _ROWS_ONLY.fullmatch(shape) is not None
 
 
 def _why_stuck(player: Player) -> str:

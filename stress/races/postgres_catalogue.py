@@ -58,6 +58,11 @@ SELECT seqrelid, seqrelid::regclass::text, seqincrement,
 FROM pg_sequence WHERE seqrelid IN ({_RELATIONS}) ORDER BY 1
 """
 
+HAS_CODE = """
+SELECT FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
+WHERE pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal') LIMIT 1
+"""
+
 #: Emptying the first table of a pair means emptying the second.
 DEPENDENTS = """
 SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f'

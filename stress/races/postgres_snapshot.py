@@ -7,6 +7,7 @@ schedule wrote to are rewritten. None of it takes a superuser.
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ from .snapshot import Change, Key, Snapshot, move_for
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
 #: ORDER BY would give another order. So a table gets a new file before it has taken this much.
 _PAGE_BYTES = 6000
+#: Up to this many, fetching a table's rows is quicker than having the server compare them.
+_FEW_ROWS = 100
+_ROWS = "SELECT row_to_json(t.*)::text FROM ONLY {} t"
 _OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
 
@@ -38,6 +42,7 @@ class _Table:
     written: int = 0
     #: The count of its rows and the sum of their transaction ids, when it is as it should be.
     stamp: str = ""
+    texts: Counter[str] | None = None
     reactions: list[tuple[str, str]] = field(default_factory=list)
 
     @property
@@ -73,7 +78,7 @@ class PostgresSnapshot(Snapshot):
         self._dependents: dict[int, list[int]] = {}
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
-        self._schema = self._survey_sql = ""
+        self._schema = self._stamps = ""
         self._surveyed: tuple[bool, list[_Table]] | None = None
         self._may_truncate = True
         self._ours = [pid for (pid,) in self._db.execute(f"SELECT pid {_OTHERS}")]
@@ -108,14 +113,17 @@ class PostgresSnapshot(Snapshot):
             f"FROM ONLY {table.name})"
             for table in tables
         )
-        self._survey_sql = f"SELECT {catalogue.SCHEMA_STAMP}, ''{stamps}"
-        ((self._schema, marks),) = self._read([self._survey_sql], tables)
+        self._stamps = f"SELECT ''{stamps}"
+        ((marks, self._schema),) = self._read([f"{self._stamps}, {catalogue.SCHEMA_STAMP}"], tables)
+        self.surprises |= bool(self._read([catalogue.HAS_CODE]))
         for table, stamp in zip(tables, marks.split(","), strict=False):
             table.stamp = stamp
         self._surveyed = True, []
 
     def restore(self, shift: int) -> bool:
-        if not self._survey()[0]:
+        same_schema = self._survey()[0]
+        self.rows_only = False
+        if not same_schema:
             self._drop_all_but(self._objects)
         same_schema, changed = self._survey()
         self._surveyed = None
@@ -135,15 +143,23 @@ class PostgresSnapshot(Snapshot):
             after = {table.name: table for table in self._list_tables().values()}
         changes = {}
         for name in [table.name for table in changed] if same_schema else {**before, **after}:
-            rows = "SELECT row_to_json(t.*)::text FROM ONLY {} t"
-            old = rows.format(before[name].copy) if name in before else "SELECT '' WHERE false"
-            new = rows.format(name) if name in after else "SELECT '' WHERE false"
-            sql = f"SELECT ARRAY({new} EXCEPT ALL {old}), ARRAY({old} EXCEPT ALL {new})"
-            script = self._by_name(sql) if same_schema else sql
-            (both,) = self._read([script], [after[name]] if name in after else [])
+            old = _ROWS.format(before[name].copy) if name in before else "SELECT '' WHERE false"
+            new = _ROWS.format(name) if name in after else "SELECT '' WHERE false"
+            if same_schema and before[name].rows <= _FEW_ROWS:
+                both = self._compare_here(before[name], old, new)
+            else:
+                sql = f"SELECT ARRAY({new} EXCEPT ALL {old}), ARRAY({old} EXCEPT ALL {new})"
+                script = self._by_name(sql) if same_schema else sql
+                (both,) = self._read([script], [after[name]] if name in after else [])
             if any(both):
                 changes[name] = Change(*([json.loads(row) for row in each] for each in both))
         return changes
+
+    def _compare_here(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
+        if table.texts is None:
+            table.texts = Counter(text for (text,) in self._read([old]))
+        now = Counter(text for (text,) in self._read([self._by_name(new)], [table]))
+        return [*(now - table.texts).elements()], [*(table.texts - now).elements()]
 
     def keys(self) -> dict[tuple[str, str], Key]:
         if self._survey()[0] and len(self._moved) == len(self._sequences):
@@ -180,9 +196,14 @@ class PostgresSnapshot(Snapshot):
         if self._surveyed is None:
             tables = list(self._tables.values())
             try:
-                ((schema, marks),) = self._read([self._by_name(self._survey_sql)], tables)
+                sql = (
+                    self._stamps if self.rows_only else f"{self._stamps}, {catalogue.SCHEMA_STAMP}"
+                )
+                ((marks, *rest),) = self._read([self._by_name(sql)], tables)
+                schema = rest[0] if rest else self._schema
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
                 schema, marks = "", ""
+            self.surprises |= schema != self._schema
             stamps = zip(tables, marks.split(","), strict=False)
             self._surveyed = schema == self._schema, [t for t, now in stamps if now != t.stamp]
         return self._surveyed

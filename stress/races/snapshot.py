@@ -51,6 +51,10 @@ class Snapshot(ABC):
         self.moves: list[Move] = []
         #: Whether sessions keep values of a sequence for themselves.
         self.caches_ids = False
+        #: Whether a statement may do more than its text says, as by calling a stored function.
+        self.surprises = False
+        #: Set if all that has run since the last `restore` is known to have touched only rows.
+        self.rows_only = False
 
     @abstractmethod
     def take(self) -> None: ...

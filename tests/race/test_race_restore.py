@@ -250,3 +250,15 @@ def test_a_custom_setting_is_unknown_to_the_next_client(server_url):
             db.execute("set app.tenant = 'x'")
 
     assert race(counter, tenant, tenant, check=lambda: True, db=server_url)
+
+
+def test_a_table_that_only_some_schedules_make_is_gone_in_the_next(server_url):
+    made = []
+
+    def watch(url):
+        with psycopg.connect(url, autocommit=True) as db:
+            if db.execute("select n from counter").fetchone() == (1,):
+                made.append(db.execute("select n into seen from counter where false"))
+
+    assert race(counter, script(*["update counter set n = n + 1"] * 2), watch, db=server_url)
+    assert len(made) > 1
