@@ -51,9 +51,7 @@ def verdict_on(example: Example, python: Path, folder: Path) -> tuple[str, str]:
         # The first import of a large package has to compile it.
         command = ["deadheat.harness", "check", example.subject, "--timeout=30"]
         command += ["--out", str(folder / "reports")]
-    done = subprocess.run(
-        [python, "-P", "-m", *command], cwd=HERE, capture_output=True, text=True
-    )
+    done = subprocess.run([python, "-P", "-m", *command], cwd=HERE, capture_output=True, text=True)
     output = done.stdout + done.stderr
     if done.returncode == 1 and example.sign in output:
         return "fail", output
