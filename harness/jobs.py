@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import os
+import random
 import select
 import signal
 import threading
@@ -21,6 +22,7 @@ from ..models.errors import UsageError
 from ..models.result import Finding, Run
 from ..stress.bench import Bench, Settings, Stuck
 from ..stress.explore.trace import with_last_statement
+from ..targets import cores
 from ..targets.channel import Channel
 from ..targets.databases import Databases, open_databases
 from ..targets.lab import Lab, Subject
@@ -42,6 +44,7 @@ class Job:
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
     own_server: bool = False
+    core: int | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
     spans: list[tuple[float, float]] = field(default_factory=list)
     ended: bool = False
@@ -55,8 +58,7 @@ class Job:
 
 def side_by_side() -> int:
     """A job to a core, but few: each has its own actors, and a server has only so many seats."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, 4)
+    return min(len(cores.usable()), 4)
 
 
 def run_jobs(
@@ -64,7 +66,9 @@ def run_jobs(
 ) -> None:
     """`watch` is called after each report, and may cut jobs short."""
     running: dict[Job, tuple[int, Channel]] = {}
-    width = side_by_side()
+    width, spare = side_by_side(), cores.usable()
+    # So that runs side by side on a large machine do not all choose the same cores.
+    random.shuffle(spare)
     try:
         while waiting := [job for job in jobs if not job.ended]:
             if deadline is not None and time.monotonic() >= deadline:
@@ -75,6 +79,8 @@ def run_jobs(
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
                         break
+                    if job.run.engine == "explore":
+                        job.core = next(c for c in spare if all(c != j.core for j in running))
                     with deferred_signals():
                         running[job] = _start(lab, job, [end for _, end in running.values()])
             ready, _, _ = select.select([channel for _, channel in running.values()], [], [], 0.1)
@@ -153,6 +159,9 @@ def _work(lab: Lab, job: Job, channel: Channel) -> None:
             source = stack.enter_context(open_databases("postgres", DURABLE))
         database = stack.enter_context(source.scratch())
         bench = Bench(lab, job.subject, source, database, job.settings, job.run, report)
+        if job.core is not None:
+            bench.core = job.core
+            cores.keep_on(job.core)
         try:
             bench.set_up()
             job.work(bench)

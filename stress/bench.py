@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 
 from ..models.checker import judge
 from ..models.history import Operation
@@ -14,10 +15,11 @@ from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
 from ..targets.actor import Actor, dismiss
 from ..targets.case import Case
+from ..targets.cores import keep_on
 from ..targets.databases import Database, Databases
 from ..targets.lab import Lab, Subject, set_up
 
-_MOST_PREPARED = 32
+_MOST_PREPARED = 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Bench:
         self.spans: list[tuple[float, float]] = []
         #: The scenario being played, for naming the last statement if the target dies.
         self.playing: Scenario | None = None
+        #: The one core that it and its actors keep to, if they only ever take turns.
+        self.core: int | None = None
         self._listener = listener
         self._actors: list[Actor] = []
         self._director: Actor | None = None
@@ -70,7 +74,17 @@ class Bench:
     def launch(self, name: str, barrier: int | None = None) -> Actor:
         self._actors = [actor for actor in self._actors if actor.alive]
         self._actors.append(Actor.launch(self.lab.launcher, name, barrier))
+        if self.core is not None:
+            self._actors[-1].tell("keep_on", self.core)
         return self._actors[-1]
+
+    def gather_backends(self) -> None:
+        """Bring our private server's processes for this database onto the bench's core."""
+        if self.core is not None and self.source.private is not None:
+            from ..targets.server import backends
+
+            for pid in backends(self.database):
+                keep_on(self.core, pid)
 
     def hire(self, names: Iterable[str], barrier: int | None = None) -> list[Actor]:
         """One at a time: opening a store is no operation, so its races are not ours to judge."""
@@ -88,12 +102,16 @@ class Bench:
         self, case: Case, name: str, requests: Iterable[Request], actor: Actor | None = None
     ) -> list[Operation]:
         """Make the requests in sequence, stopping at one that never ends."""
-        operations, actor = [], actor or self.director
-        for request in requests:
-            if actor.alive and (args := case.arguments(request)) is not None:
-                reply = actor.call(request.op, args, self.timeout)
-                operations.append(case.record(name, request, reply))
-        return operations
+        actor, first, rest = actor or self.director, len(case.history), list(requests)
+        while rest and actor.alive:
+            # They go in one message, as far as one whose result the next ones need.
+            count = next((n for n, each in enumerate(rest, 1) if each.gives), len(rest))
+            made = case.calls(rest[:count])
+            replies = actor.calls([(each.op, args) for each, args in made], self.timeout)
+            for (request, _), reply in zip(made, replies, strict=False):
+                case.record(name, request, reply)
+            del rest[:count]
+        return case.history[first:]
 
     def cases(self, scenario: Scenario) -> Iterator[Case]:
         """Fresh cases in the scenario's starting state, without end.
@@ -105,15 +123,16 @@ class Bench:
         while True:
             batch = [self.new_case() for _ in range(size)]
             director = self.director
-            for request in scenario.before:
-                if request.op == "advance":
-                    shared = self.perform(batch[0], "setup", [request], director)
+            for shared, requests in groupby(scenario.before, lambda each: each.op == "advance"):
+                if shared:
+                    advances = self.perform(batch[0], "setup", requests, director)
                     for case in batch[1:]:
-                        case.history += shared
+                        case.history += advances
                     size = min(2 * len(batch), _MOST_PREPARED)
                 else:
+                    script = list(requests)
                     for case in batch:
-                        self.perform(case, "setup", [request], director)
+                        self.perform(case, "setup", script, director)
             # If the director got stuck, the case in which it did must be the one that is judged.
             yield from sorted(batch, key=lambda case: not is_stuck(case.history))
 

@@ -27,6 +27,7 @@ _RERUNS = 20
 _DEADLOCK_MS = 20
 #: Time for the barrier to wake each actor.
 _WAKE_NS = 60_000
+_LONGEST_HEAD_START = 2_000_000
 
 
 class Crowd:
@@ -37,6 +38,8 @@ class Crowd:
         self._wait, self._release = os.pipe()
         self._actors: list[Actor] = []
         self._random = random.Random(bench.settings.seed)
+        #: Nanoseconds that the last round's quickest write took.
+        self._quickest = 0
         #: Called once the actors are off.
         self.meanwhile: Callable[[], None] | None = None
         #: Set while a fault is being injected, which excuses any error.
@@ -58,9 +61,9 @@ class Crowd:
         scripts: dict[Actor, Iterator[Request]] = {}
         readers = set()
         # Some races need a head start of just the right length.
-        spread = self._random.choice((0, 0, 200_000, 1_000_000))
+        spread = self._random.choice((0, 0, self._quickest // 2, self._quickest))
         for actor, script in zip(actors, scenario.actors, strict=True):
-            calls = [(each, args) for each in script if (args := case.arguments(each)) is not None]
+            calls = case.calls(script)
             loops = all(each.op not in WRITES for each in script)
             readers |= {actor} if loops else set()
             scripts[actor] = itertools.cycle([each for each, _ in calls])
@@ -75,7 +78,10 @@ class Crowd:
             self.meanwhile()
         first = len(case.history)
         self._collect(case, scripts, readers)
-        return case.history[first:]
+        raced = case.history[first:]
+        spans = [op.end - op.start for op in raced if op.op in WRITES and op.end is not None]
+        self._quickest = min([*spans, _LONGEST_HEAD_START])
+        return raced
 
     def _collect(
         self, case: Case, scripts: dict[Actor, Iterator[Request]], readers: set[Actor]

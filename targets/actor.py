@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -80,11 +80,15 @@ class Actor:
         self.doing = f"in {op}"
         self.tell("call", op, args, pace)
 
-    def call(self, op: str, args: dict[str, Any], timeout: float) -> Reply:
-        self.begin(op, args)
-        if not self.channel.ready(timeout):
-            return self.give_up(f"It was given {timeout:g} s")
-        return self.reply(self.channel.receive())
+    def calls(self, calls: list[tuple[str, dict[str, Any]]], timeout: float) -> Iterator[Reply]:
+        """In sequence, up to one that never ends."""
+        self.tell("calls", calls)
+        for op, _ in calls:
+            self.doing = f"in {op}"
+            if not self.channel.ready(timeout):
+                yield self.give_up(f"It was given {timeout:g} s")
+                return
+            yield self.reply(self.channel.receive())
 
     def reply(self, message: tuple[Any, ...]) -> Reply:
         _, ok, error, start, end = self.unwrap(message)

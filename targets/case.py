@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import uuid
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -35,7 +36,11 @@ class Case:
         self._ids: dict[str, Any] = {}
         self._names: dict[str, str] = {}
 
-    def arguments(self, request: Request) -> dict[str, Any] | None:
+    def calls(self, requests: Iterable[Request]) -> list[tuple[Request, dict[str, Any]]]:
+        """Each request that can be made, with the arguments to send."""
+        return [(each, args) for each in requests if (args := self._arguments(each)) is not None]
+
+    def _arguments(self, request: Request) -> dict[str, Any] | None:
         """None if the request is about a message whose post failed."""
         args = dict(request.args)
         for key, value in args.items():

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..models.errors import UsageError
 from .channel import Channel
+from .cores import keep_on
 from .python_store import declarations, load, summary, users_line
 from .store import Store, TargetDied, open_store
 from .target import Target
@@ -44,6 +45,9 @@ class Host:
         if hasattr(self, "store"):
             self.store.close()
 
+    def _keep_on(self, core: int) -> None:
+        keep_on(core)
+
     def _inspect(self, target: Target) -> None:
         self._channel.send("ok", (declarations(load(target)), list(sys.modules)))
 
@@ -68,6 +72,10 @@ class Host:
             self.gate.shut = False
         self._channel.send("done", result, error, start, time.monotonic_ns())
 
+    def _calls(self, calls: list[tuple[str, dict[str, Any]]]) -> None:
+        for op, args in calls:
+            self._call(op, args)
+
     def _race(self, calls: list[tuple[str, dict[str, Any]]], loop: bool, delay: int) -> None:
         """Wait at the barrier, then make the calls; with `loop`, until told to stop."""
         assert self._barrier is not None
@@ -77,8 +85,7 @@ class Host:
         while time.monotonic_ns() < release:
             os.sched_yield()
         for _ in range(_MOST_LOOPS if loop else 1):
-            for op, args in calls:
-                self._call(op, args)
+            self._calls(calls)
             if self._channel.ready(0):
                 break
         self._channel.send("idle")

@@ -66,6 +66,9 @@ class Launcher:
     def launch(self, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
         """The new actor's channel, its side channel, and its lifeline."""
         ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
+        for end in theirs:
+            # Under gevent every socket is non-blocking, which an actor does not expect.
+            os.set_blocking(end.fileno(), True)
         descriptors = [end.fileno() for end in theirs] + ([] if barrier is None else [barrier])
         socket.send_fds(self._orders, [pickle.dumps([])], descriptors)
         for end in theirs:

@@ -57,6 +57,12 @@ def hasten_deadlocks(database: Database, milliseconds: int) -> None:
         )
 
 
+def backends(database: Database) -> list[int]:
+    with connect(database) as admin:
+        others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
+
+
 class Server:
     kind = "postgres"
 

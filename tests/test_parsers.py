@@ -176,6 +176,8 @@ def test_a_simple_query_is_cut_only_between_statements(sql, count):
         ("select nextval('s')", "data"),
         ("with gone as (delete from t returning *) select * from gone", "data"),
         ("/* trace 12 */ DEALLOCATE ALL", "chatter"),
+        ("SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nRESET ALL;", "chatter"),
+        ("set role a; create table t (); insert into u values (1)", "other"),
     ],
 )
 def test_only_a_plain_select_counts_as_a_read(sql, kind):

@@ -67,6 +67,7 @@ def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -
     gated: dict[str, bool] = {}
     with open_theatre(bench) as theatre:
         theatre.cast(max(chosen, key=lambda scenario: len(scenario.actors)))
+        bench.gather_backends()
         with bench.working():
             # Most races take one preemption, so every scenario gets that far before any goes on.
             searches = [_explore(theatre, scenario, small, gated) for scenario in chosen]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 _OPAQUE = re.compile(
@@ -19,9 +20,9 @@ _CHATTER = re.compile(
     r"select (\?|(pg_catalog\.)?(version|current_schema|current_database)\(\))|"
     r"select (pg_catalog\.)?(current_setting|set_config)\([^()]*\)( as \w+)?"
     r"(, (current_setting|set_config)\([^()]*\)( as \w+)?)*|"
-    r"select pg_advisory_unlock_all\(\)( (close|unlisten|reset) \S+)+|"
     r"(select|with)\b.*\bpg_(catalog\.pg_)?type\b.*|"
 )
+_UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
 _DATA = re.compile(
@@ -83,7 +84,11 @@ def read_statement(sql: str) -> Reading:
     shape = re.sub(r"\?+", "?", shape)
     clock = bool(_CLOCK.search(shape)) or "'now'" in sql
     kind: Kind = "other"
-    if _CHATTER.fullmatch(shape):
+    if len(parts := _parts(sql)) > 1:
+        # A pool lets go of all locks as it takes a connection back, and then resets it.
+        rest = [part for part in map(read_statement, parts) if part.shape != _UNLOCK_ALL]
+        kind = "chatter" if all(part.kind == "chatter" for part in rest) else "other"
+    elif _CHATTER.fullmatch(shape):
         kind = "chatter"
     elif _BEGINS.match(shape):
         kind, clock = "begin", True
@@ -96,17 +101,19 @@ def read_statement(sql: str) -> Reading:
     return Reading(shape, kind, clock)
 
 
-def split(sql: str) -> list[str]:
-    """The statements of a simple query; the whole of it where cutting could go wrong."""
-    if ";" not in sql.rstrip("; \t\r\n") or re.search(r"/\*[^*]*/\*", sql):
-        return [sql]
-    if sql.startswith("SELECT pg_advisory_unlock_all()") and read_statement(sql).kind == "chatter":
-        # A pool taking a connection back.
+def _parts(sql: str) -> list[str]:
+    if ";" not in sql.rstrip("; \t\r\n"):
         return [sql]
     cuts = [0, *(match.end() for match in _OPAQUE.finditer(sql) if match[0] == ";"), len(sql)]
-    parts = [sql[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
-    parts = [part for part in parts if read_statement(part).shape]
-    # A rule or a function body may hold semicolons of its own.
-    if not parts or any(read_statement(part).shape.startswith("create") for part in parts):
+    parts = [sql[start:end] for start, end in pairwise(cuts)]
+    return [part for part in parts if _OPAQUE.sub("", part).strip()] or [sql]
+
+
+def split(sql: str) -> list[str]:
+    """The statements of a simple query; the whole of it where cutting could go wrong."""
+    parts = _parts(sql)
+    if len(parts) == 1 or read_statement(sql).kind == "chatter" or re.search(r"/\*[^*]*/\*", sql):
         return [sql]
-    return parts
+    # A rule or a function body may hold semicolons of its own.
+    creates = any(read_statement(part).shape.startswith("create") for part in parts)
+    return [sql] if creates else parts

@@ -68,10 +68,7 @@ class Theatre:
         self, case: Case, scripts: Sequence[Sequence[Request]], act: Callable[[], object]
     ) -> dict[str, list[Operation]]:
         players = self.stage.cast([actor_name(index) for index in range(len(scripts))])
-        calls = [
-            [(each, args) for each in script if (args := case.arguments(each)) is not None]
-            for script in scripts
-        ]
+        calls = [case.calls(script) for script in scripts]
         self.stage.reset([[(each.op, args) for each, args in script] for script in calls])
         act()
         return {

@@ -111,6 +111,10 @@ def _binary(value: bytes) -> str:
         text = value.removeprefix(b"\x01" if value[1:2] in (b"{", b"[") else b"").decode()
         if text.isprintable():
             return text
+    # Of sixteen bytes, an interval is told from a UUID by its few days and months.
+    if len(value) == 16 and value[8:10] == value[12:14] == b"\0\0":
+        microseconds, days, months = struct.unpack("!qii", value)
+        return f"{f'{months} months ' * bool(months)}{days * 86400 + microseconds / 1e6:g} s"
     if len(value) == 16:
         return str(uuid.UUID(bytes=value))
     if len(value) not in (1, 2, 4, 8):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import pickle
-import socket
 from time import monotonic_ns
 from typing import Any, Protocol
 
@@ -14,7 +11,6 @@ from ...models import jsontext
 from ...models.errors import UsageError
 from ...models.history import Error
 from ...targets.actor import START_TIMEOUTS, Actor, dismiss
-from ...targets.channel import Channel
 from ...targets.databases import Database
 from ...targets.launcher import Launcher
 from ...targets.store import TargetDied, open_store
@@ -78,16 +74,3 @@ class Isolated:
 
     def close(self) -> None:
         dismiss([self._actor])
-
-
-class PatchedLauncher(Launcher):
-    """gevent makes every socket non-blocking, which an actor does not expect of its ends."""
-
-    def launch(self, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
-        ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
-        for end in theirs:
-            os.set_blocking(end.fileno(), True)
-        socket.send_fds(self._orders, [pickle.dumps([])], [end.fileno() for end in theirs])
-        for end in theirs:
-            end.close()
-        return ours[0], ours[1], ours[2]

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import gevent  # type: ignore[import-untyped]
 from locust.runners import MasterRunner, WorkerRunner
@@ -20,11 +20,9 @@ from ...targets.lab import Lab
 from ...targets.postgres import DURABLE
 from ...targets.secrets import hide
 from ...targets.target import Target, parse_target
-from ...targets.workspace import workspace
 from .audit import audit
 from .director import Director, Worker
 from .findings import finding_of
-from .lines import PatchedLauncher
 from .preparation import Preparation
 from .station import Station
 from .sweep import doubt_about
@@ -68,13 +66,6 @@ def attach(environment: Any, classes: Sequence[type[StoreUser]]) -> None:
         environment.events.quitting.add_listener(test.finish)
 
 
-class _PatchedLab(Lab):
-    def __enter__(self) -> Self:
-        self.folder = self.enter_context(workspace())
-        self.launcher = self.enter_context(PatchedLauncher())
-        return self
-
-
 class _Test:
     def __init__(self, environment: Any, user: type[StoreUser], target: Target) -> None:
         self._environment, self._user, self._target = environment, user, target
@@ -86,7 +77,7 @@ class _Test:
         user, runner = self._user, self._environment.runner
         try:
             with ExitStack() as stack:
-                lab = stack.enter_context(_PatchedLab(user.timeout, DURABLE))
+                lab = stack.enter_context(Lab(user.timeout, DURABLE))
                 choices = [user.db] if user.db else []
                 subject = lab.examine(
                     self._target, choices, (), WORKLOADS[user.workload], "postgres"

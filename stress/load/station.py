@@ -18,10 +18,11 @@ from gevent.event import Event  # type: ignore[import-untyped]
 from ...models import jsontext
 from ...models.errors import UsageError
 from ...targets.databases import Database
+from ...targets.launcher import Launcher
 from ...targets.secrets import remember
 from ...targets.target import Target
 from .crew import Crew, Listener
-from .lines import Direct, Isolated, Line, PatchedLauncher
+from .lines import Direct, Isolated, Line
 from .protocol import (
     ORDER,
     REPORT,
@@ -64,7 +65,7 @@ class Station(ExitStack):
         self._spawn, self._listener = spawn, listener
         self._crew: Crew | None = None
         self._planned = Event()
-        self._launcher: PatchedLauncher | None = None
+        self._launcher: Launcher | None = None
         self._sent = 0
         self._polled = 0.0
         environment.deadheat_station = self
@@ -98,7 +99,7 @@ class Station(ExitStack):
     def _begin(self, plan: Plan) -> None:
         os.environ.update(plan.environment)
         if plan.isolated and self._launcher is None:
-            self._launcher = self.enter_context(PatchedLauncher())
+            self._launcher = self.enter_context(Launcher())
             gevent.spawn(self._launcher.preload, plan.modules)
         elif not plan.isolated and self._target.kind == "python":
             make_psycopg_yield()

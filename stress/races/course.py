@@ -120,7 +120,7 @@ class Course:
     def _prepare(self, what: str, job: Callable[[], Any]) -> None:
         runner, seconds = self._runners[_CREW], self.stage.timeout * _SETUP_TIMEOUTS
         runner.job = job
-        if (error := runner.actor.call("run", {}, seconds).error) is not None:
+        if (error := next(runner.actor.calls([("run", {})], seconds)).error) is not None:
             raise UsageError(f"{what} did not end. {error.message} If it is slow, raise timeout.")
         if runner.raised:
             raise UsageError(f"{what} raised {summary(runner.result)}.")
