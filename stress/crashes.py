@@ -51,4 +51,4 @@ def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> Non
                     bench.publish(finding)
                 bench.stop_if_stuck(case)
             run.schedules += 1
-    run.covered = f"{crashes} crashes of the server, with durability on"
+    run.covered = f"{crashes} crash{'es' * (crashes != 1)} of the server, with durability on"

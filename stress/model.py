@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from msgspec.structs import replace
 
 from ..models.judgement import Violation
@@ -47,7 +49,9 @@ def run_model(bench: Bench) -> None:
     from ..models.machine import drive
     from ..models.transcript import machine as transcript
 
-    set_hypothesis_home_dir(bench.lab.folder / "hypothesis")
+    # Left alone, it would keep its caches in the user's working directory.
+    if "HYPOTHESIS_STORAGE_DIRECTORY" not in os.environ:
+        set_hypothesis_home_dir(bench.lab.folder / "hypothesis")
     profile, of_claims = bench.profile, bench.run.contract == "claims"
     machine = claims.ClaimsMachine if of_claims else transcript.TranscriptMachine
     stops: list[Exception] = []

@@ -16,7 +16,11 @@ DEADHEAT = [sys.executable, "-P", "-m", "deadheat.harness"]
 
 
 @pytest.fixture(autouse=True)
-def no_step_summary(monkeypatch):
+def environment(monkeypatch, tmp_path_factory):
+    # Shared by all runs, since filling it takes each of them most of a second.
+    monkeypatch.setenv(
+        "HYPOTHESIS_STORAGE_DIRECTORY", str(tmp_path_factory.getbasetemp() / "cache")
+    )
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
 

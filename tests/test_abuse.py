@@ -93,7 +93,7 @@ def test_after_sigkill_children_end_and_the_next_run_clears_up(yard, server_url)
     assert not dead_folders & set(yard.temp.iterdir())
     live_databases, live_folders = databases(server_url), set(yard.temp.iterdir())
     neighbours = [
-        yard.start("check", f"{UNRULY}:Tame", "--db", db, "--actors", 2)
+        yard.start("check", f"{UNRULY}:Tame", "--db", db, "--actors", 2, "--engine", "explore")
         for db in (server_url, server_url, "postgres")
     ]
     assert [finish(each)[0] for each in neighbours] == [0, 0, 0]
@@ -125,8 +125,9 @@ def test_it_works_as_an_ordinary_user_from_a_path_with_spaces_and_accents(yard):
         as_nobody += ["--clear-groups", "--inh-caps=+dac_read_search"]
         as_nobody += ["--ambient-caps=+dac_read_search"]
         assert subprocess.check_output([*as_nobody, "id", "-u"], text=True) == f"{nobody.pw_uid}\n"
+        home = dict.fromkeys(("HOME", "HYPOTHESIS_STORAGE_DIRECTORY"), str(yard.cwd))
         command = [*as_nobody, sys.executable, "-m", "deadheat.harness"]
-        process = yard.start(*check, command=command, env={"HOME": str(yard.cwd)})
+        process = yard.start(*check, command=command, env=home)
     status, text = finish(process)
     assert status == 0, text
     yard.assert_clean()

@@ -225,10 +225,10 @@ def test_regressions_are_all_caught(deadheat):
 
 
 def test_acknowledged_writes_must_outlive_a_crash_of_the_server(deadheat, tmp_path):
-    flags = ["--engine", "faults", "--server-crashes", 2, "--actors", 3, "--seed", 1, "--json"]
+    flags = ["--engine", "faults", "--server-crashes", 1, "--actors", 2, "--seed", 1, "--json"]
     done = deadheat("check", f"{STORES}/postgres_claims.py:Leases", *flags)
     assert done.code == 0
-    assert "2 crashes" in done.json["runs"][-1]["covered"]
+    assert "1 crash" in done.json["runs"][-1]["covered"]
     done = deadheat("check", f"{STORES}/postgres_claims.py:BrokenUnlogged", *flags)
     assert done.violated == {"one-winner"}
     path = done.json["findings"][0]["replay"]

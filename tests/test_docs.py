@@ -37,7 +37,18 @@ def test_the_readme_shows_the_real_failure_and_its_fix(deadheat, tmp_path, serve
 def test_the_store_in_the_guide_passes(deadheat, tmp_path, server_url):
     (tmp_path / "store.py").write_text(blocks("docs/check-your-store.md", "python")[0])
     command = blocks("docs/check-your-store.md", "sh")[0].split()[1:]
-    done = deadheat(*command, "--db", server_url, "--actors", 2, "--json")
+    done = deadheat(
+        *command,
+        "--db",
+        server_url,
+        "--actors",
+        2,
+        "--engine",
+        "model",
+        "--engine",
+        "explore",
+        "--json",
+    )
     assert (done.code, done.json["invariants"]["expiry"]) == (0, "held")
 
 

@@ -156,7 +156,7 @@ def test_a_replay_file_is_only_data(tmp_path, old, new, words):
 @pytest.mark.parametrize(
     ("sql", "count"),
     [
-        ("select 1; select 2;", 2),
+        ("select a; select b;", 2),
         ("select ';', \";\", e'\\';', $a$ ; $$ ; $a$ -- ;\n /* ; */; select 'it''s; one'", 2),
         ("create function f() returns int begin atomic select 1; end", 1),
     ],

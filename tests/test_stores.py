@@ -50,22 +50,22 @@ PAIRS = ("--actors", 2)
         ("postgres_claims:Expiring", "model contend explore faults", ("--actors", 4)),
         ("postgres_claims:Sweeping", "explore", PAIRS),
         ("postgres_claims:AdvisoryLock", "explore", ()),
-        ("postgres_claims:TableLock", "explore", ()),
-        ("postgres_claims:UniqueWait", "explore", ()),
+        ("postgres_claims:TableLock", "explore", PAIRS),
+        ("postgres_claims:UniqueWait", "explore", PAIRS),
         ("postgres_claims:SerializableRetry", "explore", ()),
-        ("postgres_claims:TryLockLoop", "explore faults", ()),
+        ("postgres_claims:TryLockLoop", "explore faults", PAIRS),
         ("postgres_claims:DeadlockRetry", "explore", PAIRS),
         ("postgres_claims:FileLock", "explore", PAIRS),
         ("postgres_claims:ConnectionPerCall", "explore", PAIRS),
         ("postgres_claims:Reconnecting", "faults", ()),
         ("postgres_claims:Rotating", "faults", ()),
-        ("postgres_claims:Pipelined", "explore faults", ()),
-        ("postgres_claims:Psycopg2", "explore faults", ()),
-        ("postgres_claims:Asyncpg", "model explore faults", ()),
+        ("postgres_claims:Pipelined", "explore faults", PAIRS),
+        ("postgres_claims:Psycopg2", "explore faults", PAIRS),
+        ("postgres_claims:Asyncpg", "explore faults", PAIRS),
         ("postgres_claims:Alchemy", "explore", PAIRS),
         ("postgres_claims:AsyncAlchemy", "explore", PAIRS),
         ("sqlite_claims:Immediate", "model contend explore faults", ()),
-        ("sqlite_claims:RollbackJournal", "explore", ()),
+        ("sqlite_claims:RollbackJournal", "explore", PAIRS),
         ("sqlite_claims:BusyRetry", "explore", PAIRS),
         ("sqlite_claims:Aiosqlite", "explore", PAIRS),
         ("sqlite_claims:Alchemy", "explore", PAIRS),
@@ -117,7 +117,7 @@ def test_a_correct_store_passes(check, store, engines, flags):
     ],
 )
 def test_a_broken_store_fails(check, store, engine, invariant):
-    done = check(store, engine, *(PAIRS if engine == "explore" else ()))
+    done = check(store, engine, *PAIRS, "--preemptions", 1)
     assert done.code == 1
     assert invariant in done.violated
     [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]

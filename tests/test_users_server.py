@@ -69,7 +69,9 @@ def test_scram_and_tls_work_through_the_proxy(deadheat, server, tmp_path, scheme
     before = databases(server.url)
     query = f"sslmode=verify-full&sslrootcert={server.data / 'server.crt'}"
     address = url(server, scheme=scheme, query=query)
-    done = deadheat("check", STORES / store, "--db", address, "--actors", 2, "--json")
+    done = deadheat(
+        "check", STORES / store, "--db", address, "--actors", 2, "--engine", "explore", "--json"
+    )
     assert done.code == code, done.err
     assert sum(run["schedules"] for run in done.json["runs"] if run["engine"] == "explore") > 0
     assert_no_password(done, tmp_path)

@@ -170,14 +170,18 @@ class PostgresStage(Stage):
         else:
             self.cut(player)
 
-    def _is_with_database(self, player: Player) -> bool:
-        for link in self._ports[player].links:  # noqa: SIM110 - the hottest loop of a step
-            if link.busy:
-                return True
-        return False
-
-    def _in_motion(self) -> bool:
-        return any(map(self._is_with_database, self.players))
+    def _survey(self) -> tuple[bool, list[Player]]:
+        in_motion, silent = False, []
+        for player in self.players:
+            heard_from = player.away or not player.acting
+            for link in self._ports[player].links:
+                if link.busy:
+                    in_motion = heard_from = True
+                elif link.session.held is not None:
+                    heard_from = True
+            if not heard_from:
+                silent.append(player)
+        return in_motion, silent
 
     def _answered(self, player: Player, statement: Statement) -> None:
         if statement.error is not None and statement.error.startswith("40"):

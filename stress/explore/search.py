@@ -15,6 +15,7 @@ import heapq
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 #: What a step did, as far as its order matters. A plain read has none of these. WRITES conflicts
@@ -95,10 +96,16 @@ class _Node:
 
 def _last_conflict(traits: int, clock: tuple[int, ...]) -> int:
     """The last of another actor's steps that a step with these traits must stay behind."""
+    return max([clock[place] for place in _conflicting(traits)])
+
+
+@cache
+def _conflicting(traits: int) -> list[int]:
+    """Where in a clock to look."""
     if traits & WRITES:
-        return clock[0]
-    lasts = dict(zip(_TRAITS, clock[1:], strict=True))
-    return max([lasts[WRITES], *(lasts[theirs] for ours, theirs in _CONFLICTS if traits & ours)])
+        return [0]
+    theirs = [WRITES, *(other for own, other in _CONFLICTS if traits & own)]
+    return [1 + _TRAITS.index(trait) for trait in theirs]
 
 
 class Search:

@@ -61,6 +61,8 @@ class Session:
         self._client, self._server = wire.Frames(startup=True), wire.Frames()
         self._phase = "startup"
         self._queue: deque[bytes] = deque()
+        #: The request that waits for its turn, taken off the queue.
+        self._parsed: tuple[list[bytes], Statement | None] | None = None
         self._prepared: dict[bytes, str] = {}
         self._portals: dict[bytes, tuple[str, bytes]] = {}
         #: What the server still owes: answers to extended messages, and ReadyForQuery messages.
@@ -100,7 +102,7 @@ class Session:
         self.held = None
         if self._copying:
             self._send_copy_data()
-        while not self.busy and (self._script is not None or self._queue):
+        while (self._queue or self._parsed or self._script is not None) and not self.busy:
             if not (self._next_of_script() if self._script is not None else self._next_request()):
                 break
 
@@ -133,32 +135,32 @@ class Session:
 
     def _next_request(self) -> bool:
         queue, size = self._queue, 0
-        for size, message in enumerate(queue, 1):  # noqa: B007 - the count is used below
-            if message[0] in _ENDS_A_REQUEST:
-                break
-        else:
-            return False
-        last = message[0]
-        if last == _QUERY and size == 1 and not self._skipping:
-            sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
-            self._script = deque(split(sql) if self._turnstile.stepping else [sql])
-            self._several, self._withheld = len(self._script) > 1, self._withheld or []
-            return True
-        if last == _QUERY and size > 1:
-            size, last = size - 1, _FLUSH
-        messages = [queue[index] for index in range(size)]
-        statement = self._statement_of(messages)
+        if self._parsed is None:
+            for size, message in enumerate(queue, 1):  # noqa: B007 - the count is used below
+                if message[0] in _ENDS_A_REQUEST:
+                    break
+            else:
+                return False
+            if message[0] == _QUERY and size == 1 and not self._skipping:
+                sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
+                self._script = deque(split(sql) if self._turnstile.stepping else [sql])
+                self._several, self._withheld = len(self._script) > 1, self._withheld or []
+                return True
+            size -= message[0] == _QUERY and size > 1
+            messages = [queue.popleft() for _ in range(size)]
+            self._parsed = messages, self._statement_of(messages)
+        messages, statement = self._parsed
+        last = messages[-1][0]
         if last == _SYNC and self._uncommitted:
             statement = Statement("COMMIT (autocommit)", _AUTOCOMMIT, commits=True)
         if statement is not None and not self._skipping:
             if not self._gets_through(statement):
                 return False
             self._run(statement, last in (_EXECUTE, _CALL) or statement.reading is _AUTOCOMMIT)
-        for _ in messages:
-            queue.popleft()
+        self._parsed = None
         self.to_server += b"".join(messages)
         if not self._skipping:
-            self._answers = sum(message[0] in _IS_ANSWERED for message in messages)
+            self._answers = len([message for message in messages if message[0] in _IS_ANSWERED])
         if last == _EXECUTE and statement is not None:
             last = self._after_execute(statement)
         if last == _SYNC or (last == _CALL and not self._skipping):
@@ -329,7 +331,7 @@ class Session:
         """Pass on its last words, such as why it ended the session."""
         self._release()
         self._answers = self._readies = 0
-        self._script, self.held = None, None
+        self._script = self.held = self._parsed = None
         self._queue.clear()
         self._finish_statement()
 

@@ -102,11 +102,11 @@ class SqliteStage(Stage):
         )
         seat.in_transaction = False
 
-    def _is_with_database(self, player: Player) -> bool:
-        return self._seats[player].state == "busy"
-
-    def _in_motion(self) -> bool:
-        return False
+    def _survey(self) -> tuple[bool, list[Player]]:
+        seats, at_rest = self._seats, ("held", "busy")
+        return False, [
+            p for p in self.players if p.acting and not p.away and seats[p].state not in at_rest
+        ]
 
     def _all_blocked(self) -> bool:
         return True

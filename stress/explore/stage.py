@@ -30,6 +30,8 @@ Hire = Callable[[str, Database, bool], Actor]
 _PATIENCE, _PROVEN_PATIENCE = 0.4, 0.02
 #: A wait for a lock whose holder has nothing left to do needs no full timeout to be believed.
 _HOPELESS = 2.0
+#: How long a statement may go unanswered before the server is asked whether it is blocked.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
 
 
 def why_not_explorable(target: Target, database: str) -> str | None:
@@ -117,8 +119,8 @@ class Stage(ABC):
         """The player has been given a turn, or set free."""
 
     @abstractmethod
-    def _in_motion(self) -> bool:
-        """Whether any statement is with the database."""
+    def _survey(self) -> tuple[bool, list[Player]]:
+        """Whether any statement is with the database, and who seems to be in its own code."""
 
     @abstractmethod
     def _all_blocked(self) -> bool:
@@ -183,36 +185,43 @@ class Stage(ABC):
 
     def settle(self) -> None:
         start = heard = time.monotonic()
-        pause, absent = 0.0002, [player for player in self.players if player.away]
+        pause, absent = _FIRST_PAUSE, [player for player in self.players if player.away]
         while True:
-            silent = [p for p in self.players if self._is_silent(p) and not p.away]
-            if not self._in_motion():
-                if not silent:
-                    break
-                others = len(silent) < sum(player.acting for player in self.players)
-                if others and time.monotonic() - heard >= self._patience:
-                    for player in silent:
-                        player.away, player.has_turn, self.chance = True, False, True
-                    break
-                pause = self._patience / 2
-            elif pause > 0.0002 and not silent and self._all_blocked():
+            in_motion, silent = self._survey()
+            if not in_motion and not silent:
                 break
-            if time.monotonic() - start > self.timeout:
+            if pause > _FIRST_PAUSE and self._is_stalled(in_motion, silent, heard):
+                break
+            # A timer that is due soon costs more to set than one that is not.
+            if self._pump(pause if in_motion and not silent else _LONGEST_PAUSE):
+                heard, pause = time.monotonic(), _FIRST_PAUSE
+            else:
+                pause = min(pause * 2, _LONGEST_PAUSE)
+            if time.monotonic() - start > self.timeout and any(self._survey()):
                 self.give_up(f"It was given {self.timeout:g} s")
                 return
-            if self._pump(pause):
-                heard, pause = time.monotonic(), 0.0002
-            else:
-                pause = min(pause * 2, 0.02)
-        self._welcome_back(absent)
+        if absent:
+            self._welcome_back(absent)
+
+    def _is_stalled(self, in_motion: bool, silent: list[Player], heard: float) -> bool:
+        """Whether those that we wait for are waiting too: in the database, or in the client."""
+        if in_motion and not self._all_blocked():
+            return False
+        if not silent:
+            return True
+        others = len(silent) < sum(player.acting for player in self.players)
+        if not others or time.monotonic() - heard < self._patience:
+            return False
+        for player in silent:
+            player.away, player.has_turn, self.chance = True, False, True
+        return True
 
     def _welcome_back(self, absent: list[Player]) -> None:
         """A step may have freed a lock in the client. Give those who wait for it time to say so."""
-        if absent:
-            self.chance = True
-            if self._until(lambda: any(not player.away for player in absent), _PROVEN_PATIENCE):
-                self._patience = _PROVEN_PATIENCE
-                self.settle()
+        self.chance = True
+        if self._until(lambda: any(not player.away for player in absent), _PROVEN_PATIENCE):
+            self._patience = _PROVEN_PATIENCE
+            self.settle()
 
     def wait_out(self) -> None:
         """No player can be given a turn. Wait for one to move by itself, or call them stuck."""
@@ -269,13 +278,6 @@ class Stage(ABC):
         player.has_turn = False
         self.note(player, statement=statement, source=player.actor.where() if self.tracing else "")
 
-    def _is_silent(self, player: Player) -> bool:
-        """In its own code, as far as we can tell."""
-        return player.acting and self.held(player) is None and not self._is_with_database(player)
-
-    @abstractmethod
-    def _is_with_database(self, player: Player) -> bool: ...
-
     def _read(self, player: Player) -> None:
         descriptor = player.actor.channel.fileno()
         message = player.actor.channel.receive()
@@ -319,6 +321,9 @@ class Stage(ABC):
         board = self._board
         # select, since poll and epoll cannot wait for less than a millisecond.
         readable, writable, _ = select.select(board.readers, board.writers, (), seconds)
+        if len(readable) == 1 and not writable:
+            board.readers[readable[0]]()
+            return True
         for ready, handlers in ((readable, board.readers), (writable, board.writers)):
             # Looked up first: a handler may close a descriptor, and another may then reuse it.
             for descriptor, handler in [(each, handlers.get(each)) for each in ready]:

@@ -21,7 +21,9 @@ class SqliteSnapshot(Snapshot):
     def __init__(self, url: str) -> None:
         super().__init__()
         # The class itself, since `connect` is gated while the race lasts.
-        self._live = sqlite3.Connection(url.removeprefix("sqlite:///"), 0.2, isolation_level=None)
+        self._live = sqlite3.Connection(
+            url.removeprefix("sqlite:///"), timeout=0.2, isolation_level=None
+        )
         self._live.text_factory = _text
         self._copy = self._shifted = _in_memory()
         self._rows: dict[str, _Table] = {}

@@ -1,14 +1,13 @@
-"""Claim stores on PostgreSQL, as users write them. Those named Broken… have one fault each."""
+"""Claim stores on PostgreSQL, as users write them. Those named Broken… have one fault each.
+
+Other drivers are imported where they are used, or every test would pay for all of them.
+"""
 
 import os
 import random
 import time
 
-import asyncpg
 import psycopg
-import psycopg2
-import psycopg2.pool
-import sqlalchemy as sa
 
 TABLE = "create table lease (id text primary key, holder text)"
 LOOSE_TABLE = "create table lease (id text, holder text)"
@@ -274,6 +273,8 @@ class Psycopg2:
     script = "select pg_advisory_xact_lock(hashtext(%(m)s)); "
 
     def __init__(self, url):
+        import psycopg2.pool
+
         self.pool = psycopg2.pool.SimpleConnectionPool(1, 2, url)
 
     def run(self, sql, values=None):
@@ -303,10 +304,12 @@ class Asyncpg:
     sql = "insert into lease values ($1, $2) on conflict do nothing returning true"
 
     def __init__(self, url):
-        self.url, self.pool = url, None
+        from asyncpg import create_pool
+
+        self.url, self.pool, self.create_pool = url, None, create_pool
 
     async def connected(self):
-        self.pool = self.pool or await asyncpg.create_pool(self.url, min_size=1, max_size=2)
+        self.pool = self.pool or await self.create_pool(self.url, min_size=1, max_size=2)
         return self.pool
 
     async def setup(self):
@@ -328,18 +331,22 @@ class Alchemy:
     driver, lock = "psycopg2", "select pg_advisory_xact_lock(hashtext(:m))"
 
     def __init__(self, url):
+        import sqlalchemy as sa
+
         url = url.replace("postgresql:", f"postgresql+{self.driver}:")
         self.engine = sa.create_engine(url, pool_pre_ping=True)
 
     def setup(self):
         with self.engine.begin() as db:
-            db.execute(sa.text(LOOSE_TABLE))
+            db.exec_driver_sql(LOOSE_TABLE)
 
     def claim(self, message, handle):
         with self.engine.begin() as db:
             return self.claim_in(db, message, handle)
 
     def claim_in(self, db, message, handle):
+        import sqlalchemy as sa
+
         values = {"m": message, "h": handle}
         db.execute(sa.text(self.lock), values)
         if db.execute(sa.text("select 1 from lease where id = :m"), values).first():
@@ -361,7 +368,7 @@ class AsyncAlchemy(Alchemy):
 
     async def setup(self):
         async with self.engine.begin() as db:
-            await db.execute(sa.text(LOOSE_TABLE))
+            await db.exec_driver_sql(LOOSE_TABLE)
 
     async def claim(self, message, handle):
         async with self.engine.begin() as db:

@@ -3,8 +3,6 @@
 import sqlite3
 import time
 
-import sqlalchemy as sa
-
 TABLE = "create table lease (id text, holder text)"
 FIND = "select holder from lease where id = ?"
 INSERT = "insert into lease values (?, ?)"
@@ -91,6 +89,8 @@ class BrokenAiosqlite(Aiosqlite):
 
 class Alchemy(Immediate):
     def __init__(self, url):
+        import sqlalchemy as sa
+
         super().__init__(url)
         self.engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
         sa.event.listen(self.engine, "begin", lambda db: db.exec_driver_sql(self.begin))

@@ -3,9 +3,6 @@
 import json
 import sqlite3
 
-import psycopg
-from psycopg.types.json import Jsonb
-
 
 def validate(messages):
     for index, message in enumerate(messages):
@@ -22,6 +19,8 @@ class Log:
     insert = "insert into entry (chat, id, body) values (%s, %s, %s) on conflict do nothing"
 
     def __init__(self, url):
+        import psycopg
+
         self.db = psycopg.connect(url, autocommit=True)
 
     def setup(self):
@@ -39,7 +38,7 @@ class Log:
         with self.db.transaction():
             self.db.execute(self.lock, (chat,))
             for message in messages:
-                self.db.execute(self.insert, (chat, message["id"], Jsonb(message)))
+                self.db.execute(self.insert, (chat, message["id"], json.dumps(message)))
 
     def read(self, chat):
         sql = "select body, position from entry where chat = %s order by position"
@@ -52,12 +51,12 @@ class BrokenNoLock(Log):
     def persist(self, chat, messages):
         validate(messages)
         sql = """insert into entry (chat, id, body) select %s, value->>'id', value
-            from jsonb_array_elements(%s) order by 1 on conflict do nothing"""
+            from jsonb_array_elements(%s::jsonb) on conflict do nothing"""
         with self.db.transaction():
             # Writers of one id still queue, so that they cannot deadlock.
             for key in sorted(message["id"] for message in messages):
                 self.db.execute("select pg_advisory_xact_lock(hashtext(%s))", (key,))
-            self.db.execute(sql.replace(" order by 1", ""), (chat, Jsonb(messages)))
+            self.db.execute(sql, (chat, json.dumps(messages)))
 
 
 class Unordered(BrokenNoLock):
@@ -240,5 +239,5 @@ class BrokenBurns(Log):
 
 
 class Thrifty(BrokenBurns):
-    insert = """insert into entry (chat, id, body) select * from (values (%s, %s, %s)) new (c, i, b)
+    insert = """insert into entry (chat, id, body) select * from (values (%s, %s, %s::jsonb)) new (c, i, b)
         where not exists (select from entry where (chat, id) = (c, i))"""
