@@ -24,11 +24,12 @@ class _Caller:
         self._bench, self._stops = bench, stops
         self._case = bench.new_case()
         self._script: list[Request] = []
-        self._scenario = bench.playing = Scenario(bench.run.contract, "one caller", self._script)
+        self._scenario = Scenario(bench.run.contract, "one caller", self._script)
 
     def send(self, request: Request) -> None:
         if not self._stops and not is_stuck(self._case.history[-1:]):
             self._script.append(request)
+            self._bench.playing = self._scenario
             try:
                 self._bench.perform(self._case, "a", [request])
             except Exception as error:

@@ -24,7 +24,7 @@ def yard():
 def finish(process):
     out, err = process.communicate(timeout=400)
     assert "Traceback" not in out + err
-    return process.returncode, out + err
+    return process.returncode, " ".join((out + err).split())
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_an_unruly_target_ends_in_a_finding_or_an_error(
     flags = ["--db", server_url, "--engine", engine, "--timeout", 2 if code == 1 else 10]
     status, text = finish(yard.start("check", f"{UNRULY}:{store}", *flags))
     assert status == code, text
-    assert [word for word in words if word not in text] == []
+    assert [word for word in words if word not in text] == [], text
     assert len(text) < 30_000
     yard.assert_clean()
     assert databases(server_url) == before

@@ -159,7 +159,7 @@ def test_an_open_sqlite_transaction_is_rolled_back_and_one_that_blocks_is_a_find
         kept(url).execute("update counter set n = n + 1")
 
     assert race(counter, forgets_to_commit, count, check=lambda url: count(url) == 0, db="sqlite")
-    with pytest.raises(RaceFound, match="database is locked"):
+    with pytest.raises(RaceFound, match=r"database\s+is\s+locked"):
         race(
             counter,
             [forgets_to_commit] * 2,

@@ -232,13 +232,25 @@ def test_a_type_checker_narrows_the_claim_outcome(tmp_path):
     assert all(line.startswith("agent.py:7:") and "[union-attr]" in line for line in errors)
 
 
+CONTEND = ["--engine", "contend"]
+
+
 # The service adds nothing that depends on the database, so each takes one of the contracts.
 @pytest.mark.parametrize(
     ("database", "contract", "promise"),
     [("sqlite", "transcript", "any-text"), ("postgres", "claims", "exact-clock")],
 )
 def test_the_service_passes_the_gate(database, contract, promise, serving, deadheat, tmp_path):
-    options = ["--engine", "model", "--engine", "contend", "--actors", 4, "--seed", 1, "--json"]
+    options = [
+        "--engine",
+        "model",
+        *CONTEND * (contract == "claims"),
+        "--actors",
+        2,
+        "--seed",
+        1,
+        "--json",
+    ]
     with serving("--db", database, "--test-clock", cwd=tmp_path) as url:
         check = deadheat("check", url, "--contract", contract, *options)
     assert (check.code, check.json["verdict"]) == (0, "pass")

@@ -239,5 +239,6 @@ class BrokenBurns(Log):
 
 
 class Thrifty(BrokenBurns):
-    insert = """insert into entry (chat, id, body) select * from (values (%s, %s, %s::jsonb)) new (c, i, b)
+    insert = """insert into entry (chat, id, body)
+        select * from (values (%s, %s, %s::jsonb)) new (c, i, b)
         where not exists (select from entry where (chat, id) = (c, i))"""
