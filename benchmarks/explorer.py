@@ -86,7 +86,7 @@ def by_race(url, keep):
     kept = cache(psycopg.connect)
     function = (lambda handle, url: claim(kept(url), "m", handle)) if keep else claim_anew
     functions = [partial(function, handle) for handle in "ab"]
-    runs = [race(partial(execute, sql=TABLE), functions, db=url) for _ in range(5)]
+    runs = [race(partial(execute, sql=TABLE), functions, db=url) for _ in range(12)]
     return sum(run.schedules for run in runs) / sum(run.seconds for run in runs)
 
 

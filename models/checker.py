@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter, countOf
 
 from .claims.check import check_claims
 from .contracts import Profile
@@ -17,7 +18,7 @@ def judge(contract: str, profile: Profile, operations: Iterable[Operation]) -> J
     history = list(operations)
     judgement = Judgement(profile, len(history))
     _CHECKS[contract](history, judgement)
-    answered = sum(operation.error is None for operation in history)
+    answered = countOf(map(attrgetter("error"), history), None)
     judgement.exercised.update({"no-leaked-error": answered, "progress": answered})
     judgement.exercised = +judgement.exercised
     return judgement

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def numbered_lines(path: Path, kind: str) -> Iterator[tuple[int, bytes]]:
             else:
                 if start == codecs.BOM_UTF8:
                     file.read(3)
-                lines = iter(lambda: file.readline(most), b"")
+                lines = iter(partial(file.readline, most), b"")
             for number, line in enumerate(lines, 1):
                 if not line.isspace():
                     yield number, line

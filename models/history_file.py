@@ -2,22 +2,51 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from sys import intern
+from typing import Annotated, Any, Literal, Required, TypedDict
 
 import msgspec
 
 from . import jsontext, shapes
-from .contracts import CONTRACTS, Contract, Profile, nearest, parse_profile
+from .contracts import CLAIMS, CONTRACTS, Contract, Profile, nearest, parse_profile
 from .errors import UsageError
 from .files import numbered_lines, versioned
 from .history import Error, Operation
 
 FORMAT = 1
 
+
+class _ClaimArguments(TypedDict):
+    message: str | int
+    handle: str
+
+
+class _ClaimOutcome(TypedDict, total=False):
+    outcome: Required[Literal["claimed", "held", "lost"]]
+    holder: str
+    previous_holder: str
+    claimed_at: int
+    expires_at: int
+
+
+class _UsualClaim(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """Nearly every line of a large history. msgspec checks this narrow shape in a third of the
+    time that `shapes` takes; any line that does not fit it goes the general way."""
+
+    actor: str
+    op: Literal["claim"]
+    args: _ClaimArguments
+    start: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+    end: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+    ok: bool | _ClaimOutcome
+
+
+_USUAL_LENGTH = 400
+_decode_claim = msgspec.json.Decoder(_UsualClaim).decode
 _decode = msgspec.json.Decoder(Operation).decode
+_LATEST = 2**64
 _LOST_REPLY = Error("unknown")
 _REMEDY = "Correct the line; docs/formats.md describes histories."
 
@@ -71,17 +100,25 @@ def _operations(
 
 def parse_operation(line: bytes, contract: Contract) -> Operation:
     """One line of a history, or ValueError with the reason."""
+    if contract is CLAIMS and len(line) < _USUAL_LENGTH:
+        try:
+            usual = _decode_claim(line)
+            if usual.start <= usual.end:
+                actor = intern(usual.actor)
+                return Operation(actor, "claim", usual.args, usual.start, usual.end, usual.ok)  # type: ignore[arg-type]
+        except (msgspec.DecodeError, UnicodeError):
+            pass
     operation = _decoded(line)
-    op = operation.op = sys.intern(operation.op)
-    operation.actor = sys.intern(operation.actor)
+    op = operation.op = intern(operation.op)
+    operation.actor = intern(operation.actor)
     if op not in contract.operations:
         remedy = nearest(op, contract.operations).rstrip(".")
         raise ValueError(f"{op!r:.40} is no operation of the {contract.name} contract. {remedy}")
     shapes.check_arguments(op, operation.args)
-    if operation.end is not None and operation.end < operation.start:
-        raise ValueError("it ends before it starts")
-    if not -(2**64) < operation.start <= (operation.end or operation.start) < 2**64:
-        raise ValueError("its times do not fit in 64 bits")
+    start, end = operation.start, operation.end
+    if not -_LATEST < start <= (start if end is None else end) < _LATEST:
+        backwards = end is not None and end < start
+        raise ValueError("it ends before it starts" if backwards else "its times exceed 64 bits")
     if operation.ok is msgspec.UNSET:
         if operation.error is None and operation.end is not None:
             raise ValueError('it has neither "ok" nor "error"')
@@ -97,8 +134,7 @@ def parse_operation(line: bytes, contract: Contract) -> Operation:
 
 
 def _decoded(line: bytes) -> Operation:
-    # A line this short cannot be nested too deep.
-    if len(line) < 2 * jsontext.MAX_DEPTH + 64:
+    if jsontext.is_surely_small(line):
         try:
             return _decode(line)
         except (msgspec.DecodeError, UnicodeError):

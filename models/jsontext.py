@@ -46,9 +46,14 @@ def loads(text: bytes) -> Any:
         raise ValueError(f"it is not JSON ({error.msg} at character {error.pos + 1})") from None
     except RecursionError:
         raise TooLarge(f"it is nested more than {MAX_DEPTH} deep") from None
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(value):
+    if not is_surely_small(text) and _too_deep(value):
         raise TooLarge(f"it is nested more than {MAX_DEPTH} deep")
     return value
+
+
+def is_surely_small(text: bytes) -> bool:
+    """Within both limits, as far as can be told without parsing."""
+    return len(text) <= MAX_BYTES and text.count(b"[") + text.count(b"{") <= MAX_DEPTH
 
 
 def _refuse(constant: str) -> None:

@@ -46,7 +46,7 @@ def _outcome(value: Any, outcomes: tuple[str, ...], reasons: tuple[str, ...]) ->
     if type(value) is not dict or value.get("outcome") not in outcomes:
         raise ShapeError(f'a bool, or an object whose "outcome" is one of {", ".join(outcomes)}')
     for key, field in value.items():
-        if field is None or key == "outcome":
+        if field is None:
             continue
         if key in ("claimed_at", "expires_at"):
             if not _is_number(field):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
@@ -16,6 +17,7 @@ from .spec import ClaimCall, Rules, Spec, State
 _MOST_EXPLAINED = 200
 _CHANGES_NOTHING = frozenset({"lost", "held", "refused", "false"})
 _WINS = ("claimed", "true")
+_START, _END = attrgetter("start"), attrgetter("end")
 _POSTED, _UNPOSTED = State(), State(exists=False)
 
 
@@ -73,7 +75,7 @@ class _Messages:
         spec = Spec(self.rules)
         if post is not None:
             spec.author, spec.direct = post.args["author"], post.op == "dm"
-        own = [self._call(operation) for operation in operations]
+        own = self._calls(operations)
         initial, calls = self._with_context(message, post, spec, own)
         found = search(calls, initial, spec.step)
         if found.fits:
@@ -83,20 +85,22 @@ class _Messages:
         elif self.explained < _MOST_EXPLAINED:
             self._report(message, post, spec, initial, calls)
 
-    def _call(self, operation: Operation) -> ClaimCall:
-        handle, result = operation.args["handle"], operation.ok
-        if operation.error is not None or operation.end is None:
-            return ClaimCall(operation.start, NEVER, False, operation, handle)
-        outcome = result["outcome"] if type(result) is dict else "true" if result else "false"
-        return ClaimCall(
-            operation.start, operation.end, outcome in self.inert, operation, handle, outcome
-        )
+    def _calls(self, operations: list[Operation]) -> list[ClaimCall]:
+        calls, inert = [], self.inert
+        for op in operations:
+            handle, result = op.args["handle"], op.ok
+            if op.error is not None or op.end is None:
+                calls.append(ClaimCall(op.start, NEVER, False, op, handle))
+            else:
+                said = result["outcome"] if type(result) is dict else "true" if result else "false"
+                calls.append(ClaimCall(op.start, op.end, said in inert, op, handle, said))
+        return calls
 
     def _with_context(
         self, message: str, post: Operation | None, spec: Spec, own: list[ClaimCall]
     ) -> tuple[State, list[ClaimCall]]:
-        first = min((call.start for call in own), default=NEVER)
-        last = max((call.end for call in own), default=-NEVER)
+        first = min(map(_START, own), default=NEVER)
+        last = max(map(_END, own), default=-NEVER)
         calls = list(own)
         if self.reads_inboxes:
             owed = {call.handle: None for call in own if not call.eager}

@@ -19,6 +19,9 @@ _ROUNDING_MS = 2
 _REPORTED_MS = 1000
 
 
+_NOBODY_HELD = Broken("one-winner", "{told}, but nobody held it.")
+
+
 class ClaimCall(Call, gc=False, eq=False):
     source: Operation
     handle: str = ""
@@ -102,7 +105,8 @@ class Spec:
 
     def _claim(self, state: State, call: ClaimCall) -> State | Broken:
         outcome, hold = call.outcome, state.hold
-        refusal = self._refusal(state, call)
+        anybody = state.exists and not (self.direct or self.rules.rooms)
+        refusal = None if anybody else self._refusal(state, call)
         if outcome == "refused":
             return self._refused(state, call, refusal)
         if refusal is not None and outcome == "false":
@@ -118,7 +122,7 @@ class Spec:
         if hold is None:
             if outcome in ("claimed", "true", None):
                 return self._win(state, call)
-            return Broken("one-winner", "{told}, but nobody held it.")
+            return _NOBODY_HELD
         if own:
             return self._repeat(state, call, hold)
         if outcome in ("lost", "false"):
@@ -139,8 +143,6 @@ class Spec:
             return "unknown"
         if self.direct:
             return "dm"
-        if not self.rules.rooms:
-            return None
         if call.handle == self.author:
             return "own"
         member = call.handle in state.members if call.member is None else call.member
@@ -188,9 +190,15 @@ class Spec:
             return self._mistimed(
                 state, call, "{who} could not take {message} from {holder}, {age}."
             )
-        if _field(call, "holder") not in (None, hold.holder):
+        if type(result := call.source.ok) is not dict:
+            return state
+        if result.get("holder") not in (None, hold.holder):
             return Broken("one-winner", "{told}, but the holder was {holder}.")
-        if not self._same_times(state, call, hold):
+        same = (
+            result.get("expires_at") == hold.expires_at
+            and result.get("claimed_at") == hold.claimed_at
+        )
+        if not same and not self._same_times(state, call, hold):
             return Broken("one-winner", "{told}, with other times than those of {holder}'s claim.")
         return state
 
