@@ -19,7 +19,7 @@ import psycopg
 
 FRONTRUN = "frontrun[sql]==0.7.0"
 TIMES_FRONTRUN, TIMES_ISOLATIONTESTER = 10, 1
-ROUNDS = 3
+ROUNDS = 5
 
 TABLE = "create table lease (id text primary key, holder text)"
 CLAIM = "insert into lease (id, holder) values (%s, %s) on conflict do nothing"

@@ -31,7 +31,7 @@ _PATIENCE, _PROVEN_PATIENCE = 0.4, 0.02
 #: A wait for a lock whose holder has nothing left to do needs no full timeout to be believed.
 _HOPELESS = 2.0
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.00025, 0.02
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
 
 
 def why_not_explorable(target: Target, database: str) -> str | None:
