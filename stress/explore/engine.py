@@ -56,7 +56,16 @@ def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda each: (len(each.actors), each.actors[0][0] == each.actors[1][0]))
     small = _SMALL if bench.settings.preemptions > 1 else _SMALL // 10
-    explore_all(bench, every[share[0] :: share[1]], small // len(every))
+    explore_all(bench, _shares(every, share[1])[share[0]], small // len(every))
+
+
+def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
+    """About equal in work, and each in the order given. The last scenarios are the largest."""
+    shares: list[list[Scenario]] = [[] for _ in range(count)]
+    for scenario in reversed(every):
+        lightest = min(shares, key=lambda share: sum(5 ** len(each.actors) for each in share))
+        lightest.insert(0, scenario)
+    return shares
 
 
 def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
