@@ -92,9 +92,14 @@ def findings_of(jobs: Iterable[Job]) -> list[Finding]:
     findings: list[Finding] = []
     for group in grouped(jobs):
         found = [finding for job in group for finding in job.findings.values()]
-        found.sort(key=lambda finding: (finding.draft, len(finding.steps)))
+        found.sort(key=_effort)
         findings += {finding.invariant: finding for finding in reversed(found)}.values()
     return findings
+
+
+def _effort(finding: Finding) -> tuple[bool, int, int]:
+    crowd = len(finding.shrunk_from.actors) if finding.shrunk_from else 0
+    return finding.draft, len(finding.steps), crowd
 
 
 def stop_at_a_hang(jobs: Sequence[Job]) -> None:

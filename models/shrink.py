@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from .contracts import Profile
-from .scenario import Request, Scenario
+from .scenario import Request, Scenario, actor_name
 
 T = TypeVar("T")
 _MANY = 40
+_HANDLES = ("handle", "author", "to")
 
 
 def shrink(
@@ -34,6 +36,36 @@ def shrink(
                 break
             skip, progressed = 0, False
     return scenario
+
+
+def with_own_handles(scenario: Scenario) -> Scenario:
+    """Swap handles so that actor `a` acts as `a`, and so on, as far as each has one to itself."""
+    settled: set[str] = set()
+    for index in range(len(scenario.actors)):
+        script = scenario.actors[index]
+        handle = script[0].args.get("handle", "") if script else ""
+        if len(handle) == 1 and handle not in settled:
+            scenario = _swapped(scenario, handle, actor_name(index))
+            settled.add(actor_name(index))
+    return scenario
+
+
+def _swapped(scenario: Scenario, one: str, other: str) -> Scenario:
+    swap = {one: other, other: one}
+
+    def swapped(args: dict[str, Any]) -> dict[str, Any]:
+        return args | {key: swap.get(args[key], args[key]) for key in _HANDLES if key in args}
+
+    def script(requests: list[Request]) -> list[Request]:
+        return [replace(each, args=swapped(each.args)) for each in requests]
+
+    return replace(
+        scenario,
+        name=re.sub(r"(?<=\bby )\w+", lambda word: swap.get(word[0], word[0]), scenario.name),
+        before=script(scenario.before),
+        actors=[script(each) for each in scenario.actors],
+        after=script(scenario.after),
+    )
 
 
 def _smaller(scenario: Scenario) -> Iterator[Scenario]:

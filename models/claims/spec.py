@@ -224,7 +224,7 @@ class Spec:
             return Broken("repeat-claim", "{who} claimed {message} again, and its times changed.")
         if outcome != "lost" and self.may_be_expired(state, call):
             return self._win(state, call)
-        return Broken("repeat-claim", "{told}, but held it already; the answer is held.")
+        return Broken("repeat-claim", "{told}, but {who} held it already; the answer is held.")
 
     def _release(self, state: State, call: ClaimCall) -> State | Broken:
         hold, outcome = state.hold, call.outcome

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...models.history import overlapping
 from ...models.result import Finding
 from ...models.scenario import WRITES, Scenario, actor_name
-from ...models.shrink import shrink
+from ...models.shrink import shrink, with_own_handles
 from ..bench import Bench, is_stuck
 from ..model import RERUNS
 from .play import Performance
@@ -178,6 +178,8 @@ def polished(theatre: Theatre, invariant: str, witness: Witness, smaller: bool =
         return True
 
     scenario = shrink(original, bench.profile, fails, tries=40) if smaller else original
+    if smaller and (plainer := with_own_handles(scenario)) != scenario and fails(plainer):
+        scenario = plainer
     repeats, schedule, traced = 0, witness.schedule, False
     for _ in range(RERUNS if smaller else 1):
         theatre.stage.tracing = not traced
@@ -190,6 +192,8 @@ def polished(theatre: Theatre, invariant: str, witness: Witness, smaller: bool =
             break
     theatre.stage.tracing = False
     finding = _finding(bench, invariant, witness)
+    if len(scenario.actors) < len(original.actors):
+        finding.where = f"part of {finding.where}"
     finding.shrunk_from, finding.repeated = original, (repeats, RERUNS) if smaller else None
     return finding
 
@@ -215,9 +219,8 @@ def pin_down(bench: Bench, finding: Finding) -> bool:
             witness = _find(theatre, part, finding.invariant, max(bench.settings.preemptions, 2))
             if witness is not None:
                 pinned = polished(theatre, finding.invariant, witness)
-                pinned.where = (
-                    f"{finding.where}; then stepped{pinned.where.removeprefix(part.name)}"
-                )
+                schedule = pinned.where[pinned.where.rindex(", schedule ") :]
+                pinned.where = f"{finding.where}; then stepped{schedule}"
                 for name in pinned.__struct_fields__:
                     setattr(finding, name, getattr(pinned, name))
                 return True

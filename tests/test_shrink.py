@@ -1,0 +1,24 @@
+"""Shrinking, on scenarios alone."""
+
+from deadheat.models.scenario import Scenario, request
+from deadheat.models.shrink import with_own_handles
+
+
+def claim(handle):
+    return request("claim", message="m1", handle=handle)
+
+
+def test_actors_get_their_own_handles_and_the_holder_another():
+    actors = [[claim("b"), claim("w")], [claim("c")]]
+    scenario = Scenario("claims", "claim by b against claim by c, live", [claim("a")], actors)
+    renamed = with_own_handles(scenario)
+    assert renamed.name == "claim by a against claim by b, live"
+    assert renamed.actors == [[claim("a"), claim("w")], [claim("b")]]
+    assert renamed.before == [claim("c")]
+
+
+def test_actors_that_share_a_handle_go_on_sharing_it():
+    scenario = Scenario("claims", "twice", [claim("a")], [[claim("b")], [claim("b")]])
+    renamed = with_own_handles(scenario)
+    assert renamed.actors == [[claim("a")], [claim("a")]]
+    assert renamed.before == [claim("b")]
