@@ -130,6 +130,8 @@ def _validate(scenario: Scenario, replay: Replay) -> None:
         raise ValueError(f"it needs 1 to {_MOST_REQUESTS} requests, of up to {_MOST_ACTORS} actors")
     if not all(scenario.actors) or (replay.fault and len(scenario.actors) != 1):
         raise ValueError("an actor has no requests, or a fault has not exactly one actor")
+    if len({request.by for request in requests}) > _MOST_ACTORS:
+        raise ValueError(f"its requests are by more than {_MOST_ACTORS} processes")
     for request in requests:
         # Only the contract's operations: the file must not choose which method of a store is run.
         if set(request.args) != set(contract.operations.get(request.op, [None])):

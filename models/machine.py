@@ -15,9 +15,6 @@ from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 from .scenario import Request
 
-#: Ordinary by the contract, yet easy to confuse through LIKE, case folding, quoting or truncation.
-NAMES = ["n_1", "nx1", "N_1", "n_10", "n%", 'o\'n "x"\\', "n" * 47 + "1", "n" * 47 + "2"]
-
 
 class Caller(Protocol):
     """One case on the target."""

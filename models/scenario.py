@@ -15,6 +15,8 @@ WRITES = frozenset({"claim", "release", "join", "leave", "post", "dm", "create_c
 )
 #: A message id that is never posted, for the `unknown` refusal.
 NO_SUCH_MESSAGE = "no-such-message"
+#: Ordinary by the contract, yet easy to confuse through LIKE, case folding, quoting or truncation.
+NAMES = ["n_1", "nx1", "N_1", "n_10", "n%", 'o\'n "x"\\', "n" * 47 + "1", "n" * 47 + "2"]
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -22,6 +24,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     args: dict[str, Any]
     #: For `post` and `dm`: the name by which later requests refer to the new message.
     gives: str | None = None
+    #: In a scenario with no actors: the process that makes it, where there is more than one.
+    by: str | None = None
 
 
 def request(op: str, **args: Any) -> Request:

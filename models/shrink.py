@@ -91,7 +91,7 @@ def _fewer(script: list[Request]) -> Iterator[list[Request]]:
             if "finalize_ids" in args:
                 left = [message.get("id") for message in messages]
                 args["finalize_ids"] = [key for key in args["finalize_ids"] if key in left]
-            yield [*script[:index], Request(each.op, args), *script[index + 1 :]]
+            yield [*script[:index], replace(each, args=args), *script[index + 1 :]]
 
 
 def _without_a_stretch(items: list[T]) -> Iterator[list[T]]:

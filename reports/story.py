@@ -34,7 +34,8 @@ class Story(NamedTuple):
 
 def story_of(finding: Finding, most: int) -> Story:
     operations = sorted(finding.operations, key=lambda operation: operation.start)
-    if not finding.steps and finding.engine != "model":
+    in_turn = finding.engine == "model" or (finding.scenario and not finding.scenario.actors)
+    if not finding.steps and not in_turn:
         return Story([], _spans(list(both_ends(operations, most))), [])
     stepped = {step.actor for step in finding.steps}
     first = next((op.start for op in operations if op.actor in stepped), None)

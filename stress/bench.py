@@ -56,7 +56,7 @@ class Bench:
         self.core: int | None = None
         self._listener = listener
         self._actors: list[Actor] = []
-        self._director: Actor | None = None
+        self._instances: dict[str, Actor] = {}
 
     def set_up(self) -> None:
         set_up(self.director, self.target, self.profile, self.timeout)
@@ -67,9 +67,13 @@ class Bench:
     @property
     def director(self) -> Actor:
         """The actor that makes the requests that race with nothing."""
-        if self._director is None or not self._director.alive:
-            [self._director] = self.hire(["setup"])
-        return self._director
+        return self.instance("setup")
+
+    def instance(self, name: str) -> Actor:
+        """The same actor each time, for as long as it lives."""
+        if name not in self._instances or not self._instances[name].alive:
+            [self._instances[name]] = self.hire([name])
+        return self._instances[name]
 
     def launch(self, name: str, barrier: int | None = None) -> Actor:
         self._actors = [actor for actor in self._actors if actor.alive]

@@ -18,6 +18,7 @@ from ..targets.store import TargetDied
 from .bench import Bench, is_stuck
 from .crowds import crowds
 from .explore.engine import pin_down
+from .relay import run_relays
 
 #: Rounds in which writers overlapped, shared among a contract's scenarios.
 _ROUNDS = 140
@@ -122,6 +123,7 @@ class Crowd:
 def run_contend(bench: Bench) -> None:
     scenarios = crowds(bench.run.contract, bench.profile, bench.settings.actors)
     contend(bench, scenarios, max(_ROUNDS // len(scenarios), 20))
+    bench.run.covered += f"; {run_relays(bench)} sequences in turn"
 
 
 def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
@@ -151,6 +153,7 @@ def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
                 if overlaps >= wanted or number >= wanted * _PATIENCE or failures >= 5:
                     break
             contended += overlaps
+    crowd.disband()
     run.covered = (
         f"{rounds} rounds of {len(scenarios)} scenarios, writers overlapping in {contended}"
     )

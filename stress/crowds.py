@@ -1,4 +1,4 @@
-"""The scenarios of the `contend` engine: many actors on one message or one chat."""
+"""The scenarios of the `contend` engine: many actors on one message or chat, and on one each."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ..models.transcript.requests import (
     append,
     create,
     finalize,
+    many,
     message,
     persist,
     read,
@@ -49,6 +50,7 @@ def _claims(can: Claims, names: list[str]) -> Iterator[Scenario]:
     if can.leaves:
         witness = can.inbox(AUTHOR) or [claim("b")]
         yield crowd("a claim against a leave", "free", [[claim("a")], [leave("a"), *witness]])
+    yield can.apart("expired" if can.expires else "free", names[:4])
 
 
 def _transcripts(can: Transcripts, names: list[str]) -> Iterator[Scenario]:
@@ -89,3 +91,6 @@ def _transcripts(can: Transcripts, names: list[str]) -> Iterator[Scenario]:
             finalisers.append([turn([*bodies, message(f"{name}1")], [b["id"] for b in bodies])])
     if finalisers:
         yield crowd("racing finalisations", "filled", finalisers[-max(len(names), 2) :])
+    yield can.apart(few)
+    # Last, so that a fault which a short batch shows too is told with that.
+    yield crowd("an append during a long batch", "empty", [[persist(many())], [one("b1")]])

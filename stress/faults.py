@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ..models.history import Error, Operation
 from ..models.result import Fault, Finding
@@ -25,8 +26,11 @@ _NOTES = {
     "cut": "the connection is cut",
     "lose-reply": "the reply to that is lost",
 }
-#: A write that takes more steps than this alone is going round a loop.
-_MOST_STEPS = 100
+#: A write that takes more steps than this alone is going round a loop. A batch gets so many more
+#: for each message.
+_MOST_STEPS, _PER_MESSAGE = 100, 6
+#: A longer batch is struck only around its first commit, which must be of all of it.
+_SHORT_BATCH = 10
 
 
 @dataclass
@@ -44,6 +48,11 @@ class Saboteur:
         self._ready = self._scarred = False
 
     def strikes(self, scenario: Scenario, counted: bool) -> Iterator[Strike]:
+        if _batch_size(scenario.actors[0][0].args) > _SHORT_BATCH:
+            yield (strike := self.strike(scenario, Fault("lose-reply", 1), counted))
+            if strike.fault is not None:
+                yield self.strike(scenario, Fault("kill", strike.fault.step + 1), counted)
+            return
         for kind in _KINDS[self._bench.database.kind]:
             step = 1
             while step <= _MOST_STEPS:
@@ -114,7 +123,7 @@ class Saboteur:
             return
         stage.begin(victim)
         stage.settle()
-        for step in range(1, _MOST_STEPS + 1):
+        for step in range(1, _MOST_STEPS + _PER_MESSAGE * _batch_size(victim.script[0][1]) + 1):
             if (statement := stage.held(victim)) is None:
                 break
             if step >= fault.step and (fault.kind != "lose-reply" or statement.commits):
@@ -137,6 +146,10 @@ class Saboteur:
                 stage.kill(victim, Error("unknown"))
             else:
                 stage.cut(victim)
+
+
+def _batch_size(args: dict[str, Any]) -> int:
+    return len(args.get("messages", ()))
 
 
 def _excused(operation: Operation) -> list[Operation]:
@@ -202,7 +215,7 @@ def _report(theatre: Theatre, saboteur: Saboteur, invariant: str, strike: Strike
     bench.publish(_finding(bench, invariant, strike), final=stuck)
     if stuck:
         return
-    fault = strike.fault or Fault("kill", _MOST_STEPS + 1)
+    fault = strike.fault or Fault("kill", sys.maxsize)
 
     def fails(candidate: Scenario) -> bool:
         nonlocal strike

@@ -16,6 +16,7 @@ from ..models.transcript.requests import (
     append,
     create,
     finalize,
+    many,
     message,
     persist,
     turn,
@@ -66,6 +67,7 @@ def _transcripts(can: Transcripts) -> Iterator[Scenario]:
     done = [message(old["id"], old["role"], 2) for old in OLD]
     known = OLD if can.resends else []
     writes = [("new", create()), ("empty", persist(new)), ("filled", persist([*known, *new[:2]]))]
+    writes += [("empty", persist(many()))]
     if can.appends:
         writes += [("filled", append(new[0]))]
     if can.finalizes:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from itertools import groupby
 
 from msgspec.structs import replace
 
+from ..models.claims.tours import tours as claim_tours
+from ..models.contracts import Profile
 from ..models.judgement import Violation
 from ..models.scenario import Request, Scenario
 from ..models.shrink import shrink
+from ..models.transcript.tours import tours as transcript_tours
 from ..targets.case import Case
 from .bench import Bench, is_stuck
 
@@ -57,7 +61,7 @@ def run_model(bench: Bench) -> None:
     machine = claims.ClaimsMachine if of_claims else transcript.TranscriptMachine
     stops: list[Exception] = []
     with bench.working():
-        tours = list((claims if of_claims else transcript).tours(profile))
+        tours = tours_of(bench.run.contract, profile)
         for tour in tours:
             play_alone(bench, Scenario(bench.run.contract, "one caller", tour))
         drive(
@@ -68,20 +72,26 @@ def run_model(bench: Bench) -> None:
     bench.run.covered = f"{len(tours)} fixed and {_EXAMPLES} generated sequences"
 
 
+def tours_of(contract: str, profile: Profile) -> list[list[Request]]:
+    return list((claim_tours if contract == "claims" else transcript_tours)(profile))
+
+
 def play_alone(bench: Bench, scenario: Scenario) -> None:
     _conclude(bench, scenario, _play(bench, scenario))
 
 
 def _play(bench: Bench, scenario: Scenario) -> Case:
     bench.playing, case = scenario, bench.new_case()
-    bench.perform(case, "a", scenario.requests())
+    for name, requests in groupby(scenario.requests(), lambda each: each.by):
+        if not is_stuck(case.history[-1:]):
+            bench.perform(case, name or "a", requests, bench.instance(name) if name else None)
     return case
 
 
 def _conclude(bench: Bench, scenario: Scenario, case: Case) -> None:
     for violation in bench.news(bench.judge(case)):
         stuck = is_stuck(case.history)
-        bench.publish(bench.finding(violation, scenario, "one caller"), final=stuck)
+        bench.publish(bench.finding(violation, scenario, scenario.name), final=stuck)
         if not stuck:
             _report(bench, scenario, case, violation)
     bench.stop_if_stuck(case)
@@ -104,7 +114,7 @@ def _report(bench: Bench, scenario: Scenario, case: Case, violation: Violation) 
     scenario = shrink(cut if fails(cut) else scenario, bench.profile, fails)
     repeated = sum(fails(scenario) for _ in range(RERUNS))
     finding = bench.finding(
-        violation, scenario, f"one caller, shrunk from {len(original.before)} calls"
+        violation, scenario, f"{scenario.name}, shrunk from {len(original.before)} calls"
     )
     finding.operations, finding.repeated = case.history, (repeated, RERUNS)
     bench.publish(finding)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..models.claims.requests import AUTHOR, Claims
 from ..models.errors import UsageError
 from ..models.result import Fault
-from ..models.scenario import NO_SUCH_MESSAGE, Request, Scenario, actor_name, request
+from ..models.scenario import NO_SUCH_MESSAGE, Request, Scenario, actor_name
 from ..targets.lab import Subject
 from .bench import Bench
 from .contend import contend
@@ -34,7 +34,7 @@ def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
         return scenario
     scale = profile.lifetime / (ttl or profile.lifetime)
     before = [
-        request("advance", seconds=round(each.args["seconds"] * scale, 3))
+        replace(each, args={"seconds": round(each.args["seconds"] * scale, 3)})
         if each.op == "advance" and scale != 1
         else each
         for each in scenario.before

@@ -48,6 +48,7 @@ PAIRS = ("--actors", 2)
     [
         ("postgres_claims:Leases", "model contend explore faults", ()),
         ("postgres_claims:Expiring", "model contend explore faults", ("--actors", 4)),
+        ("postgres_claims:Receipts", "model contend explore", PAIRS),
         ("postgres_claims:Sweeping", "explore", PAIRS),
         ("postgres_claims:AdvisoryLock", "explore", ()),
         ("postgres_claims:TableLock", "explore", PAIRS),
@@ -98,6 +99,9 @@ def test_a_correct_store_passes(check, store, engines, flags):
         ("postgres_claims:BrokenAsyncpg", "explore", "one-winner"),
         ("postgres_claims:BrokenAlchemy", "explore", "one-winner"),
         ("postgres_claims:BrokenTakeover", "explore", "one-winner"),
+        ("postgres_claims:BrokenReceiptNumbers", "explore", "no-leaked-error"),
+        ("postgres_claims:BrokenPagedInbox", "model", "receipts"),
+        ("postgres_claims:BrokenCaseBlindRelease", "model", "release-rights"),
         ("postgres_claims:BrokenShortLife", "model", "expiry"),
         ("postgres_claims:BrokenLongLife", "model", "expiry"),
         ("postgres_claims:BrokenSwallowsErrors", "faults", "one-winner"),
@@ -110,6 +114,8 @@ def test_a_correct_store_passes(check, store, engines, flags):
         ("transcripts:BrokenNoLock", "explore", "stable-order"),
         ("transcripts:BrokenCopy", "explore", "stable-order"),
         ("transcripts:BrokenInPieces", "faults", "atomic-batch"),
+        ("transcripts:BrokenInHundreds", "faults", "atomic-batch"),
+        ("transcripts:BrokenSharedNumbers", "explore", "no-leaked-error"),
         ("transcripts:BrokenAnyText", "model", "any-text"),
         ("transcripts:BrokenBurns", "model", "slot-economy"),
         ("transcripts:BrokenGapless", "model", "gapless"),
@@ -122,6 +128,26 @@ def test_a_broken_store_fails(check, store, engine, invariant):
     assert invariant in done.violated
     [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]
     assert finding["repeated"] == [10, 10]
+
+
+@pytest.mark.parametrize(
+    ("store", "fixed"),
+    [
+        ("postgres_claims:BrokenRemembersLosses", "postgres_claims.py:Releasing"),
+        ("transcripts:BrokenRemembersTheEnd", "transcripts.py:Thrifty"),
+    ],
+)
+def test_an_instance_that_trusts_its_memory_fails_beside_another(
+    check, deadheat, server_url, store, fixed
+):
+    done = check(store, "contend", *PAIRS)
+    finding = next(each for each in done.json["findings"] if "in turn" in each["where"])
+    assert finding["repeated"] == [10, 10]
+    codes = [
+        deadheat("replay", finding["replay"], target, "--db", server_url).code
+        for target in (done.json["target"], f"{STORES}/{fixed}")
+    ]
+    assert codes == [1, 0]
 
 
 def test_a_deadlock_that_reaches_the_caller_names_its_cycle(check):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..contracts import Profile
 from ..scenario import Request, Scenario, request
@@ -71,6 +71,18 @@ class Claims:
         # Where a loss names nobody, only a release shows whose claim was stored.
         after += [release(handle) for handle in claimers if self.rights and not self.inboxes]
         return Scenario("claims", f"{name}, {state}", before, actors, after)
+
+    def apart(self, state: str, handles: Sequence[str]) -> Scenario:
+        """A message each, which if expired was the next one's. They may still share an inbox."""
+        messages = [f"m{number}" for number in range(1, len(handles) + 1)]
+        before = self.join([AUTHOR, *handles, "probe"])
+        before += [post for message in messages for post in self.post(message)]
+        after = [*(claim("probe", message) for message in messages), *self.inbox(AUTHOR)]
+        if state == "expired":
+            before += [*map(claim, [*handles[1:], handles[0]], messages), self.expire()]
+            after += self.inbox(*handles)
+        actors = [[each] for each in map(claim, handles, messages)]
+        return Scenario("claims", f"claims on different messages, {state}", before, actors, after)
 
 
 def claim(handle: str, message: str = MESSAGE) -> Request:

@@ -53,6 +53,19 @@ class Transcripts:
             after = [persist([message("last")]), *after]
         return Scenario("transcript", f"{name}, {state} chat", before, actors, after)
 
+    def apart(self, names: Sequence[str]) -> Scenario:
+        """A chat each. They may still share a counter or a key."""
+        chats = {name: f"{CHAT}-{name}" for name in names}
+        actors = [[persist([message(f"{name}1")], chat)] for name, chat in chats.items()]
+        before = [create(chat) for chat in chats.values()]
+        after = [each for chat in chats.values() for each in self.look(chat)]
+        return Scenario("transcript", "persists to different chats", before, actors, after)
+
+
+def many() -> list[Message]:
+    """More than a store may care to write, or to read, in one piece."""
+    return [message(f"m{n}", ("user", "assistant", "system")[n % 3]) for n in range(130, 0, -1)]
+
 
 def create(chat: str = CHAT) -> Request:
     return request("create_chat", chat=chat)

@@ -2,7 +2,8 @@
 
 Every pair of operations meets on one message or chat, from each starting state, with arguments that
 are distinct, equal, and crossed. Each actor looks after it writes: some faults are legal while two
-operations overlap, and show only to a witness who comes after one of them.
+operations overlap, and show only to a witness who comes after one of them. Writes to
+different messages or chats meet too, since a store may keep something that they share.
 """
 
 from __future__ import annotations
@@ -93,6 +94,10 @@ def _claims(can: Claims) -> Iterator[Scenario]:
             if state == "live":
                 scripts = [[two[0]], [two[1]], [claim("b")]]
                 yield can.scenario(_title(*scripts), state, scripts)
+    yield can.apart("free", "ab")
+    yield can.apart("free", "aa")
+    if can.expires:
+        yield can.apart("expired", "ab")
 
 
 #: Makes a write from new messages, and the stored ones that it may redraft.
@@ -150,6 +155,7 @@ def _transcripts(can: Transcripts) -> Iterator[Scenario]:
             if op != "finalize" or state == "filled":
                 write = writer(*_arguments(can, "crossed", "a"))
                 yield can.scenario(f"{op} against a reader", state, [[write], [read(), *counts]])
+    yield can.apart("ab")
     single = {side: message(f"{side}1") for side in "abc"}
     scripts = [[persist([each])] for each in single.values()]
     yield replace(can.scenario("three persists", "empty", scripts), alike=3)

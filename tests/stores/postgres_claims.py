@@ -414,6 +414,59 @@ class BrokenTakeover(Expiring):
         return super().claim(message, handle)
 
 
+class BrokenRemembersLosses(Releasing):
+    """Right for as long as every release goes through the same instance."""
+
+    lost = frozenset()
+
+    def claim(self, message, handle):
+        won = message not in self.lost and super().claim(message, handle)
+        self.lost |= set() if won else {message}
+        return won
+
+    def release(self, message, handle):
+        self.lost -= {message}
+        return super().release(message, handle)
+
+
+class BrokenCaseBlindRelease(Leases):
+    def release(self, message, handle):
+        sql = "delete from lease where id = %s and lower(holder) = lower(%s)"
+        return self.db.execute(sql, (message, handle)).rowcount == 1
+
+
+class Receipts(Leases):
+    table = f"""{TABLE}; create table post (id serial, author text);
+        create table receipt (n serial primary key, author text, message int, winner text)"""
+    number, limit = "nextval('receipt_n_seq')", "all"
+
+    def post(self, room, author, text):
+        sql = "insert into post (author) values (%s) returning id"
+        return self.db.execute(sql, (author,)).fetchone()[0]
+
+    def claim(self, message, handle):
+        sql = f"insert into receipt select {self.number}, author, id, %s from post where id = %s"
+        with self.db.transaction():
+            if won := super().claim(str(message), handle):
+                self.db.execute(sql, (handle, message))
+            return won
+
+    def inbox(self, handle):
+        sql = f"select message, winner from receipt where author = %s order by n limit {self.limit}"
+        rows = self.db.execute(sql, (handle,))
+        return [{"kind": "claimed", "message": message, "by": by} for message, by in rows]
+
+
+class BrokenPagedInbox(Receipts):
+    limit = 100
+
+
+class BrokenReceiptNumbers(Receipts):
+    """Claims on one message queue, and those on two draw the same number."""
+
+    number = "(select coalesce(max(n), 0) + 1 from receipt)"
+
+
 class Erratic(Leases):
     def claim(self, message, handle):
         for _ in range(os.urandom(1)[0] % 3):

@@ -76,6 +76,46 @@ class BrokenInPieces(InPieces):
     waive = []
 
 
+class BrokenInHundreds(Log):
+    def persist(self, chat, messages):
+        validate(messages)
+        for start in range(0, len(messages), 100):
+            super().persist(chat, messages[start : start + 100])
+
+
+class BrokenSharedNumbers(Log):
+    """The lock is on one chat, and the numbers are drawn from all."""
+
+    insert = """insert into entry (chat, id, body, position) overriding system value
+        select %s, %s, %s, coalesce(max(position), 0) + 1 from entry
+        on conflict (chat, id) do nothing"""
+
+    def setup(self):
+        super().setup()
+        self.db.execute("create unique index on entry (position)")
+
+
+class BrokenRemembersTheEnd(Log):
+    """Asks where a chat ends only on its own first write to it."""
+
+    insert = """insert into entry (chat, id, body, position) overriding system value
+        values (%s, %s, %s, %s) on conflict do nothing"""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.ends = {}
+
+    def persist(self, chat, messages):
+        validate(messages)
+        with self.db.transaction():
+            self.db.execute(self.lock, (chat,))
+            end = self.ends.get(chat) or len(self.read(chat))
+            for message in messages:
+                row = (chat, message["id"], json.dumps(message), end + 1)
+                end += self.db.execute(self.insert, row).rowcount
+            self.ends[chat] = end
+
+
 class BrokenCopy(Log):
     """COPY with no lock, and no thought for ids."""
 
