@@ -25,6 +25,7 @@ def check(deadheat, server_url):
 SEQUENTIAL = {
     "BrokenGlobalIds": "no-lost-write",
     "BrokenCaseBlind": "no-lost-write",
+    "BrokenSameContent": "no-lost-write",
     "BrokenTextOrder": "stable-order",
     "BrokenPaged": "no-lost-write",
     "BrokenFinalizesEveryChat": "finalize-scope",

@@ -62,6 +62,7 @@ def _expiry_tours(
     takeover = [nearly, claim("b"), over, claim("b"), claim("a"), *look]
     yield [*held, *takeover, nearly, claim("c"), over, claim("c"), *look]
     yield [*held, can.expire(), claim("a"), *look, nearly, claim("b"), over, claim("b"), *look]
+    yield [*held, *(each for handle in "bab" for each in (can.expire(), claim(handle))), *look]
     # A claim's life starts when it is made, not when the message was posted.
     yield [*start, can.expire(), claim("a"), nearly, claim("b")]
     if can.repeats:
@@ -119,3 +120,4 @@ def _refusal_tours(
         yield [*start, leave("a", "other-room"), claim("a"), leave("a"), claim("b"), *look]
     if can.leaves and can.rights:
         yield [*start, claim("a"), leave("a"), release("a"), claim("b"), claim("a")]
+        yield [*start, claim("a"), leave(AUTHOR), release(AUTHOR), claim("b"), *look]

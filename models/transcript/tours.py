@@ -55,6 +55,7 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
     yield tour(create(), persist([message(name, ROLES[n % 4]) for n, name in enumerate(NAMES)]))
     yield tour(*(persist([message(f"m{n}", **body)]) for n, body in enumerate(bodies)))
     yield tour(persist(many()))
+    yield tour(persist(_alike("s")), persist(_alike("t")))
     if can.appends:
         yield tour(*(append(message(f"m{n}", ROLES[n % 4], **b)) for n, b in enumerate(bodies)))
     if can.turns:
@@ -73,6 +74,13 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
         yield [*twin, *tour(*script), *(can.look(OTHER) if twin else ())]
     if can.malformed:
         yield from (tour(write) for write in rejections(can, range(8)))
+
+
+def _alike(prefix: str) -> list[Message]:
+    """Only the id tells messages apart, and content need be no string, nor there at all."""
+    contents = ["yes", "yes", "", None, [{"type": "text", "text": "yes"}]]
+    bodies = [*({"content": content} for content in contents), {}]
+    return [{**body, "id": f"{prefix}{n}", "role": "user"} for n, body in enumerate(bodies)]
 
 
 def _resends(can: Transcripts) -> Iterator[list[Request]]:

@@ -105,6 +105,10 @@ class BrokenRemembersTheEnd(Log):
         super().__init__(url)
         self.ends = {}
 
+    def setup(self):
+        super().setup()
+        self.db.execute("create unique index on entry (chat, position)")
+
     def persist(self, chat, messages):
         validate(messages)
         with self.db.transaction():
@@ -205,6 +209,13 @@ class BrokenGlobalIds(Lite):
 
 class BrokenCaseBlind(Lite):
     key = "chat, id collate nocase"
+
+
+class BrokenSameContent(Lite):
+    def write(self, chat, message):
+        sql = "select 1 from entry where chat = ? and body ->> 'content' = ?"
+        said = self.db.execute(sql, (chat, str(message.get("content")))).fetchall()
+        return not said and super().write(chat, message)
 
 
 class BrokenTextOrder(Lite):
