@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ..models.history import Error, Operation, overlapping
 from ..models.judgement import Violation
 from ..models.scenario import WRITES, Request, Scenario, actor_name
-from ..targets.actor import Actor
+from ..targets.actor import Actor, dismiss
 from ..targets.case import Case
 from ..targets.store import TargetDied
 from .bench import Bench, is_stuck
@@ -53,8 +53,7 @@ class Crowd:
         return self._actors[:count]
 
     def disband(self) -> None:
-        for actor in self._actors:
-            actor.end()
+        dismiss(self._actors)
 
     def race(self, scenario: Scenario, case: Case) -> list[Operation]:
         """One round. Actors that only read keep on reading until the writers are done."""
