@@ -42,8 +42,7 @@ def with_own_handles(scenario: Scenario) -> Scenario:
     """Swap handles so that actor `a` acts as `a`, and so on, as far as each has one to itself."""
     settled: set[str] = set()
     for index in range(len(scenario.actors)):
-        script = scenario.actors[index]
-        handle = script[0].args.get("handle", "") if script else ""
+        handle = scenario.actors[index][0].args.get("handle", "")
         if len(handle) == 1 and handle not in settled:
             scenario = _swapped(scenario, handle, actor_name(index))
             settled.add(actor_name(index))

@@ -1,11 +1,8 @@
 """Shrinking, on scenarios alone."""
 
-from deadheat.models.scenario import Scenario, request
+from deadheat.models.claims.requests import claim
+from deadheat.models.scenario import Scenario
 from deadheat.models.shrink import with_own_handles
-
-
-def claim(handle):
-    return request("claim", message="m1", handle=handle)
 
 
 def test_actors_get_their_own_handles_and_the_holder_another():
