@@ -52,7 +52,8 @@ def judging(path):
 
     def once():
         start = time.perf_counter()
-        judge(*read_history(path))
+        history = read_history(path)
+        judge(history.contract, history.profile, history.operations)
         return time.perf_counter() - start
 
     return min(once() for _ in range(5))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from .errors import UsageError
 
 DEFAULT_TTL = 300
 DATABASES = ("sqlite", "postgres")
+#: What a store may say about itself, beside the operations that it offers.
+DECLARATIONS = ("databases", "ttl", "waive", "promises", "sticky", "ids")
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,14 @@ class Profile(msgspec.Struct, frozen=True):
     ttl: float | None = None
     waive: frozenset[str] = frozenset()
     promises: frozenset[str] = frozenset()
+    #: Whether all calls with one handle must go to one instance of the store.
+    sticky: bool = False
+    #: A regular expression for the ids that the store accepts, if it does not accept all.
+    ids: str | None = None
+    #: With `ids`: the characters that may stand at each place of a new id.
+    id_alphabets: tuple[str, ...] = ()
+    #: For a history: its recording began mid-way, so each key's first state is unknown.
+    partial: bool = False
 
     @property
     def lifetime(self) -> float:
@@ -137,6 +148,21 @@ def nearest(name: str, choices: Iterable[str]) -> str:
     names = list(choices)
     close = difflib.get_close_matches(name, names, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def misspellings(given: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Each given name that is nearly one of the known names, if that one is not given too."""
+    names = list(given)
+    absent = {name.replace("_", ""): name for name in known if name not in names}
+    found = {}
+    for name in names:
+        letters = re.sub(r"[\W_]", "", name).lower()
+        close = difflib.get_close_matches(letters, absent, n=1, cutoff=0.8)
+        # Two swapped letters make too much of a short word for that, as in `raed`.
+        close += [other for other in absent if sorted(other) == sorted(letters)]
+        if close and name not in known:
+            found[name] = absent[close[0]]
+    return found
 
 
 def known_invariants(names: Iterable[str], where: str) -> frozenset[str]:
@@ -168,10 +194,23 @@ def parse_profile(declared: Mapping[str, Any], owner: str) -> Profile:
     ttl = declared.get("ttl")
     if ttl is not None and (type(ttl) not in (int, float) or not 0 < ttl < math.inf):
         raise UsageError(f"{owner}: ttl must be a positive number of seconds, not {ttl!r:.60}.")
+    for key in ("sticky", "partial"):
+        if type(declared.get(key)) not in (bool, type(None)):
+            raise UsageError(f"{owner}: {key} must be true or false, not {declared[key]!r:.60}.")
+    if (ids := declared.get("ids")) is not None:
+        try:
+            re.compile(ids)
+        except (re.error, TypeError) as error:
+            raise UsageError(
+                f"{owner}: ids must be a regular expression, and {ids!r:.60} is none: {error}."
+            ) from None
     return Profile(
         ops=frozenset(names("ops")),
         databases=tuple(dict.fromkeys(databases)) or ("postgres",),
         ttl=ttl,
         waive=known_invariants(names("waive"), f"{owner}: waive"),
         promises=known_invariants(names("promises"), f"{owner}: promises"),
+        sticky=bool(declared.get("sticky")),
+        ids=ids,
+        partial=bool(declared.get("partial")),
     )

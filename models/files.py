@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import io
+import sys
+import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +16,21 @@ from typing import Any
 from . import jsontext
 from .errors import UsageError
 
+STDIN = Path("-")
+_GZIP = b"\x1f\x8b"
+
 
 def numbered_lines(path: Path, kind: str) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, as UTF-8. A line is cut just past the longest we accept."""
+    """The lines that are not blank, as UTF-8. A line is cut just past the longest we accept.
+
+    The path `-` is standard input, and a file may be compressed with gzip.
+    """
     most = jsontext.MAX_BYTES + 2
     try:
-        with path.open("rb") as file:
+        with ExitStack() as stack:
+            file: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            if file.peek(2)[:2] == _GZIP:
+                file = gzip.GzipFile(fileobj=file)
             start = file.peek(3)[:3]
             lines: Iterator[bytes]
             # PowerShell's `>` writes UTF-16.
@@ -31,6 +44,8 @@ def numbered_lines(path: Path, kind: str) -> Iterator[tuple[int, bytes]]:
             for number, line in enumerate(lines, 1):
                 if not line.isspace():
                     yield number, line
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"Cannot unpack the {kind} {path}: {error}.") from None
     except OSError as error:
         raise UsageError(
             f"Cannot read the {kind} {path}: {error.strerror}. Check the path."
@@ -53,7 +68,7 @@ def read_document(path: Path, kind: str, newest: int) -> dict[str, Any]:
     return versioned(document, path, kind, newest)
 
 
-def versioned(document: Any, path: Path, kind: str, newest: int) -> dict[str, Any]:
+def versioned(document: Any, path: Path | str, kind: str, newest: int) -> dict[str, Any]:
     version = document.get("format") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise UsageError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import codecs
+from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
 from typing import Annotated, Any, Literal, Required, TypedDict
@@ -10,10 +11,11 @@ from typing import Annotated, Any, Literal, Required, TypedDict
 import msgspec
 
 from . import jsontext, shapes
-from .contracts import CLAIMS, CONTRACTS, Contract, Profile, nearest, parse_profile
+from .contracts import CLAIMS, CONTRACTS, Contract, Profile, misspellings, nearest, parse_profile
 from .errors import UsageError
-from .files import numbered_lines, versioned
+from .files import STDIN, numbered_lines, versioned
 from .history import Error, Operation
+from .history_times import UNITS, Times
 
 FORMAT = 1
 
@@ -48,6 +50,10 @@ _decode_claim = msgspec.json.Decoder(_UsualClaim).decode
 _decode = msgspec.json.Decoder(Operation).decode
 _LATEST = 2**64
 _LOST_REPLY = Error("unknown")
+_DECLARED = ("ops", "ttl", "waive", "promises", "partial")
+_HEADER_KEYS = ("format", "contract", "unit", *_DECLARED)
+_LEAST_HEADER = '{"format": 1, "contract": "claims"}'
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds"}
 _REMEDY = "Correct the line; docs/formats.md describes histories."
 
 
@@ -67,58 +73,123 @@ def operation_line(operation: Operation) -> bytes:
     return jsontext.dumps(operation) + b"\n"
 
 
-def read_history(path: Path) -> tuple[str, Profile, Iterator[Operation]]:
-    """The contract, the profile and the operations; a bad line raises when it is reached."""
-    lines = numbered_lines(path, "history")
-    first = next(lines, None)
-    if first is None:
-        raise UsageError(
-            f'{path} is empty. A history starts with {{"format": 1, "contract": "claims"}}.'
-        )
-    try:
-        header = versioned(jsontext.loads(first[1]), path, "history", FORMAT)
-    except ValueError as error:
-        raise UsageError(f"{path}, line {first[0]}: {error}. {_REMEDY}") from None
-    name = header.get("contract")
-    if not isinstance(name, str) or name not in CONTRACTS:
-        raise UsageError(
-            f"{path} names an unknown contract, {name!r:.40}. {nearest(str(name), CONTRACTS)}"
-        )
-    return name, parse_profile(header, str(path)), _operations(path, CONTRACTS[name], lines)
+@dataclass
+class History:
+    contract: str
+    profile: Profile
+    operations: list[Operation] = field(default_factory=list)
+    #: What looks like a slip in how it was recorded.
+    notes: list[str] = field(default_factory=list)
+    #: Why a pass would not be worth trusting.
+    doubts: list[str] = field(default_factory=list)
 
 
-def _operations(
-    path: Path, contract: Contract, lines: Iterator[tuple[int, bytes]]
-) -> Iterator[Operation]:
-    for number, line in lines:
+def read_history(*paths: Path) -> History:
+    """One history from all the files. Their headers must agree, except in `unit`."""
+    reader = _Reader()
+    for path in paths:
+        reader.read(path)
+    assert reader.history is not None
+    return reader.history
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.history: History | None = None
+        self._times = Times(None)
+        #: How many operations were read before the header that is in force.
+        self._earlier = 0
+
+    def read(self, path: Path) -> None:
+        name, number = "standard input" if path == STDIN else str(path), 0
+        lines = numbered_lines(path, "history")
         try:
-            operation = parse_operation(line, contract)
+            if self.history is None:
+                number, line = next(lines, (0, b""))
+                if not line:
+                    raise UsageError(f"{name} is empty. A history starts with {_LEAST_HEADER}.")
+                self._begin(jsontext.loads(line), name)
+            assert self.history is not None
+            contract, add = CONTRACTS[self.history.contract], self.history.operations.append
+            for number, line in lines:  # noqa: B007 - an error names the number
+                try:
+                    add(parse_operation(line, contract, self._times))
+                except ValueError:
+                    # Files that were joined end to end have a header each.
+                    header = jsontext.loads(line.removeprefix(codecs.BOM_UTF8))
+                    if not isinstance(header, dict) or "format" not in header or "op" in header:
+                        raise
+                    self._end_part(name)
+                    self._begin(header, name)
         except ValueError as error:
-            raise UsageError(f"{path}, line {number}: {error}. {_REMEDY}") from None
-        yield operation
+            raise UsageError(f"{name}, line {number}: {error}. {_REMEDY}") from None
+        self._end_part(name)
+
+    def _begin(self, document: Any, name: str) -> None:
+        header = versioned(document, name, "history", FORMAT)
+        slips = [
+            f'{name}: the header key "{given}" is unknown, and was ignored. Did you mean "{key}"?'
+            for given, key in misspellings(header, _HEADER_KEYS).items()
+        ]
+        contract, unit = header.get("contract"), header.get("unit")
+        if not isinstance(contract, str) or contract not in CONTRACTS:
+            remedy = slips[0] if slips and contract is None else nearest(str(contract), CONTRACTS)
+            raise UsageError(f"{name} names an unknown contract, {contract!r:.40}. {remedy}")
+        if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
+            raise UsageError(f"{name} names an unknown unit, {unit!r:.40}. Use ns, us, ms or s.")
+        profile = parse_profile(header, name)
+        history = self.history = self.history or History(contract, profile)
+        differing = ["contract"] * (contract != history.contract)
+        differing += [
+            key for key in _DECLARED if getattr(profile, key) != getattr(history.profile, key)
+        ]
+        if differing:
+            raise UsageError(
+                f"{name} has a header with another {' and '.join(differing)} than the first one. "
+                "Make them agree, or verify the files one by one."
+            )
+        history.notes += slips
+        self._times = Times(unit)
+
+    def _end_part(self, name: str) -> None:
+        assert self.history is not None
+        history, times = self.history, self._times
+        operations, self._earlier = history.operations[self._earlier :], len(history.operations)
+        times.allow_for_rounding(operations)
+        if unit := times.likely_unit(operations):
+            history.notes.append(
+                f"{name}: its times were read as nanoseconds, but look like {_UNIT_NAMES[unit]} "
+                f'since 1970. If they are, add "unit": "{unit}" to the header.'
+            )
+        if times.rounded and times.unit is None:
+            history.doubts.append(
+                f"{name}: its times have fractions, which are lost when they are read as "
+                'nanoseconds. Give their "unit" in the header.'
+            )
 
 
-def parse_operation(line: bytes, contract: Contract) -> Operation:
+def parse_operation(line: bytes, contract: Contract, times: Times) -> Operation:
     """One line of a history, or ValueError with the reason."""
     if contract is CLAIMS and len(line) < _USUAL_LENGTH:
         try:
             usual = _decode_claim(line)
-            if usual.start <= usual.end:
+            start, end = usual.start * times.scale, usual.end * times.scale
+            if start <= end < _LATEST:
                 actor = intern(usual.actor)
-                return Operation(actor, "claim", usual.args, usual.start, usual.end, usual.ok)  # type: ignore[arg-type]
+                return Operation(actor, "claim", usual.args, start, end, usual.ok)  # type: ignore[arg-type]
         except (msgspec.DecodeError, UnicodeError):
             pass
-    operation = _decoded(line)
+    operation = _decoded(line, times)
     op = operation.op = intern(operation.op)
     operation.actor = intern(operation.actor)
     if op not in contract.operations:
         remedy = nearest(op, contract.operations).rstrip(".")
         raise ValueError(f"{op!r:.40} is no operation of the {contract.name} contract. {remedy}")
     shapes.check_arguments(op, operation.args)
-    start, end = operation.start, operation.end
-    if not -_LATEST < start <= (start if end is None else end) < _LATEST:
-        backwards = end is not None and end < start
-        raise ValueError("it ends before it starts" if backwards else "its times exceed 64 bits")
+    if operation.end is not None and operation.end < operation.start:
+        raise ValueError("it ends before it starts")
+    if max(-operation.start, operation.start, operation.end or 0) >= _LATEST:
+        raise ValueError('its times exceed 64 bits of nanoseconds. Check the header\'s "unit"')
     if operation.ok is msgspec.UNSET:
         if operation.error is None and operation.end is not None:
             raise ValueError('it has neither "ok" nor "error"')
@@ -133,15 +204,19 @@ def parse_operation(line: bytes, contract: Contract) -> Operation:
     return operation
 
 
-def _decoded(line: bytes) -> Operation:
-    if jsontext.is_surely_small(line):
+def _decoded(line: bytes, times: Times) -> Operation:
+    if times.scale == 1 and jsontext.is_surely_small(line):
         try:
             return _decode(line)
         except (msgspec.DecodeError, UnicodeError):
             pass
     fields: Any = jsontext.loads(line)
-    if isinstance(fields, dict) and type(fields.get("actor")) is int:
-        fields["actor"] = str(fields["actor"])
+    if isinstance(fields, dict):
+        if type(fields.get("actor")) is int:
+            fields["actor"] = str(fields["actor"])
+        for key in ("start", "end"):
+            if fields.get(key) is not None:
+                fields[key] = times.nanoseconds(fields[key])
     try:
         return msgspec.convert(fields, Operation)
     except (msgspec.ValidationError, UnicodeError) as error:

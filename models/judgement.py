@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from .contracts import Profile
@@ -36,6 +36,18 @@ class Judgement:
             distinct = list({id(op): op for op in evidence}.values())[:_MOST_EVIDENCE]
             distinct.sort(key=lambda op: op.start)
             self.violations[invariant] = Violation(invariant, reason, distinct)
+
+    def report_first(
+        self, invariants: Sequence[str], reason: str, evidence: Iterable[Operation]
+    ) -> None:
+        """For a fault that no waiver explains: under the first of these names that is promised."""
+        if promised := [each for each in invariants if self.profile.holds(each)]:
+            self.report(promised[0], reason, evidence)
+        else:
+            self.undecided = (
+                f"{reason} The waiver of {invariants[0]} does not say what may follow from that, "
+                "so the other invariants could not be judged there."
+            )
 
     def report_error(self, operation: Operation, invariant: str = "no-leaked-error") -> None:
         """Judge an error that came back for valid input."""

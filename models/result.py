@@ -17,6 +17,7 @@ from .scenario import Scenario
 FORMAT = 1
 ENGINES = ("model", "contend", "explore", "faults")
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+NOTHING_CONTENDED, ONLY_SAMPLED = "nothing contended", "races were only sampled"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Status = Literal["held", "violated", "waived", "not-checked"]
@@ -93,6 +94,8 @@ class Run(msgspec.Struct):
     exhausted: int = 0
     #: The bound up to which the others were searched.
     preemptions: int | None = None
+    #: Choices of the next actor that the search asked for, and chance kept it from.
+    missed: int = 0
     #: Operations that were in flight together with another.
     overlapped: int = 0
     #: How often each operation had each outcome.
@@ -104,6 +107,8 @@ class Run(msgspec.Struct):
     inconclusive: str | None = None
     #: Why the engine does not apply here, which leaves the verdict to the others.
     not_checked: str | None = None
+    #: What it left out or could not see, which leaves the verdict alone.
+    gaps: list[str] = []
 
     def record(self, operations: Iterable[Operation], judgement: Judgement) -> None:
         for operation in operations:
@@ -116,12 +121,13 @@ class Run(msgspec.Struct):
 
     def add(self, part: Run) -> None:
         """Count in a share of the same run that was done elsewhere."""
-        for name in ("operations", "schedules", "scenarios", "exhausted", "overlapped"):
+        for name in ("operations", "schedules", "scenarios", "exhausted", "missed", "overlapped"):
             setattr(self, name, getattr(self, name) + getattr(part, name))
         for op, counts in part.outcomes.items():
             self.outcomes[op] = dict(Counter(self.outcomes.get(op, {})) + Counter(counts))
         self.exercised = dict(Counter(self.exercised) + Counter(part.exercised))
         self.inconclusive = self.inconclusive or part.inconclusive
+        self.gaps = list(dict.fromkeys([*self.gaps, *part.gaps]))
 
     def coverage(self) -> str:
         """What an exploration covered."""
@@ -132,7 +138,8 @@ class Run(msgspec.Struct):
         if self.inconclusive or self.preemptions is None:
             return text
         bound = f"{self.preemptions} preemption{'s' * (self.preemptions != 1)}"
-        return f"{text}: all in {self.exhausted}, and all with up to {bound} in the rest"
+        text += f": all in {self.exhausted}, and all with up to {bound} in the rest"
+        return text + ", but for what the notes say" * bool(self.missed or self.gaps)
 
 
 class RegressionOutcome(msgspec.Struct):
@@ -163,6 +170,8 @@ class Result(msgspec.Struct, kw_only=True):
     reasons: list[str] = []
     #: What the reader should know although it leaves the verdict alone.
     notes: list[str] = []
+    #: For a pass that says less than a whole check's would: in which way.
+    caveat: str = ""
 
 
 def conclude(
@@ -181,7 +190,7 @@ def conclude(
     """Draw the verdict. `reasons` are those, beyond the runs' own, why it cannot be a pass.
 
     That calls ended without errors says nothing yet about a contract. With `lenient` it is enough,
-    for where the user chose the operations and asks only whether those were right.
+    for a replay, which asks only whether its own few operations are right now.
     """
     exercised: Counter[str] = Counter()
     why, remarks = list(reasons), list(notes)
@@ -190,6 +199,9 @@ def conclude(
         where = ", ".join(filter(None, (run.contract, run.database)))
         if run.inconclusive:
             why.append(f"{run.engine} ({where}): {run.inconclusive}")
+        remarks += [f"{run.engine} ({where}): {gap}" for gap in run.gaps]
+        if run.missed:
+            remarks.append(f"{run.engine} ({where}): {missed_choices(run.missed)}")
         if run.not_checked:
             remarks.append(f"{run.engine} was not checked on {run.database}: {run.not_checked}")
     violated = {finding.invariant: finding for finding in reversed(findings)}
@@ -219,10 +231,20 @@ def conclude(
         result.invariants[name], result.evidence[name] = status, evidence
     held = {name for name, status in result.invariants.items() if status == "held"}
     if not (why or findings or (held if lenient else held.difference(shared))):
-        why = ["No invariant of the contract was put to the test."]
+        why = [
+            "No invariant of the contract was put to the test. That takes a second claim on a "
+            "message, or a read after a write."
+        ]
     result.reasons, result.notes = list(dict.fromkeys(why)), list(dict.fromkeys(remarks))
     result.verdict = "fail" if findings else "inconclusive" if why else "pass"
     return result
+
+
+def missed_choices(count: int) -> str:
+    return (
+        f"Chance kept the search from {count:,} of its choices, as when the server picks among "
+        "waiters. The schedules behind those were not played."
+    )
 
 
 def _why_not_checked(name: str, profile: Profile) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from .contracts import Profile
+from .jsontext import dumps
 from .transcript.spec import WRITES as TRANSCRIPT_WRITES
 
 WRITES = frozenset({"claim", "release", "join", "leave", "post", "dm", "create_chat"}).union(
@@ -17,6 +18,7 @@ WRITES = frozenset({"claim", "release", "join", "leave", "post", "dm", "create_c
 NO_SUCH_MESSAGE = "no-such-message"
 #: Ordinary by the contract, yet easy to confuse through LIKE, case folding, quoting or truncation.
 NAMES = ["n_1", "nx1", "N_1", "n_10", "n%", 'o\'n "x"\\', "n" * 47 + "1", "n" * 47 + "2"]
+_LARGE_BYTES = 50_000
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,6 +50,11 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
         for part in (self.before, *self.actors, self.after):
             yield from part
 
+    @property
+    def is_large(self) -> bool:
+        """Whether it sends so much that each playing takes a good part of a second."""
+        return len(dumps(self)) > _LARGE_BYTES
+
     def is_sound(self, profile: Profile) -> bool:
         """Whether it still asks only what the contract covers; shrinking must keep to that."""
         known: set[str] = set()
@@ -63,9 +70,10 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
                 if args["chat"] not in known:
                     return False
             elif op in ("join", "leave"):
-                if ((args["room"], args["handle"]) in members) == (op == "join"):
+                member = (args["room"], args["handle"])
+                if op == "leave" and member not in members:
                     return False
-                members ^= {(args["room"], args["handle"])}
+                members = members | {member} if op == "join" else members - {member}
             elif each.gives is not None:
                 if op == "post" and rooms and (args["room"], args["author"]) not in members:
                     return False

@@ -1,7 +1,8 @@
 """Linearizability: is there one order of the calls that fits both the clock and the specification?
 
 This knows nothing of claims or transcripts. A specification is an initial state and a `step` that
-gives the next state or says what is `Broken`. Equal timestamps count as concurrent.
+gives the next state, a list of the states that may come next, or what is `Broken`. Equal
+timestamps count as concurrent.
 """
 
 from __future__ import annotations
@@ -74,7 +75,7 @@ _by_end = attrgetter("end")
 def search(
     calls: Iterable[C],
     initial: S,
-    step: Callable[[S, C], S | Broken],
+    step: Callable[[S, C], S | list[S] | Broken],
     *,
     effort: int = 3_000_000,
     explain: bool = False,
@@ -94,7 +95,7 @@ def search(
     while stack:
         index, waiting, placed, state, trail, depth = stack.pop()
         # Pending calls have started before any unplaced call ended, so each of them may go next.
-        pending: list[tuple[C, S | Broken]] = []
+        pending: list[tuple[C, S | list[S] | Broken]] = []
         horizon = NEVER
         for call in waiting:
             if call is not placed and ((after := step(state, call)) is not state or not call.eager):
@@ -122,9 +123,13 @@ def search(
             if any(spare <= other for other in earlier):
                 continue
             earlier.append(spare)
-        choices = []
+        choices: list[tuple[C, S]] = []
         for call, after in pending:
-            if not isinstance(after, Broken):
+            if isinstance(after, list):
+                # The stack is last in, first out, and the likeliest state is listed first.
+                choices += [(call, each) for each in reversed(after)]
+                effort -= len(after)
+            elif not isinstance(after, Broken):
                 choices.append((call, after))
             elif explain and call.end != NEVER:
                 rank = (horizon, call.end == horizon, depth)

@@ -146,7 +146,10 @@ def check_arguments(op: str, args: dict[str, Any]) -> None:
             try:
                 check(args[name])
             except ShapeError as error:
-                raise ValueError(f'the argument "{name}" of {op} must be {error}') from None
+                raise ValueError(
+                    f'the argument "{name}" of {op} must be {error}, but it is '
+                    f"{describe(args[name])}"
+                ) from None
 
 
 def check_result(op: str, value: Any) -> None:

@@ -13,6 +13,8 @@ from .scenario import Request, Scenario, actor_name
 
 T = TypeVar("T")
 _MANY = 40
+#: A try on a large scenario counts as this many.
+_LARGE_COST = 20
 _HANDLES = ("handle", "author", "to")
 
 
@@ -26,7 +28,7 @@ def shrink(
         candidates = list(_smaller(scenario))
         for index in range(skip, len(candidates)):
             if candidates[index].is_sound(profile) and tries > 0:
-                tries -= 1
+                tries -= _LARGE_COST if candidates[index].is_large else 1
                 if fails(candidates[index]):
                     # What failed to help a moment ago is tried again last.
                     scenario, skip, progressed = candidates[index], index, True

@@ -74,6 +74,14 @@ class Claims:
         return None
 
     @staticmethod
+    def leaves_open(history):
+        """Whether the contract allows two answers somewhere, where this gives only one."""
+        ops, outcomes = {each.op for each in history}, {each.outcome for each in history}
+        refused = any(e.op == "release" and e.outcome.startswith("refused") for e in history)
+        after_expiry = "advance" in ops and (refused or "claimed" in outcomes)
+        return after_expiry or ("held" in outcomes and "leave" in ops)
+
+    @staticmethod
     def opening():
         joins = [op("join", -9, -8, "r", handle) for handle in "ab"]
         return [*joins, op("post", -7, -6, "r", "q", "?", ok="m")]
@@ -112,6 +120,10 @@ class Transcript:
             if each["id"] in args.get("finalize_ids", ()) and first["role"] == each["role"]:
                 self.log[each["id"]] = each
         return stored is None if name == "append_once" else None
+
+    @staticmethod
+    def leaves_open(history):
+        return False
 
     @staticmethod
     def opening():

@@ -25,15 +25,6 @@ SECOND = 10**9
 WON, RELEASED = said("claimed"), said("released")
 
 
-def is_left_open(history):
-    """Outcomes on which the contract allows two answers, and the simple model gives only one."""
-    ops = {each.op for each in history}
-    refused = any(each.op == "release" and each.outcome.startswith("refused") for each in history)
-    outcomes = {each.outcome for each in history}
-    unnamed = "claimed" in outcomes and "advance" in ops
-    return (refused and "advance" in ops) or ("held" in outcomes and "leave" in ops) or unnamed
-
-
 @pytest.mark.parametrize(("contract", "model"), [("claims", Claims), ("transcript", Transcript)])
 def test_the_checker_agrees_with_brute_force(contract, model):
     verdicts = []
@@ -41,7 +32,7 @@ def test_the_checker_agrees_with_brute_force(contract, model):
         history = generated(model, seed)
         legal = brute_force(model, history)
         found = broken(contract, model.opening() + history, ttl=10, promises=["exact-clock"])
-        if legal or not is_left_open(history):
+        if legal or not model.leaves_open(history):
             assert legal == (not found), (seed, found, history)
             verdicts.append(legal)
     assert 200 < sum(verdicts) < len(verdicts) - 200

@@ -11,21 +11,27 @@ from .. import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("history", type=Path, metavar="HISTORY", help="a file of JSON lines")
+    parser.add_argument(
+        "history",
+        type=Path,
+        nargs="+",
+        metavar="HISTORY",
+        help="a file of JSON lines, plain or gzip, or - for stdin; several are one history",
+    )
     options.add_output(parser, out=False)
 
 
 def run(args: argparse.Namespace) -> int:
     from ...models.checker import judge
     from ...models.history_file import read_history
-    from ...models.result import Finding, Run, conclude
+    from ...models.result import NOTHING_CONTENDED, Finding, Run, conclude
 
     # Nothing here forms a cycle, and the collector would walk a large history again and again.
     gc.disable()
     started = time.monotonic()
-    contract, profile, lines = read_history(args.history)
-    operations = list(lines)
-    judgement = judge(contract, profile, operations)
+    history = read_history(*dict.fromkeys(args.history))
+    contract, operations = history.contract, history.operations
+    judgement = judge(contract, history.profile, operations)
     run = Run("verify", contract, "")
     run.record(operations, judgement)
     run.seconds = round(time.monotonic() - started, 3)
@@ -33,6 +39,16 @@ def run(args: argparse.Namespace) -> int:
         Finding(each.invariant, "verify", each.reason, None, contract, operations=each.operations)
         for each in judgement.violations.values()
     ]
-    target = str(args.history)
-    result = conclude("verify", target, profile, [contract], [run], findings, lenient=True)
+    result = conclude(
+        "verify",
+        " ".join(map(str, args.history)),
+        history.profile,
+        [contract],
+        [run],
+        findings,
+        reasons=history.doubts,
+        notes=history.notes,
+    )
+    if result.verdict == "pass" and all(op.actor == operations[0].actor for op in operations):
+        result.caveat = f"{NOTHING_CONTENDED}: the history has one actor"
     return options.deliver(result, args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from ..history import NEVER, Operation
@@ -11,6 +11,7 @@ from ..judgement import Judgement
 from ..search import Trail, search, unwind
 from .context import Clock, Inboxes, Rooms
 from .explain import evidence, explain
+from .past import earlier_joins, first_states
 from .spec import ClaimCall, Rules, Spec, State
 
 #: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
@@ -36,34 +37,49 @@ def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
             plain = plain or (op == "claim" and type(operation.ok) is bool)
         else:
             others[op].append(operation)
-    messages = _Messages(judgement, others, plain)
+    messages = _Messages(judgement, history, others, plain)
     for message in messages.inboxes.showing:
         by_message.setdefault(message, [])
     for message, operations in by_message.items():
         messages.check(message, operations)
     if others["inbox"]:
-        _check_receipt_order(others["inbox"], by_message, judgement)
+        # In a partial history, a receipt for an older message may be from an unrecorded win.
+        recorded = messages.posts if judgement.profile.partial else by_message
+        claims = {message: by_message[message] for message in recorded}
+        _check_receipt_order(others["inbox"], claims, judgement)
 
 
 class _Messages:
     def __init__(
-        self, judgement: Judgement, others: dict[str, list[Operation]], plain: bool
+        self,
+        judgement: Judgement,
+        history: Sequence[Operation],
+        others: dict[str, list[Operation]],
+        plain: bool,
     ) -> None:
         profile = judgement.profile
         self.judgement = judgement
         self.posts = {str(op.ok): op for op in (*others["post"], *others["dm"])}
         self.clock = Clock(others["advance"])
-        self.rooms = Rooms([*others["join"], *others["leave"]])
         self.inboxes = Inboxes(others["inbox"])
         self.reads_inboxes = bool(others["inbox"])
-        rooms = bool(others["join"] or others["leave"]) or profile.ops >= {"join", "post"}
+        changes = [*others["join"], *others["leave"]]
+        rooms = bool(changes) or profile.ops >= {"join", "post"}
+        #: When a partial recording began.
+        self.began = min(map(_START, history), default=0) if profile.partial else None
+        if self.began is not None:
+            claims = [operation for operation in history if operation.op == "claim"]
+            changes += earlier_joins(claims, self.posts, changes, self.began)
+            # All joins may be older than the recording, which leaves these as the signs of rooms.
+            rooms |= bool(self.posts) or any(op.outcome.startswith("refused") for op in claims)
+        self.rooms = Rooms(changes)
         self.rules = Rules(
             ttl=round(profile.lifetime * 1000),
-            exact=profile.holds("exact-clock"),
+            exact=profile.holds("exact-clock") and profile.holds("expiry"),
             expires=profile.ttl is not None or "advance" in profile.ops or bool(others["advance"]),
             ticks="advance" not in profile.ops and "exact-clock" not in profile.promises,
             rooms=rooms,
-            complete=bool(profile.ops),
+            complete=bool(profile.ops) and not profile.partial,
             plain=plain,
             waived=profile.waive,
         )
@@ -77,6 +93,9 @@ class _Messages:
             spec.author, spec.direct = post.args["author"], post.op == "dm"
         own = self._calls(operations)
         initial, calls = self._with_context(message, post, spec, own)
+        spec.has_a_past = self.began is not None and post is None
+        if self.began is not None and post is None and initial.exists:
+            initial = _likeliest(first_states(own, self.began, self.rules.ttl), spec, calls)
         found = search(calls, initial, spec.step)
         if found.fits:
             self._count(spec, calls, found.trail)
@@ -147,7 +166,7 @@ class _Messages:
             proof += [op for index in advances[-4:] for op in timeline.clusters[index]]
             if invariant == "eligibility" and post is not None:
                 proof += [post, *self.rooms.around(str(post.args["room"]), block.call)]
-            self.explained += self.judgement.profile.holds(invariant)
+            self.explained += 1
             self.judgement.report(invariant, reason, proof)
         if not named:
             self.judgement.give_up(f"message {message}")
@@ -178,6 +197,17 @@ class _Messages:
             elif outcome == "false" and call.handle not in winners:
                 contested = True
         exercised["one-winner"] += contested and bool(winners)
+
+
+def _likeliest(states: Iterable[State], spec: Spec, calls: list[ClaimCall]) -> State:
+    """The first state from which the calls may fit, or else the one from which most of them do."""
+    ranks = {}
+    for state in states:
+        found = search(calls, state, spec.step, explain=True)
+        if found.fits is not False:
+            return state
+        ranks[state] = found.furthest.rank
+    return max(ranks, key=ranks.__getitem__)
 
 
 def _check_receipt_order(

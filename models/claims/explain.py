@@ -36,7 +36,7 @@ def explain(
             template = block.broken.reason if block else general
             yield cause, _sentence(template, message, spec, block or symptom), block or symptom
             two_winners = symptom.broken.invariant == "one-winner" and not symptom.call.eager
-            if not two_winners or cause in spec.rules.waived:
+            if not two_winners:
                 return
             break
     yield (

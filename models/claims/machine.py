@@ -75,6 +75,12 @@ class ClaimsMachine(Machine):
         self.members.remove((room, handle))
         self.send(leave(handle, room))
 
+    @precondition(lambda self: self.can.rooms and self.members)
+    @rule(pick=_PICK)
+    def join_again(self, pick: int) -> None:
+        room, handle = sorted(self.members)[pick % len(self.members)]
+        self.send(*self.can.join([handle], room))
+
     @precondition(lambda self: self.can.refusals)
     @rule(handle=_HANDLES | st.just(AUTHOR), direct=st.booleans())
     def claim_what_cannot_be(self, handle: str, direct: bool) -> None:

@@ -72,6 +72,15 @@ class Claims:
         after += [release(handle) for handle in claimers if self.rights and not self.inboxes]
         return Scenario("claims", f"{name}, {state}", before, actors, after)
 
+    def joining(self, handles: Sequence[str]) -> Scenario:
+        """Joins at once, to an empty room. Each makes one member, whom one leave removes."""
+        actors = [self.join([handle]) for handle in handles]
+        after = [*self.start([]), *map(claim, dict.fromkeys(handles))]
+        if self.leaves:
+            after += [leave(handles[0]), *self.post("m2"), claim(handles[0], "m2")]
+        name = "joins of one handle" if len(set(handles)) == 1 else "first joins of a room"
+        return Scenario("claims", name, [], actors, after)
+
     def apart(self, state: str, handles: Sequence[str]) -> Scenario:
         """A message each, which if expired was the next one's. They may still share an inbox."""
         messages = [f"m{number}" for number in range(1, len(handles) + 1)]

@@ -17,7 +17,8 @@ _NS_PER_MS = 1_000_000
 _ROUNDING_MS = 2
 #: How far the times that an inexact store reports for one claim may differ among themselves.
 _REPORTED_MS = 1000
-
+#: With `expiry` waived a claim may end early, but a second win within this time is no expiry.
+_SHORTEST_LIFE_NS = 1000 * _NS_PER_MS
 
 _NOBODY_HELD = Broken("one-winner", "{told}, but nobody held it.")
 
@@ -42,6 +43,9 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     latest: tuple[int, int]
     claimed_at: float | None = None
     expires_at: float | None = None
+    #: With `one-winner` waived: the others who were told that they had won this claim. Until it
+    #: has expired, the store may treat any of them as the holder, or nobody.
+    rivals: frozenset[str] = frozenset()
 
 
 class Receipt(msgspec.Struct, frozen=True, gc=False):
@@ -85,6 +89,8 @@ class Spec:
     direct: bool = False
     #: Receipts are kept in the state only if somebody reads them.
     keeps_receipts: bool = False
+    #: The message is older than the recording, so inboxes may hold receipts for unrecorded wins.
+    has_a_past: bool = False
 
     def step(self, state: State, call: ClaimCall) -> State | Broken:
         match call.source.op:
@@ -111,7 +117,7 @@ class Spec:
             return self._refused(state, call, refusal)
         if refusal is not None and outcome == "false":
             return state
-        own = hold is not None and hold.holder == call.handle
+        own = hold is not None and (hold.holder == call.handle or call.handle in hold.rivals)
         # A holder who has left keeps the claim, so may be told so, or be refused.
         kept = own and outcome in ("held", "true") and self.may_be_live(state, call)
         if refusal is not None and "eligibility" not in self.rules.waived:
@@ -119,23 +125,27 @@ class Spec:
                 return Broken("eligibility", f"{{told}}, but had to be refused ({refusal}).")
             if outcome == "true":
                 return state
+        wins, lenient = outcome in ("claimed", "true", None), "one-winner" in self.rules.waived
         if hold is None:
-            if outcome in ("claimed", "true", None):
-                return self._win(state, call)
-            return _NOBODY_HELD
+            return self._win(state, call) if wins else state if lenient else _NOBODY_HELD
+        if hold.rivals and self.may_be_live(state, call):
+            return self._win_as_well(state, call, hold) if wins else state
         if own:
             return self._repeat(state, call, hold)
         if outcome in ("lost", "false"):
             return self._lost(state, call, hold)
         if outcome == "held":
-            return Broken("one-winner", "{told}, but {holder} held it.")
+            return state if lenient else Broken("one-winner", "{told}, but {holder} held it.")
         if self.may_be_expired(state, call):
             return self._win(state, call)
-        early = state.skew + call.clock > hold.latest[0] or (
+        aged = state.skew + call.clock > hold.latest[0]
+        early = aged or (
             call.start > hold.latest[1] and _field(call, "previous_holder") == hold.holder
         )
-        if early:
+        if early and "expiry" not in self.rules.waived and (aged or not lenient):
             return self._mistimed(state, call, "{who} took {message} from {holder}, {age}.")
+        if lenient:
+            return self._win_as_well(state, call, hold)
         return Broken("one-winner", "{holder} and {who} were both told they had claimed {message}.")
 
     def _refusal(self, state: State, call: ClaimCall) -> str | None:
@@ -165,9 +175,12 @@ class Spec:
 
     def _win(self, state: State, call: ClaimCall) -> State | Broken:
         hold, rules = state.hold, self.rules
-        previous = hold.holder if hold is not None and hold.holder != call.handle else None
-        if _field(call, "previous_holder") not in (None, previous):
-            if previous is None:
+        previous = sorted({hold.holder, *hold.rivals} - {call.handle}) if hold else []
+        if (
+            _field(call, "previous_holder") not in (None, *previous)
+            and "expiry" not in rules.waived
+        ):
+            if not previous:
                 return Broken("expiry", "{told}, but that was no takeover.")
             return Broken("expiry", "{told}, but the previous holder was {holder}.")
         since, until = _field(call, "claimed_at"), _field(call, "expires_at")
@@ -180,17 +193,30 @@ class Spec:
         receipts = state.receipts
         if self.keeps_receipts:
             receipts += (Receipt(self.author, "claimed", call.handle),)
-            if previous is not None:
-                receipts += (Receipt(previous, "taken_over", call.handle),)
+            certain = hold is not None and not hold.rivals
+            receipts += tuple(Receipt(to, "taken_over", call.handle, certain) for to in previous)
         won = Hold(call.handle, (now, call.start), (now, call.end), since, until)
         return State(state.exists, won, state.skew, state.members, receipts)
+
+    def _win_as_well(self, state: State, call: ClaimCall, hold: Hold) -> State:
+        """A second winner of a live claim, which only a waiver of `one-winner` allows."""
+        holders, receipts = hold.rivals | {hold.holder}, state.receipts
+        rivals = holders - {call.handle}
+        if self.keeps_receipts:
+            receipts += (Receipt(self.author, "claimed", call.handle, call.handle not in holders),)
+            receipts += tuple(
+                Receipt(to, "taken_over", call.handle, False) for to in sorted(rivals)
+            )
+        latest = (state.skew + call.clock, max(call.end, hold.latest[1]))
+        shared = Hold(call.handle, hold.earliest, latest, rivals=rivals)
+        return replace(state, hold=shared, receipts=receipts)
 
     def _lost(self, state: State, call: ClaimCall, hold: Hold) -> State | Broken:
         if not self.may_be_live(state, call):
             return self._mistimed(
                 state, call, "{who} could not take {message} from {holder}, {age}."
             )
-        if type(result := call.source.ok) is not dict:
+        if type(result := call.source.ok) is not dict or "one-winner" in self.rules.waived:
             return state
         if result.get("holder") not in (None, hold.holder):
             return Broken("one-winner", "{told}, but the holder was {holder}.")
@@ -232,7 +258,14 @@ class Spec:
         entitled = hold is not None and (
             call.handle == hold.holder or (self.rules.rooms and self.author in (call.handle, None))
         )
-        if outcome in ("released", "true", None):
+        frees = outcome in ("released", "true", None)
+        if (
+            hold
+            and hold.rivals
+            and (entitled or lenient or call.handle in hold.rivals or not frees)
+        ):
+            return state
+        if frees:
             if entitled or lenient:
                 return replace(state, hold=None)
             if hold is None:
@@ -250,7 +283,9 @@ class Spec:
         return Broken("release-rights", f"{{told}}, but the reason was {right}.")
 
     def _inbox(self, state: State, call: ClaimCall) -> State | Broken:
-        if "receipts" in self.rules.waived or _matches(self.owed(state, call), call.receipts):
+        if "receipts" in self.rules.waived:
+            return state
+        if _matches(self.owed(state, call), call.receipts, self.has_a_past):
             return state
         return Broken("receipts", "For {message}, {who}'s inbox held {got}, where {owed} was due.")
 
@@ -266,6 +301,8 @@ class Spec:
         assert state.hold is not None
         rules, (clock, moment) = self.rules, state.hold.latest
         age: float = state.skew + call.clock - clock
+        if "expiry" in rules.waived:
+            return True
         if rules.exact:
             return age < rules.ttl
         if rules.ticks and call.start > moment:
@@ -276,10 +313,12 @@ class Spec:
         assert state.hold is not None
         rules, (clock, moment) = self.rules, state.hold.earliest
         age = state.skew + call.clock - clock
-        if rules.exact:
-            return age >= rules.ttl
         # An uncertain call may land late, but is not granted time in which nothing was recorded.
         end = call.source.end if call.source.end is not None else call.start
+        if "expiry" in rules.waived and (age > 0 or call.start - moment >= _SHORTEST_LIFE_NS):
+            return True
+        if rules.exact:
+            return age >= rules.ttl
         return age + (end - moment) / _NS_PER_MS >= rules.ttl - _ROUNDING_MS
 
     def _mistimed(self, state: State, call: ClaimCall, reason: str) -> Broken:
@@ -310,8 +349,9 @@ def _field(call: ClaimCall, key: str) -> Any:
     return result.get(key) if type(result) is dict else None
 
 
-def _matches(owed: Sequence[Receipt], got: Sequence[tuple[str, str]]) -> bool:
-    matched = {0}
+def _matches(owed: Sequence[Receipt], got: Sequence[tuple[str, str]], after_any: bool) -> bool:
+    """With `after_any`, what is owed need only be the end of what the inbox holds."""
+    matched = set(range(len(got) + 1)) if after_any else {0}
     for receipt in owed:
         entry = (receipt.kind, receipt.by)
         taken = {count + 1 for count in matched if count < len(got) and got[count] == entry}

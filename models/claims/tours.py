@@ -38,6 +38,8 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
         yield [*start, release(AUTHOR), release("a", NO_SUCH_MESSAGE)]
     if can.expires:
         yield from _expiry_tours(can, start, look)
+    if can.rooms:
+        yield [*start, *can.join("a"), claim("a"), *can.join(["a", AUTHOR]), claim("b"), *look]
     if can.refusals:
         yield from _refusal_tours(can, start, look)
     # Names that differ only slightly are still different messages and different handles.
@@ -103,6 +105,8 @@ def _refusal_tours(
     refused = [claim(AUTHOR), claim("stranger"), claim("elsewhere"), claim("a", NO_SUCH_MESSAGE)]
     start = [*start, *can.join(["elsewhere", "a"], "other-room")]
     yield [*start, *refused, *look, claim("a"), *refused, claim("stranger", NO_SUCH_MESSAGE), *look]
+    if can.leaves:
+        yield [*start, *can.join("a"), leave("a"), claim("a"), claim("b"), *look]
     if can.dms:
         claims = [claim(handle, "d1") for handle in ("a", "b", AUTHOR, "stranger")]
         yield [*start, dm("d1", "a"), *claims, claim("a"), *look]

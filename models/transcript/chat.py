@@ -20,8 +20,8 @@ class Chat:
     next_positions: list[Operation] = field(default_factory=list)
     #: Writes that must have left no trace: the rejected ones, and the malformed.
     void: list[Operation] = field(default_factory=list)
-    #: False once the store has done something whose effect the contract leaves open.
-    specified: bool = True
+    #: Ids whose place in the chat, and number of copies, a waiver leaves open.
+    movable: frozenset[str] = frozenset()
 
     @cached_property
     def senders(self) -> dict[str, list[ChatCall]]:
@@ -39,7 +39,7 @@ class Chat:
         for key, senders in self.senders.items():
             inserts = [write for write in senders if write.source.op != "finalize"]
             by = min((write.end for write in inserts), default=NEVER)
-            if early := [w for w in inserts if w.start <= by and w.source.ok is not False]:
+            if early := [w for w in inserts if w.start <= by and w.answer is not False]:
                 inserters[key] = early
         return inserters
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
-
-from msgspec.structs import replace
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
@@ -15,14 +14,16 @@ from ..search import Broken, Search, search, unwind
 from .chat import Chat
 from .log import Log
 from .messages import check_messages
-from .order import check_order
+from .order import check_nothing_moves, check_order
+from .past import with_earlier_messages
 from .positions import check_positions
 from .rejections import has_odd_text, judge_answer
-from .spec import WRITES, ChatCall, call_of, step
+from .relaxed import RelaxedSpec, is_touched_by_a_waiver, without_relaxing_waivers
+from .relaxed_check import check_relaxed
+from .spec import WRITES, ChatCall, call_of, flaw, one_message_of, step
 
-#: Waiving one of these changes what the search accepts.
-_STRUCTURAL = frozenset({"stable-order", "contiguous-batch", "atomic-batch"})
 _NOT_AS_READ = Broken("contiguous-batch", "No order of whole batches gives {chat} as it was read.")
+_QUICK_EFFORT, _FULL_EFFORT = 20_000, 3_000_000
 
 
 def check_transcripts(history: Sequence[Operation], judgement: Judgement) -> None:
@@ -39,10 +40,14 @@ def check_transcripts(history: Sequence[Operation], judgement: Judgement) -> Non
     for chat in chats:
         # Each chat gets a judgement of its own, so that a fault in one cannot hide another's.
         own = Judgement(judgement.profile)
+        _count(chat, own)
+        if judgement.profile.partial:
+            chat = with_earlier_messages(chat, ordered[0].start)
         _check_chat(chat, all_writes, finalised, own)
         judgement.violations = own.violations | judgement.violations
         judgement.exercised.update(own.exercised)
-        judgement.undecided = judgement.undecided or own.undecided
+        if not own.violations:
+            judgement.undecided = judgement.undecided or own.undecided
 
 
 def _sort_into_chats(ordered: Sequence[Operation], judgement: Judgement) -> list[Chat]:
@@ -60,8 +65,6 @@ def _sort_into_chats(ordered: Sequence[Operation], judgement: Judgement) -> list
                 chat.writes.append(call_of(operation))
             else:
                 chat.void.append(operation)
-                lenient = not judgement.profile.holds("rejects-malformed") and problem is not None
-                chat.specified &= operation.error is not None and not lenient
         elif operation.error is None and op == "next_position":
             chat.next_positions.append(operation)
         elif operation.error is None and op != "create_chat":
@@ -72,52 +75,98 @@ def _sort_into_chats(ordered: Sequence[Operation], judgement: Judgement) -> list
 def _check_chat(
     chat: Chat, all_writes: Sequence[Operation], finalised: set[bytes], judgement: Judgement
 ) -> None:
+    profile = judgement.profile
+    _check_role_column(chat, judgement)
+    if is_touched_by_a_waiver(chat, profile):
+        # The strict way is much the quicker, and most stores do not use what they have waived.
+        strict = Judgement(without_relaxing_waivers(profile))
+        _check_strictly(chat, all_writes, finalised, strict)
+        if strict.violations:
+            spec = RelaxedSpec(chat, profile)
+            check_positions(replace(chat, movable=spec.movable), all_writes, judgement, False)
+            check_relaxed(chat, spec, judgement)
+        else:
+            judgement.exercised.update(strict.exercised)
+            judgement.undecided = strict.undecided
+    else:
+        _check_strictly(chat, all_writes, finalised, judgement)
+
+
+def _check_strictly(
+    chat: Chat, all_writes: Sequence[Operation], finalised: set[bytes], judgement: Judgement
+) -> None:
     holds = judgement.profile.holds
-    _check_rows(chat, finalised, judgement)
-    check_positions(chat, all_writes, judgement)
-    if not chat.specified:
+    # The contract does not say what a chat holds after either of these faults.
+    accepted = [op for op in chat.void if op.error is None]
+    for operation in accepted:
+        reason = f"{operation.actor}'s {operation.op} accepted {flaw(operation)}."
+        judgement.report("rejects-malformed", reason, [operation])
+    spoilt = bool(accepted) or not _check_copies(chat, finalised, judgement)
+    check_positions(chat, all_writes, judgement, spoilt)
+    if spoilt:
+        judgement.exercised.clear()
         return
-    _count(chat, judgement)
     ordered = holds("stable-order") and holds("contiguous-batch")
-    found = _search(chat, ordered, 20_000) if holds("atomic-batch") else None
-    if found is not None and found.fits and ordered and not judgement.violations:
-        return
-    # The finer rules name the fault. What they would name is theirs even if it is waived, so that
-    # it does not come back from the search under another name.
-    named = Judgement(replace(judgement.profile, waive=judgement.profile.waive & _STRUCTURAL))
+    found = _search(chat, ordered, _QUICK_EFFORT) if holds("atomic-batch") else None
+    if not (found is not None and found.fits and ordered) or judgement.violations:
+        _name_the_fault(chat, found, ordered, finalised, judgement)
+
+
+def _name_the_fault(
+    chat: Chat,
+    found: Search[ChatCall, Log] | None,
+    ordered: bool,
+    finalised: set[bytes],
+    judgement: Judgement,
+) -> None:
+    """`found` is a quick search of the whole chat, or None if batches need not be atomic."""
+    named = Judgement(judgement.profile)
     if found is None or not found.fits:
         check_messages(chat, finalised, named)
         if not named.violations:
             _check_counts(chat, named)
     check_order(chat, named)
-    for violation in named.violations.values():
-        judgement.report(violation.invariant, violation.reason, violation.operations)
+    check_nothing_moves(chat, named)
+    judgement.violations = named.violations | judgement.violations
     judgement.undecided = named.undecided
-    if found is None or found.fits or named.violations:
+    if named.violations or named.undecided or (found is not None and found.fits):
         return
-    found = _search(chat, ordered, 3_000_000, explain=True)
+    if found is None:
+        _check_counts_against_reads(chat, judgement)
+        return
+    found = _search(chat, ordered, _FULL_EFFORT, explain=True)
     if found.fits is None:
         judgement.give_up(f"chat {chat.name}")
     elif not found.fits:
         _report_dead_end(chat, found, judgement)
 
 
-def _check_rows(chat: Chat, finalised: set[bytes], judgement: Judgement) -> None:
+def _check_copies(chat: Chat, finalised: set[bytes], judgement: Judgement) -> bool:
+    """Whether each read shows each id once."""
+    for read in chat.reads:
+        if len({row.id for row in read.rows}) < len(read.rows):
+            [(key, copies)] = Counter(row.id for row in read.rows).most_common(1)
+            senders = chat.senders.get(key, [])
+            proof = [read.source, *(write.source for write in senders[:4])]
+            reason = f"A read of {chat.name} shows {key} {copies} times."
+            if len(senders) == 1:
+                reason += " It was sent once."
+            spread = all(row.body in finalised for row in read.rows if row.id == key)
+            names = ("finalize-scope" if spread else "idempotent", "no-lost-write")
+            judgement.report_first(names, reason, proof)
+            if senders and senders[-1].source.op == "finalize":
+                judgement.report("finalize-scope", reason, proof)
+            return False
+    return True
+
+
+def _check_role_column(chat: Chat, judgement: Judgement) -> None:
     for read in chat.reads:
         for row, entry in zip(read.rows, read.source.ok, strict=True):
             if entry.get("role") not in (None, entry["message"].get("role")):
                 reason = f"{row.id} has the role {entry['role']}, but its body says {row.role}."
                 senders = [write.source for write in chat.senders.get(row.id, [])]
                 judgement.report("role-consistent", reason, [read.source, *senders[-3:]])
-        if chat.specified and len({row.id for row in read.rows}) < len(read.rows):
-            [(key, copies)] = Counter(row.id for row in read.rows).most_common(1)
-            spread = all(row.body in finalised for row in read.rows if row.id == key)
-            proof = [read.source, *(write.source for write in chat.senders.get(key, [])[:4])]
-            reason = f"A read of {chat.name} shows {key} {copies} times."
-            judgement.report("finalize-scope" if spread else "idempotent", reason, proof)
-            if chat.senders.get(key, []) and chat.senders[key][-1].source.op == "finalize":
-                judgement.report("finalize-scope", reason, proof)
-            chat.specified = False
 
 
 def _search(chat: Chat, ordered: bool, effort: int, explain: bool = False) -> Search[ChatCall, Log]:
@@ -164,6 +213,18 @@ def _report_dead_end(chat: Chat, found: Search[ChatCall, Log], judgement: Judgem
         id=call.rows[0].id if call.rows else "",
     )
     judgement.report(invariant, reason, [c.source for c in (call, *later, *placed, *racing[:4])])
+
+
+def _check_counts_against_reads(chat: Chat, judgement: Judgement) -> None:
+    """Where batches are not atomic, counts and reads must still tell of the same messages."""
+    if not chat.counts:
+        return
+    singles = [one_message_of(write, row.id) for write in chat.writes for row in write.rows]
+    found = _search(replace(chat, writes=singles), False, _QUICK_EFFORT)
+    if found.fits is False and _search(replace(chat, writes=singles, counts=[]), False, 0).fits:
+        reason = f"The counts of user messages in {chat.name} do not agree with its other calls."
+        proof = [call.source for call in (*chat.counts[-4:], *chat.reads[-4:], *chat.writes[-4:])]
+        judgement.report("role-consistent", reason, proof)
 
 
 def _check_counts(chat: Chat, judgement: Judgement) -> None:

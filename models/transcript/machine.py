@@ -56,8 +56,8 @@ class TranscriptMachine(Machine):
     @rule(new=st.lists(_PICK, max_size=3), age=_PICK, edit=st.booleans(), backwards=st.booleans())
     def persist(self, new: list[int], age: int, edit: bool, backwards: bool) -> None:
         batch = [*self._snapshot(age, edit), *map(self._new, new)]
-        if batch := batch[::-1] if backwards else batch:
-            self._write(persist(batch, self.chat), batch)
+        batch = batch[::-1] if backwards else batch
+        self._write(persist(batch, self.chat), batch)
 
     @precondition(lambda self: self.can.appends)
     @rule(kind=_PICK, again=st.booleans(), edit=st.booleans())

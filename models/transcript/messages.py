@@ -11,14 +11,14 @@ from ..search import Block, search, unwind
 from .chat import Chat
 from .log import Log, Row
 from .rejections import has_odd_text
-from .spec import ChatCall, flaw, row_of, sent, step
+from .spec import ChatCall, flaw, one_message_of, row_of, sent, step
 
 
 def check_messages(chat: Chat, finalised: set[bytes], judgement: Judgement) -> None:
     """`finalised` holds the bodies that any finalisation, in any chat, has sent."""
     shown = [{row.id: row for row in read.rows} for read in chat.reads]
     for key in dict.fromkeys([*chat.senders, *(key for rows in shown for key in rows)]):
-        writes = [_only(write, key) for write in chat.senders.get(key, [])]
+        writes = [one_message_of(write, key) for write in chat.senders.get(key, [])]
         calls = [*writes, *_telling_reads(chat, shown, key, writes)]
         found = search(calls, Log(), step, explain=True)
         if found.fits is None:
@@ -28,15 +28,12 @@ def check_messages(chat: Chat, finalised: set[bytes], judgement: Judgement) -> N
             block = (alone if alone.fits is False else found).furthest
             placed = [call.source for call, _ in islice(unwind(block.trail), 3)]
             recent = [write.source for write in writes if write.start <= block.call.end][-3:]
-            for invariant, reason, more in _causes(chat, key, block, writes, finalised):
-                judgement.report(invariant, reason, [block.call.source, *more, *placed, *recent])
-
-
-def _only(write: ChatCall, key: str) -> ChatCall:
-    rows = tuple(row for row in write.rows if row.id == key)
-    finalizes = write.finalizes & {key}
-    eager = write.eager or not finalizes
-    return ChatCall(write.start, write.end, eager, write.source, rows, finalizes)
+            causes = list(_causes(chat, key, block, writes, finalised))
+            promised = [cause for cause in causes if judgement.profile.holds(cause[0])]
+            for invariant, reason, more in promised or causes[:1]:
+                # What no waiver explains has at least lost or altered a message.
+                proof = [block.call.source, *more, *placed, *recent]
+                judgement.report_first((invariant, "no-lost-write"), reason, proof)
 
 
 def _telling_reads(
@@ -56,7 +53,11 @@ def _telling_reads(
 
 
 def _causes(
-    chat: Chat, key: str, block: Block[ChatCall, Log], writes: list[ChatCall], finalised: set[bytes]
+    chat: Chat,
+    key: str,
+    block: Block[ChatCall, Log],
+    writes: list[ChatCall],
+    finalised: set[bytes],
 ) -> Iterator[tuple[str, str, list[Operation]]]:
     call, due = block.call, block.state.rows.get(key)
     if call.source.op != "read":

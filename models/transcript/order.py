@@ -10,26 +10,31 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from ..judgement import Judgement
 from .chat import Chat
 from .spec import ChatCall
 
 
 def check_order(chat: Chat, judgement: Judgement) -> None:
-    _check_reads_extend(chat, judgement)
-    for read in chat.reads:
-        _check_whole_batches(chat, read, judgement)
+    fixed = [
+        replace(read, rows=tuple(row for row in read.rows if row.id not in chat.movable))
+        for read in chat.reads
+    ]
+    _check_reads_extend(chat, fixed, judgement)
+    for whole, read in zip(chat.reads, fixed, strict=True):
+        _check_whole_batches(chat, whole, judgement)
         _check_adjacent(chat, read, judgement)
         if judgement.profile.holds("stable-order"):
             _check_write_order(chat, read, judgement)
-    _check_nothing_moves(chat, judgement)
 
 
-def _check_reads_extend(chat: Chat, judgement: Judgement) -> None:
-    pairs = list(pairwise(sorted(chat.reads, key=lambda read: len(read.rows))))
-    ended = sorted(chat.reads, key=lambda read: read.end)
+def _check_reads_extend(chat: Chat, reads: list[ChatCall], judgement: Judgement) -> None:
+    pairs = list(pairwise(sorted(reads, key=lambda read: len(read.rows))))
+    ended = sorted(reads, key=lambda read: read.end)
     longest, at = None, 0
-    for read in chat.reads:
+    for read in reads:
         while ended[at].end < read.start:
             if longest is None or len(ended[at].rows) > len(longest.rows):
                 longest = ended[at]
@@ -94,7 +99,7 @@ def _check_write_order(chat: Chat, read: ChatCall, judgement: Judgement) -> None
             newest = (writes[0], row.id)
 
 
-def _check_nothing_moves(chat: Chat, judgement: Judgement) -> None:
+def check_nothing_moves(chat: Chat, judgement: Judgement) -> None:
     """If rows move while only known ids are written, blame those writes."""
     slowest = max((write.end - write.start for write in chat.writes), default=0)
     for one, other in pairwise(chat.reads):

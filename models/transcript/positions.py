@@ -17,13 +17,17 @@ from ..judgement import Judgement
 from .chat import Chat
 
 
-def check_positions(chat: Chat, all_writes: Sequence[Operation], judgement: Judgement) -> None:
+def check_positions(
+    chat: Chat, all_writes: Sequence[Operation], judgement: Judgement, only_reads: bool
+) -> None:
     """`all_writes` are those of every chat, in start order: chats may share one sequence."""
     positions = _check_reads(chat, judgement)
-    if chat.next_positions and chat.specified:
+    if chat.next_positions and not only_reads:
+        holds = judgement.profile.holds
         _check_unused(chat, positions, judgement)
         quiet = _quiet_marks(chat)
-        if judgement.profile.holds("gapless"):
+        # It counts the messages, which takes knowing that each is there once.
+        if holds("gapless") and holds("no-lost-write") and not chat.movable:
             _check_no_gap_at_the_end(chat, quiet, positions, judgement)
         _check_economy(
             chat, list(_windows(chat, quiet, positions, all_writes)), positions, judgement
@@ -57,13 +61,11 @@ def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
         if any(high < low for (_, low), (_, high) in pairwise(placed)):
             reason = f"A read of {chat.name} is not in the order of its positions."
             judgement.report("stable-order", reason, [read.source])
+        placed = [(key, position) for key, position in placed if key not in chat.movable]
+        distinct = len(dict(placed)) == len(placed)
         for key, position in placed:
             before, earlier = first_seen.setdefault(key, (position, read.source))
-            if (
-                before != position
-                and earlier is not read.source
-                and len(dict(placed)) == len(placed)
-            ):
+            if before != position and distinct:
                 reason = f"{key} moved from position {before} to {position} in {chat.name}."
                 judgement.report("stable-order", reason, [earlier, read.source])
                 break

@@ -30,14 +30,13 @@ def has_odd_text(operation: Operation) -> bool:
 
 
 def judge_answer(operation: Operation, chat_exists: bool, judgement: Judgement) -> str | None:
-    """Judge whether it was right to succeed or fail, and return its flaw if it has one."""
+    """Judge its error if it has one, and return its flaw if it has one."""
     problem = flaw(operation) if operation.op in WRITES else None
     error, who = operation.error, f"{operation.actor}'s {operation.op}"
     if error is None:
-        if problem is not None:
-            judgement.report("rejects-malformed", f"{who} accepted {problem}.", [operation])
         return problem
-    if operation.op in WRITES and error.kind in ("rejected", "failed"):
+    # An error that a fault caused reaches the caller's logs like any other.
+    if operation.op in WRITES and error.kind != "stuck":
         judgement.exercised["no-payload-in-errors"] += bool(error.message)
         if _quotes_content(operation, error.message):
             reason = f"The error from {who} quotes the content of a message."
@@ -67,7 +66,7 @@ def _quotes_content(operation: Operation, error: str) -> bool:
             content += _strings([v for k, v in message.items() if k not in ("id", "role")])
         else:
             content += _strings(message)
-    allowed, error = "\n".join(fair), error[:20_000]
+    allowed, error = "\n".join(fair), error[:100_000]
     for text in content:
         pieces = [text[at : at + _QUOTE] for at in range(0, min(len(text), 4000) - _QUOTE + 1, 4)]
         pieces += _TOKEN.findall(text[:4000])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -53,6 +54,17 @@ class Transcripts:
             after = [persist([message("last")]), *after]
         return Scenario("transcript", f"{name}, {state} chat", before, actors, after)
 
+    def reading_a_long_chat(self) -> Scenario:
+        """Both of its ends change meanwhile, which a store that reads it in pages shows torn."""
+        batches = long_chat()
+        ends = [message(old["id"], old["role"], 2) for old in (batches[0][0], batches[-1][-1])]
+        new = [message("a1"), message("a2", "assistant")]
+        writes = [persist(new), *([finalize(each) for each in ends] if self.finalizes else ())]
+        if self.turn_finalizes:
+            writes = [turn([*ends, *new], [each["id"] for each in ends])]
+        before = [create(), *map(persist, batches)]
+        return Scenario("transcript", "a read of a long chat", before, [writes, [read()]])
+
     def apart(self, names: Sequence[str]) -> Scenario:
         """A chat each. They may still share a counter or a key."""
         chats = {name: f"{CHAT}-{name}" for name in names}
@@ -65,6 +77,17 @@ class Transcripts:
 def many() -> list[Message]:
     """More than a store may care to write, or to read, in one piece."""
     return [message(f"m{n}", ("user", "assistant", "system")[n % 3]) for n in range(130, 0, -1)]
+
+
+def long_chat() -> list[list[Message]]:
+    """The batches of a chat that is longer than the usual page or limit."""
+    log = [message(f"l{n}", ("user", "assistant")[n % 2]) for n in range(3000)]
+    return [log[at : at + 300] for at in range(0, len(log), 300)]
+
+
+def megabyte() -> str:
+    """Like a pasted file, it does not repeat, so no compression makes it small."""
+    return hashlib.shake_128().hexdigest(2**19 + 50)
 
 
 def create(chat: str = CHAT) -> Request:

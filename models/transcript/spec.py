@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..history import Operation
 from ..jsontext import fingerprint
 from ..search import Broken, Call
+from ..shapes import describe
 from .log import Log, Row
 
 WRITES = ("persist", "persist_turn", "append_once", "finalize")
+_ANSWERING = ("append_once", "finalize", "count_user_messages")
 
 
 class ChatCall(Call, gc=False, eq=False):
@@ -18,6 +22,8 @@ class ChatCall(Call, gc=False, eq=False):
     rows: tuple[Row, ...] = ()
     #: The ids whose stored body this call is asked to replace.
     finalizes: frozenset[str] = frozenset()
+    #: The bool or the count that came back. None if there is none.
+    answer: int | None = None
 
 
 def sent(operation: Operation) -> list[Any]:
@@ -30,9 +36,12 @@ def flaw(operation: Operation) -> str | None:
     messages = sent(operation)
     for message in messages:
         for key in ("id", "role"):
-            value = message.get(key) if isinstance(message, dict) else None
-            if not isinstance(value, str) or not value:
+            if not isinstance(message, dict):
+                return f"a message that is {describe(message)}, not an object"
+            if (value := message.get(key)) is None or value == "":
                 return f"a message with no {key}"
+            if not isinstance(value, str):
+                return f"a message whose {key} is {describe(value)}, not a string"
     if len({message["id"] for message in messages}) < len(messages):
         return "one id twice in a batch"
     if operation.op == "finalize":
@@ -54,21 +63,29 @@ def call_of(operation: Operation) -> ChatCall:
     if op == "read":
         rows = tuple([row_of(row["message"]) for row in operation.ok])
         return ChatCall(start, end, True, operation, rows)
+    answer = operation.ok if operation.error is None and op in _ANSWERING else None
     if op not in WRITES:
-        return ChatCall(start, end, True, operation)
+        return ChatCall(start, end, True, operation, answer=answer)
     rows = tuple(map(row_of, sent(operation)))
     finalizes = frozenset(row.id for row in rows)
     if op != "finalize":
         finalizes &= frozenset(args["finalize_ids"] if op == "persist_turn" else ())
     # Ids never go away, so a write that stores nothing now would store nothing later. A
     # finalisation that changes nothing now might, after another one.
-    return ChatCall(start, end, not finalizes or operation.ok is False, operation, rows, finalizes)
+    return ChatCall(
+        start, end, not finalizes or answer is False, operation, rows, finalizes, answer
+    )
+
+
+def one_message_of(write: ChatCall, key: str) -> ChatCall:
+    finalizes = write.finalizes & {key}
+    rows = tuple(row for row in write.rows if row.id == key)
+    return replace(write, rows=rows, finalizes=finalizes, eager=write.eager or not finalizes)
 
 
 def step(log: Log, call: ChatCall, ordered: bool = True) -> Log | Broken:
-    rows, operation = log.rows, call.source
-    answer = None if operation.error else operation.ok
-    match operation.op:
+    rows, answer = log.rows, call.answer
+    match call.source.op:
         case "read":
             if len(rows) != len(call.rows) or any(rows.get(row.id) != row for row in call.rows):
                 return Broken("atomic-batch", "{who} saw part of a write to {chat}.")

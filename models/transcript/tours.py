@@ -15,7 +15,9 @@ from .requests import (
     append,
     create,
     finalize,
+    long_chat,
     many,
+    megabyte,
     message,
     persist,
     read,
@@ -74,6 +76,23 @@ def tours(profile: Profile) -> Iterator[list[Request]]:
         yield [*twin, *tour(*script), *(can.look(OTHER) if twin else ())]
     if can.malformed:
         yield from (tour(write) for write in rejections(can, range(8)))
+    empty = [persist([]), *[turn([])] * can.turns]
+    yield [create(), *empty, *look, persist(OLD), *look, *empty, *look, persist(_alike("s")), *look]
+    # The large ones come last, so that a fault which a small one shows too is told with that.
+    yield from _large(can)
+
+
+def _large(can: Transcripts) -> Iterator[list[Request]]:
+    text = megabyte()
+    writes = [persist([{**message("m1"), "content": text}, message("m2", "assistant")])]
+    writes += [append(message("m3", file=text[1:]))] * can.appends
+    if can.finalizes:
+        writes += [finalize(message("m2", "assistant", 2, file=text[2:]))]
+    yield [create(), *writes, read()]
+    batches = long_chat()
+    snapshot = [each for batch in batches for each in batch] if can.resends else []
+    last = persist([*snapshot, message("n1")])
+    yield [create(), *map(persist, batches), *can.look(), last, *can.look()]
 
 
 def _alike(prefix: str) -> list[Message]:

@@ -1,0 +1,177 @@
+"""A waiver relaxes its own invariant, and all the others are still judged."""
+
+import pytest
+from histories import Transcript, body, broken, op, rows, said
+from histories import brute_force as strictly
+from histories import generated as strict_history
+from msgspec.structs import replace
+from waived_stores import WaivedClaims, WaivedTranscript, as_promised, brute_force, generated
+
+from deadheat.models.checker import judge
+from deadheat.models.contracts import CLAIMS, TRANSCRIPT, Profile
+from deadheat.models.history import Error
+
+ABOUT_ORDER = ("stable-order", "contiguous-batch", "atomic-batch")
+WON = said("claimed")
+
+
+def judged(contract, history, waived):
+    exact = frozenset({"exact-clock"})
+    return judge(contract, Profile(ttl=10, promises=exact, waive=frozenset({waived})), history)
+
+
+@pytest.mark.parametrize(
+    ("contract", "model", "waived"),
+    [("claims", WaivedClaims, name) for name in CLAIMS.invariants if name != "exact-clock"]
+    + [
+        ("transcript", WaivedTranscript, name)
+        for name in TRANSCRIPT.invariants
+        if name not in ABOUT_ORDER
+    ],
+)
+def test_the_checker_agrees_with_brute_force_under_each_waiver(contract, model, waived):
+    verdicts = []
+    for seed in range(700):
+        history = generated(model, waived, seed)
+        legal = brute_force(model(waived), list(as_promised(history, waived)))
+        judgement = judged(contract, model.opening() + history, waived)
+        if legal or not model.leaves_open(history):
+            passed = not judgement.violations and judgement.undecided is None
+            assert legal == passed, (seed, judgement, history)
+            verdicts.append(legal)
+    assert 30 < sum(verdicts) < len(verdicts) - 30
+
+
+def test_with_the_exact_clock_waived_the_boundary_alone_is_left_open():
+    early = [claim(0, "a", WON), op("advance", 2, 3, 9.999), claim(4, "b", WON)]
+    assert set(judged("claims", early, "receipts").violations) == {"exact-clock"}
+    assert not judged("claims", early, "exact-clock").violations
+    early[1].args["seconds"] = 9
+    assert set(judged("claims", early, "exact-clock").violations) == {"expiry"}
+
+
+class InAnyOrder(WaivedTranscript):
+    def fits(self, operation, answer):
+        if operation.op != "read":
+            return answer == operation.ok
+        return sorted(map(repr, answer)) == sorted(map(repr, operation.ok))
+
+
+def about_one_message(history, key):
+    for each in history:
+        if each.op == "read" and each.error is None:
+            yield replace(each, ok=[row for row in each.ok if row["message"]["id"] == key])
+        elif sent := [m for m in each.args.get("messages", ()) if m["id"] == key]:
+            yield replace(each, args={**each.args, "messages": sent})
+        elif each.args.get("message", {}).get("id") == key:
+            yield each
+
+
+@pytest.mark.parametrize("waived", ABOUT_ORDER)
+def test_a_waiver_of_order_allows_no_more_than_any_order_would(waived):
+    caught = 0
+    for seed in range(1000):
+        history = strict_history(Transcript, seed)
+        found = judged("transcript", Transcript.opening() + history, waived).violations
+        parts = [history]
+        if waived == "atomic-batch":
+            parts = [list(about_one_message(history, key)) for key in "wxyz"]
+        if not all(brute_force(InAnyOrder(None), part) for part in parts):
+            assert found, (seed, history)
+            caught += 1
+        assert not (found and strictly(Transcript, history)), (seed, found, history)
+    assert caught > 50
+
+
+def claim(start, handle, ok):
+    return op("claim", start, start + 1, "m", handle, ok=ok)
+
+
+def persist(start, *bodies, error=None):
+    sent = [body(each) if isinstance(each, str) else each for each in bodies]
+    return op("persist", start, start + 1, "c", sent, error=error)
+
+
+def read(start, *bodies):
+    return op("read", start, start + 1, "c", ok=rows(*bodies))
+
+
+STEALS = said("claimed", previous_holder="a")
+NO_ROLE, EDITED = {"id": "x"}, body("a", n=2)
+
+
+@pytest.mark.parametrize(
+    ("waived", "excused", "then", "invariant"),
+    [
+        (
+            "one-winner",
+            [claim(0, "a", WON), claim(2, "b", WON)],
+            [op("release", 4, 5, "m", "c", ok=True)],
+            "release-rights",
+        ),
+        (
+            "expiry",
+            [claim(0, "c", WON), op("advance", 2, 3, 1), claim(4, "a", WON)],
+            [claim(6, "b", STEALS)],
+            "one-winner",
+        ),
+        ("idempotent", [persist(0, "a"), persist(2, "a")], [read(4, *"aaa")], "no-lost-write"),
+        ("idempotent", [persist(0, "a")], [read(4, *"aa")], "no-lost-write"),
+        (
+            "idempotent",
+            [persist(0, "a"), persist(2, "a"), read(4, *"aa")],
+            [persist(6, *"bc"), read(8, *"aacb")],
+            "contiguous-batch",
+        ),
+        (
+            "insert-only",
+            [persist(0, "a"), persist(2, EDITED), read(4, EDITED)],
+            [persist(6, "b"), read(8, "b")],
+            "no-lost-write",
+        ),
+        (
+            "no-lost-write",
+            [persist(0, "a"), persist(2, "b"), read(4, "b")],
+            [read(6)],
+            "stable-order",
+        ),
+        (
+            "rejects-malformed",
+            [persist(0, "a", NO_ROLE), read(2, "a", NO_ROLE)],
+            [persist(4, "b"), read(6, "a", NO_ROLE)],
+            "no-lost-write",
+        ),
+        (
+            "rejects-malformed",
+            [persist(0, "a", NO_ROLE, error=Error("rejected")), read(2, "a")],
+            [persist(4, *"bc"), read(6, *"ab")],
+            "atomic-batch",
+        ),
+        (
+            "any-text",
+            [persist(0, body("a", text="\0")), read(2, body("a", text=""))],
+            [read(4)],
+            "no-lost-write",
+        ),
+    ],
+)
+def test_judging_goes_on_after_a_waived_fault(waived, excused, then, invariant):
+    contract = "claims" if waived in CLAIMS.invariants else "transcript"
+    assert broken(contract, excused, ttl=300, waive=[waived]) == set()
+    assert invariant in broken(contract, excused + then, ttl=300, waive=[waived])
+
+
+def test_a_store_that_appends_every_snapshot_is_judged_at_any_size():
+    keys, history, log = [f"m{n}" for n in range(40)], [], []
+    for n in range(1, 41):
+        log += keys[:n]
+        history += [persist(4 * n, *keys[:n]), read(4 * n + 2, *log)]
+    assert broken("transcript", history, waive=["idempotent"]) == set()
+    history[-1].ok.pop()
+    assert "no-lost-write" in broken("transcript", history, waive=["idempotent"])
+
+
+def test_what_a_waiver_cannot_explain_is_undecided():
+    judgement = judged("transcript", [read(0, "never-sent")], "no-lost-write")
+    assert not judgement.violations
+    assert "waiver of no-lost-write" in judgement.undecided
