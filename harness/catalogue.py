@@ -51,7 +51,7 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
     for entry, own in jobs.items():
         findings = [finding for finding in findings_of(own) if finding.invariant == entry.breaks]
         if own:
-            write_replays(findings, own[0].subject, settings, args.out)
+            result.notes += write_replays(findings, own[0].subject, settings, args.out)
         for finding in findings:
             finding.where = f"{entry.name}: {finding.where}"
         result.findings += findings

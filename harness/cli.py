@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import errno
+import gc
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from ..models.errors import UsageError
@@ -88,13 +91,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
-    except Exception:
+    except MemoryError:
+        # Nothing can be printed until this block has let go of the frames that hold the memory.
+        pass
+    except Exception as error:
         import traceback
 
         from ..targets.secrets import hide
 
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            from ..targets.disk import full_folder
+
+            print(f"deadheat: {full_folder(Path.cwd())}", file=sys.stderr)
+            return 2
         # Python's own exit code would be 1, which blames the store.
         print(
             f"{hide(traceback.format_exc())}deadheat: this is a bug in deadheat.", file=sys.stderr
         )
         return 2
+    gc.collect()
+    print(
+        "deadheat: out of memory, so there is no verdict. Give it more, or split a history by "
+        "message or chat.",
+        file=sys.stderr,
+    )
+    return 2

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import product
 
 from ..models.errors import UsageError
-from ..models.result import Finding, Run
+from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
 from ..stress.bench import Bench, Settings
 from ..stress.contend import run_contend
@@ -38,6 +38,30 @@ def plan(subject: Subject, engines: Sequence[str], settings: Settings) -> list[J
             ended, alone = run.not_checked is not None, service or engine == "contend"
             jobs.append(Job(subject, source, settings, run, work, alone, ended=ended))
     return jobs
+
+
+def unmet_requests(jobs: Iterable[Job]) -> list[str]:
+    """For engines that the user named: why each that cannot run leaves the verdict open."""
+    return [
+        f"{run.engine} was asked for by name, and cannot run on {run.database}: {run.not_checked}"
+        for run in (job.run for job in jobs)
+        if run.not_checked
+    ]
+
+
+def caveat(runs: Sequence[Run]) -> str:
+    """What a pass does not say about races, if the explorer did not run on every database."""
+
+    def databases_of(engine: str) -> set[str]:
+        return {run.database for run in runs if run.engine == engine and not run.not_checked}
+
+    explored = databases_of("explore")
+    if not (rest := {run.database for run in runs} - explored):
+        return ""
+    where = f" on {' and '.join(sorted(rest))}" if explored else ""
+    if rest <= databases_of("contend"):
+        return ONLY_SAMPLED + where
+    return f"{NOTHING_CONTENDED}{where}: races were neither explored nor sampled"
 
 
 def plan_crashes(

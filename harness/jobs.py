@@ -31,6 +31,8 @@ from ..targets.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
 _REPORT_EVERY = 0.2
+#: A store may feel a crash this many seconds before the server ends our own session.
+_OUTAGE_LAG = 2.0
 
 
 @dataclass(eq=False)
@@ -48,6 +50,8 @@ class Job:
     findings: dict[str, Finding] = field(default_factory=dict)
     spans: list[tuple[float, float]] = field(default_factory=list)
     ended: bool = False
+    #: When each finding first came. One from just before an outage may be the outage's doing.
+    found_at: dict[str, float] = field(default_factory=dict)
 
     def cut_short(self, why: str | None) -> None:
         if not self.ended:
@@ -63,8 +67,9 @@ def side_by_side() -> int:
 
 def run_jobs(
     lab: Lab, jobs: Sequence[Job], watch: Callable[[], None], deadline: float | None = None
-) -> None:
-    """`watch` is called after each report, and may cut jobs short."""
+) -> list[str]:
+    """`watch` is called after each report, and may cut jobs short. Returns any outages."""
+    outages = _Outages(jobs)
     running: dict[Job, tuple[int, Channel]] = {}
     width, spare = side_by_side(), cores.usable()
     # So that runs side by side on a large machine do not all choose the same cores.
@@ -74,7 +79,7 @@ def run_jobs(
             if deadline is not None and time.monotonic() >= deadline:
                 for job in waiting:
                     job.cut_short("The budget ran out before it was done. Raise --budget.")
-                return
+                break
             for job in waiting:
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
@@ -86,17 +91,41 @@ def run_jobs(
             ready, _, _ = select.select([channel for _, channel in running.values()], [], [], 0.1)
             for job, (_, channel) in running.items():
                 if channel in ready:
-                    _receive(job, channel)
+                    _receive(job, channel, outages)
+            for job in running:
+                outages.strikes(job)
             watch()
             for job in [job for job in running if job.ended]:
                 _reap(*running.pop(job))
     finally:
         for pid, channel in running.values():
             _reap(pid, channel)
+    return list(outages.found.values())
 
 
-def _receive(job: Job, channel: Channel) -> None:
+class _Outages:
+    """A server that dies, or a disk that fills up, makes a correct store fail in every way."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.found: dict[Databases, str] = {}
+        self._jobs = jobs
+
+    def strikes(self, job: Job, error: str | None = None) -> bool:
+        """Whether the job's databases have one. If so, all their jobs end without a verdict."""
+        if job.own_server:
+            return False
+        if job.source not in self.found and (outage := job.source.outage(error)):
+            self.found[job.source], since = outage, time.monotonic() - _OUTAGE_LAG
+            for each in (each for each in self._jobs if each.source is job.source):
+                each.findings = {k: f for k, f in each.findings.items() if each.found_at[k] < since}
+                each.cut_short("Its database failed.")
+        return job.source in self.found
+
+
+def _receive(job: Job, channel: Channel, outages: _Outages) -> None:
     kind, *content = channel.receive()
+    if kind in ("usage", "bug") and outages.strikes(job, content[0]):
+        return
     if kind == "usage":
         raise UsageError(content[0])
     if kind in ("bug", "gone"):
@@ -104,9 +133,13 @@ def _receive(job: Job, channel: Channel) -> None:
         details = f"\n{content[0]}" if content else " Its process was killed."
         job.cut_short(f"The engine itself failed, which is no fault of the target.{details}")
         return
-    job.run, job.spans, finding = content
+    run, spans, finding = content
+    if outages.strikes(job, finding and finding.summary):
+        return
+    job.run, job.spans = run, spans
     if finding is not None:
         job.findings[finding.invariant] = finding
+        job.found_at.setdefault(finding.invariant, time.monotonic())
     job.ended = kind == "end"
 
 

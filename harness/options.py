@@ -97,7 +97,9 @@ def add_output(parser: argparse.ArgumentParser, out: bool = True) -> None:
 def deliver(result: Result, args: argparse.Namespace) -> int:
     """Print the result, write the reports if the command has `--out`, and give the exit code."""
     from ..models import jsontext
+    from ..models.errors import UsageError
     from ..models.result import EXIT_CODES
+    from ..models.wording import printable
     from ..reports.files import write_reports
     from ..reports.terminal import render
 
@@ -105,6 +107,12 @@ def deliver(result: Result, args: argparse.Namespace) -> int:
     try:
         if out is not None:
             write_reports(result, out)
+    except UsageError as error:
+        # A broken invariant is the graver news, and the terminal still shows it.
+        out = None
+        if result.verdict != "fail":
+            raise
+        print(f"deadheat: {printable(str(error))}", file=sys.stderr)
     finally:
         sys.stdout.write(jsontext.pretty(result) if args.json else render(result, sys.stdout, out))
     return EXIT_CODES[result.verdict]

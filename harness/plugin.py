@@ -42,6 +42,19 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return ReplayFile.from_parent(parent, path=file_path)
 
 
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """pytest hides what a passing test prints, and with it what a pass of `race()` left out."""
+    lines = [
+        f"{report.nodeid}: {line.removeprefix('deadheat: ')}"
+        for report in terminalreporter.stats.get("passed", ())
+        for line in getattr(report, "capstderr", "").splitlines()
+        if line.startswith("deadheat: race() passed")
+    ]
+    if lines:
+        terminalreporter.section("what race() did not compare or play")
+        terminalreporter.line("\n".join(dict.fromkeys(lines)))
+
+
 def _is_replay(path: Path) -> bool:
     import json
 
@@ -128,6 +141,6 @@ def gate(request: pytest.FixtureRequest) -> Callable[..., Result]:
 
     def run(target: str | type = "reference", *, expect: str = "pass", **flags: Any) -> Result:
         __tracebackhide__ = True
-        return judge_verdict(run_gate(request, target, flags), expect)
+        return judge_verdict(run_gate(request, target, flags, summary=expect == "pass"), expect)
 
     return run

@@ -33,9 +33,13 @@ _SECONDS_TO_CLEAR_UP = 30
 
 
 def run_gate(
-    request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any]
+    request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any], summary: bool
 ) -> Answer:
-    return _parsed(run_deadheat(request.config, _check(request, target, flags)))
+    """Without `summary`, GitHub's step summary is left alone: an expected FAIL would look real."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not summary:
+            patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+        return _parsed(run_deadheat(request.config, _check(request, target, flags)))
 
 
 def run_gate_once(

@@ -54,9 +54,9 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def write_replays(
     findings: Iterable[Finding], subject: Subject, settings: Settings, out: Path
-) -> None:
-    """Give each finding its file, and the command that plays it."""
-    name = subject.target.name
+) -> list[str]:
+    """Give each finding its file, and the command that plays it. Returns why any has none."""
+    name, failures = subject.target.name, []
     for finding in findings:
         if finding.scenario is None:
             continue
@@ -82,8 +82,13 @@ def write_replays(
         mark = hashlib.sha256(os.fsencode(name)).hexdigest()[:6]
         parts = (finding.contract, finding.invariant, finding.engine, finding.database, mark)
         path = out / ("-".join(parts) + SUFFIX)
-        write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
-        finding.replay, finding.command = str(path), command_for(path, name)
+        try:
+            write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
+        except UsageError as error:
+            failures.append(str(error))
+        else:
+            finding.replay, finding.command = str(path), command_for(path, name)
+    return failures
 
 
 def command_for(path: Path, target: str) -> str:

@@ -62,6 +62,7 @@ class Session:
         if target.kind == "http":
             Progress([]).say(_SERVICE)
         self.subject = self._lab.examine(target, databases, waive, contract, preferred)
+        self.notes += self.subject.hints
         if self.subject.skipped:
             # The reference is a demonstration. A user's store has not passed on half its databases.
             (self.notes if name == REFERENCE else self.reasons).append(self.subject.skipped)
@@ -82,13 +83,13 @@ class Session:
                 watch(progress)
             progress.update()
 
-        run_jobs(self._lab, jobs, on_report, deadline)
+        self.reasons += run_jobs(self._lab, jobs, on_report, deadline)
         on_report()
 
     def result(self, replaying: bool = False) -> Result:
         subject, findings = self.subject, findings_of(self.jobs)
         if subject is not None and not replaying and self.jobs:
-            write_replays(findings, subject, self.jobs[0].settings, self._args.out)
+            self.notes += write_replays(findings, subject, self.jobs[0].settings, self._args.out)
         return conclude(
             self._command,
             self._name,

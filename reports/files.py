@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from ..models import jsontext
@@ -52,4 +53,9 @@ def write_file(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
         partial.replace(path)
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+        with suppress(OSError):
+            partial.unlink()
+        raise UsageError(
+            f"Cannot write {path.name} in the folder {path.parent}: {error.strerror}. Choose "
+            "another --out."
+        ) from None

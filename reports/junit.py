@@ -36,11 +36,11 @@ def render(result: Result) -> str:
         "tests": str(len(cases)),
         "failures": str(marks.count("failure")),
         "errors": str(marks.count("error")),
-        "skipped": str(marks.count("skipped")),
         "time": f"{sum(run.seconds for run in result.runs):.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals)
+    # Jenkins' schema has this attribute on a suite, but not on the root.
+    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(marks.count("skipped")))
     properties = ElementTree.SubElement(suite, "properties")
     for name, value in (("target", target), ("verdict", result.verdict), ("seed", result.seed)):
         if value is not None:

@@ -118,7 +118,11 @@ def notes(result: Result) -> list[str]:
     for step in result.load:
         for warning in step.warnings:
             warnings.setdefault((step.database, warning), {})[str(step.claimers)] = None
-    return result.notes + [
-        f"On {database}, at {', '.join(claimers)}: {warning}"
-        for (database, warning), claimers in warnings.items()
+    return [
+        *([f"In this pass, {result.caveat}."] if result.caveat else []),
+        *result.notes,
+        *(
+            f"On {database}, at {', '.join(claimers)}: {warning}"
+            for (database, warning), claimers in warnings.items()
+        ),
     ]

@@ -57,7 +57,8 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
     blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
     seed = "" if result.seed is None else f", seed {result.seed}"
     reports = "" if out is None else f"  Reports: {printable(str(out / 'report.html'))}"
-    blocks.append([f"{paint(result.verdict.upper())}  {printable(result.target)}{seed}{reports}"])
+    verdict = paint(result.verdict.upper()) + (f" ({result.caveat})" if result.caveat else "")
+    blocks.append([f"{verdict}  {printable(result.target)}{seed}{reports}"])
     text = "".join(
         "\n" + "".join(f"{line.rstrip()}\n" for line in block) for block in blocks if block
     )

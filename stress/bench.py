@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 from ..models.checker import judge
@@ -13,8 +14,9 @@ from ..models.history import Operation
 from ..models.judgement import Judgement, Violation
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
+from ..models.sticky import actor_of_each_handle, kept_to_one_instance
 from ..targets.actor import Actor, dismiss
-from ..targets.case import Case
+from ..targets.case import Case, Instance
 from ..targets.cores import keep_on
 from ..targets.databases import Database, Databases
 from ..targets.lab import Lab, Subject, set_up
@@ -27,6 +29,8 @@ class Settings:
     seed: int
     actors: int = 8
     preemptions: int = 2
+    #: For `contend`, in each scenario. None leaves it to the engine.
+    rounds: int | None = None
 
 
 class Stuck(Exception):
@@ -100,39 +104,45 @@ class Bench:
         return actors
 
     def new_case(self) -> Case:
-        return Case(posts="post" in self.profile.ops)
+        return Case(self.profile)
 
     def perform(
         self, case: Case, name: str, requests: Iterable[Request], actor: Actor | None = None
     ) -> list[Operation]:
         """Make the requests in sequence, stopping at one that never ends."""
         actor, first, rest = actor or self.director, len(case.history), list(requests)
-        while rest and actor.alive:
+        usual: Instance = partial(actor.calls, timeout=self.timeout)
+        while rest and actor.alive and not is_stuck(case.history[first:][-1:]):
             # They go in one message, as far as one whose result the next ones need.
-            count = next((n for n, each in enumerate(rest, 1) if each.gives), len(rest))
+            count = next(
+                (n for n, each in enumerate(rest, 1) if each.gives or case.homes), len(rest)
+            )
             made = case.calls(rest[:count])
-            replies = actor.calls([(each.op, args) for each, args in made], self.timeout)
+            instance = case.homes.get(rest[0].args.get("handle", ""), usual)
+            replies = instance([(each.op, args) for each, args in made])
             for (request, _), reply in zip(made, replies, strict=False):
                 case.record(name, request, reply)
             del rest[:count]
         return case.history[first:]
 
-    def cases(self, scenario: Scenario) -> Iterator[Case]:
+    def cases(self, scenario: Scenario, instance_of: Callable[[int], Instance]) -> Iterator[Case]:
         """Fresh cases in the scenario's starting state, without end.
 
-        `advance` may rewrite every row of a store, so cases that need it share one.
+        `advance` may rewrite every row of a store, so cases that need it share one. For a sticky
+        store, each of the scenario's actors also makes its handles' other calls, in `instance_of`.
         """
         self.playing = scenario
-        size = 1
+        size, homes = 1, actor_of_each_handle(scenario) if self.profile.sticky else {}
         while True:
             batch = [self.new_case() for _ in range(size)]
+            batch[0].homes = {handle: instance_of(index) for handle, index in homes.items()}
             director = self.director
             for shared, requests in groupby(scenario.before, lambda each: each.op == "advance"):
                 if shared:
                     advances = self.perform(batch[0], "setup", requests, director)
                     for case in batch[1:]:
                         case.history += advances
-                    size = min(2 * len(batch), _MOST_PREPARED)
+                    size = 1 if homes else min(2 * len(batch), _MOST_PREPARED)
                 else:
                     script = list(requests)
                     for case in batch:
@@ -170,6 +180,20 @@ class Bench:
         finding.draft = not final
         self.findings[finding.invariant] = finding
         self._listener(self, finding)
+
+    def gap(self, text: str) -> None:
+        """Say in the result what this run left out or could not see."""
+        if text not in self.run.gaps:
+            self.run.gaps.append(text)
+
+    def playable(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
+        kept = [k for each in scenarios if (k := kept_to_one_instance(each, self.profile))]
+        if left_out := len(scenarios) - len(kept):
+            self.gap(
+                f"The store is sticky, so {left_out} of {len(scenarios)} scenarios were left out: "
+                "two instances would act as one handle in them."
+            )
+        return kept
 
     def stop_if_stuck(self, case: Case) -> None:
         if is_stuck(case.history):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import random
 import select
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from ..models.history import Error, Operation, overlapping
 from ..models.judgement import Violation
 from ..models.scenario import WRITES, Request, Scenario, actor_name
 from ..targets.actor import Actor, dismiss
-from ..targets.case import Case
+from ..targets.case import Case, Instance
 from ..targets.store import TargetDied
 from .bench import Bench, is_stuck
 from .crowds import crowds
@@ -24,6 +26,9 @@ from .relay import run_relays
 _ROUNDS = 140
 #: On a busy machine fewer rounds overlap, so up to this many times as many are played.
 _PATIENCE = 8
+_FEWEST_TRIES = 20
+#: A large scenario gets one in this many of the rounds.
+_LARGE_SHARE = 10
 _RERUNS = 20
 _DEADLOCK_MS = 20
 #: Time for the barrier to wake each actor.
@@ -51,6 +56,12 @@ class Crowd:
             if index == len(self._actors) or not self._actors[index].alive:
                 self._actors[index : index + 1] = self._bench.hire([actor_name(index)], self._wait)
         return self._actors[:count]
+
+    def cases(self, scenario: Scenario) -> Iterator[Case]:
+        def instance_of(index: int) -> Instance:
+            return partial(self.gather(index + 1)[index].calls, timeout=self._bench.timeout)
+
+        return self._bench.cases(scenario, instance_of)
 
     def disband(self) -> None:
         dismiss(self._actors)
@@ -120,8 +131,8 @@ class Crowd:
 
 
 def run_contend(bench: Bench) -> None:
-    scenarios = crowds(bench.run.contract, bench.profile, bench.settings.actors)
-    contend(bench, scenarios, max(_ROUNDS // len(scenarios), 20))
+    scenarios = bench.playable(crowds(bench.run.contract, bench.profile, bench.settings.actors))
+    contend(bench, scenarios, bench.settings.rounds or max(_ROUNDS // len(scenarios), 20))
     bench.run.covered += f"; {run_relays(bench)} sequences in turn"
 
 
@@ -137,11 +148,12 @@ def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
     with bench.working():
         for scenario in scenarios:
             overlaps = failures = 0
-            for number, case in enumerate(bench.cases(scenario), 1):
+            enough = math.ceil(wanted / _LARGE_SHARE) if scenario.is_large else wanted
+            for number, case in enumerate(crowd.cases(scenario), 1):
                 raced = _play(bench, crowd, scenario, case)
                 rounds += 1
                 run.overlapped += overlapping(raced)
-                overlaps += overlapping(op for op in raced if op.op in WRITES) > 0
+                overlaps += _overlapped(raced)
                 judgement = bench.judge(case)
                 for violation in bench.news(judgement):
                     _report(
@@ -149,9 +161,16 @@ def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
                     )
                 bench.stop_if_stuck(case)
                 failures += bool(judgement.violations)
-                if overlaps >= wanted or number >= wanted * _PATIENCE or failures >= 5:
+                if (
+                    overlaps >= enough
+                    or number >= max(enough * _PATIENCE, _FEWEST_TRIES)
+                    or failures >= 5
+                ):
                     break
             contended += overlaps
+            if overlaps < enough and not failures:
+                how = f"overlapped in only {overlaps}" if overlaps else "never overlapped, in any"
+                bench.gap(f'The actors of "{scenario.name}" {how} of its {number} rounds.')
     crowd.disband()
     run.covered = (
         f"{rounds} rounds of {len(scenarios)} scenarios, writers overlapping in {contended}"
@@ -161,6 +180,12 @@ def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
             f"No two writes overlapped in {rounds} rounds, so nothing was contended. Run it on two "
             "or more cores."
         )
+
+
+def _overlapped(raced: Sequence[Operation]) -> bool:
+    """Whether two writers were in flight together; where there is one, it and a reader."""
+    writes = [op for op in raced if op.op in WRITES]
+    return overlapping(writes if len({op.actor for op in writes}) > 1 else raced) > 0
 
 
 def _play(bench: Bench, crowd: Crowd, scenario: Scenario, case: Case) -> list[Operation]:
@@ -177,7 +202,7 @@ def _report(
     bench.publish(finding, final=False)
     if not pin_down(bench, finding) and not is_stuck(case.history):
         repeats = 0
-        for again in itertools.islice(bench.cases(scenario), _RERUNS):
+        for again in itertools.islice(crowd.cases(scenario), _RERUNS):
             _play(bench, crowd, scenario, again)
             repeats += violation.invariant in bench.judge(again, counted=False).violations
             bench.stop_if_stuck(again)

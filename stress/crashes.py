@@ -6,6 +6,7 @@ import random
 import time
 
 from ..models.scenario import Scenario
+from ..models.sticky import after_losing_the_instances
 from ..targets.case import Case
 from .bench import Bench
 from .contend import Crowd
@@ -19,8 +20,12 @@ def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> Non
     server, run = bench.source.private, bench.run
     assert server is not None
     scenarios = [only] if only else crowds(run.contract, bench.profile, bench.settings.actors)
-    # After a crash, a look may not rely on a chat whose creation was in flight.
-    scenarios = [each for each in scenarios if all(s[0].op != "create_chat" for s in each.actors)]
+    scenarios = [
+        each
+        for each in bench.playable(scenarios)
+        # After a crash, a look may not rely on a chat or a member that was being made.
+        if each.after and all(script[0].op not in ("create_chat", "join") for script in each.actors)
+    ]
     chance, crowd = random.Random(bench.settings.seed), Crowd(bench)
 
     def crash() -> None:
@@ -33,7 +38,7 @@ def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> Non
             # Every `advance` comes first: one made later would age the other cases unrecorded.
             picked.sort(key=lambda scenario: all(each.op != "advance" for each in scenario.before))
             played: list[tuple[Scenario, Case]] = [
-                (each, next(bench.cases(each))) for each in picked
+                (each, next(crowd.cases(each))) for each in picked
             ]
             for scenario, case in played:
                 last = case is played[-1][1]
@@ -43,7 +48,8 @@ def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> Non
             bench.director.end()
             server.start()
             for scenario, case in played:
-                bench.perform(case, "fresh", scenario.after)
+                case.homes.clear()
+                bench.perform(case, "fresh", after_losing_the_instances(scenario, bench.profile))
                 for violation in bench.news(bench.judge(case)):
                     where = f"{scenario.name}, server crash {number}"
                     finding = bench.finding(violation, scenario, where)

@@ -50,6 +50,9 @@ def _claims(can: Claims, names: list[str]) -> Iterator[Scenario]:
     if can.leaves:
         witness = can.inbox(AUTHOR) or [claim("b")]
         yield crowd("a claim against a leave", "free", [[claim("a")], [leave("a"), *witness]])
+    if can.rooms:
+        yield can.joining("a" * len(names[:4]))
+        yield can.joining(names[:4])
     yield can.apart("expired" if can.expires else "free", names[:4])
 
 
@@ -94,3 +97,4 @@ def _transcripts(can: Transcripts, names: list[str]) -> Iterator[Scenario]:
     yield can.apart(few)
     # Last, so that a fault which a short batch shows too is told with that.
     yield crowd("an append during a long batch", "empty", [[persist(many())], [one("b1")]])
+    yield can.reading_a_long_chat()

@@ -11,7 +11,9 @@ from ..models.history import Error, Operation
 from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
 from ..models.shrink import shrink
+from ..models.sticky import after_losing_the_instances
 from .bench import Bench, is_stuck
+from .explore.engine import note_unseen
 from .explore.theatre import Show, Theatre, open_theatre
 from .mishaps import mishaps, warm_up
 from .model import RERUNS
@@ -64,7 +66,7 @@ class Saboteur:
 
     def strike(self, scenario: Scenario, fault: Fault, counted: bool) -> Strike:
         self._prepare_victim()
-        bench, case = self._bench, next(self._bench.cases(scenario))
+        bench, case = self._bench, next(self._theatre.cases(scenario))
         struck: list[Fault] = []
         operations = {}
         if not is_stuck(case.history):
@@ -78,12 +80,11 @@ class Saboteur:
             self._ready, self._scarred = False, self._stage.players[0].actor.alive
             case.history += _excused(operations["a"][0])
         if not is_stuck(case.history):
-            for operation in bench.perform(case, "fresh", scenario.after):
-                # The contract does not say that these two are safe to repeat.
-                if operation.op in ("join", "leave") and operation.outcome in (
-                    "failed",
-                    "rejected",
-                ):
+            case.homes.clear()
+            after = after_losing_the_instances(scenario, bench.profile)
+            for operation in bench.perform(case, "fresh", after):
+                # The contract does not say that this is safe to repeat.
+                if operation.op == "leave" and operation.outcome in ("failed", "rejected"):
                     operation.error = Error("unknown")
         bench.run.schedules += counted and bool(struck)
         show = Show(scenario, case, bench.judge(case, counted), log, operations, "")
@@ -153,12 +154,17 @@ def _batch_size(args: dict[str, Any]) -> int:
 
 
 def _excused(operation: Operation) -> list[Operation]:
-    """Whatever became of it, a first attempt may have landed. An answer still has to be true."""
+    """A first attempt may have landed before the store tried again, and the store may say so.
+
+    It may not tell the caller that the call came to nothing, when that attempt did the work.
+    """
     if operation.error is None:
+        if operation.outcome in ("false", "lost"):
+            return []
         attempt = Operation(
             operation.actor, operation.op, operation.args, operation.start, operation.end
         )
-        attempt.error = Error("unknown", "the attempt that the fault struck")
+        attempt.error = Error("unknown")
         return [attempt]
     if operation.error.kind != "stuck":
         operation.error = Error("unknown", operation.error.message)
@@ -190,7 +196,8 @@ def strike_all(bench: Bench, scenarios: Sequence[Scenario], first: Fault | None 
                         _report(theatre, saboteur, violation.invariant, strike)
                     bench.stop_if_stuck(strike.show.case)
                 run.scenarios += 1
-    run.exhaustive = bool(run.schedules)
+        note_unseen(theatre)
+    run.exhaustive = bool(run.schedules) and not run.gaps
     run.covered = f"{run.schedules} faults in {len(scenarios)} scenarios"
     if not run.schedules:
         run.inconclusive = (

@@ -55,9 +55,21 @@ def _claims(can: Claims) -> Iterator[Scenario]:
         probe = [claim("probe"), *look]
         if write.op in ("join", "leave"):
             probe = [claim(write.args["handle"]), *probe]
+        probe += [release("probe"), claim("probe")] * can.rights
+        if can.expires:
+            # What a fault leaves must expire like any claim. Twice, because the struck call's
+            # outcome is unknown, and so it could excuse one failed takeover.
+            probe += [
+                *can.join(["late"]),
+                can.expire(),
+                claim("late"),
+                can.expire(),
+                claim("probe"),
+            ]
+            probe += look
         if write.op not in ("join", "leave"):
             yield Scenario("claims", plain.name, plain.before, plain.actors, [*look, *probe])
-        if write.op in ("claim", "release", "join", "leave") and can.profile.holds("idempotent"):
+        if write.op in ("claim", "release", "join", "leave"):
             after = [*look, write, *look, *probe]
             yield Scenario("claims", f"{plain.name}, retried", plain.before, plain.actors, after)
 

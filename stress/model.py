@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from ..models.scenario import Request, Scenario
 from ..models.shrink import shrink
 from ..models.transcript.tours import tours as transcript_tours
 from ..targets.case import Case
+from ..targets.ids import keep_hypothesis_files_in
 from .bench import Bench, is_stuck
 
 _EXAMPLES = 30
@@ -48,15 +48,11 @@ class _Caller:
 
 
 def run_model(bench: Bench) -> None:
-    from hypothesis.configuration import set_hypothesis_home_dir
-
     from ..models.claims import machine as claims
     from ..models.machine import drive
     from ..models.transcript import machine as transcript
 
-    # Left alone, it would keep its caches in the user's working directory.
-    if "HYPOTHESIS_STORAGE_DIRECTORY" not in os.environ:
-        set_hypothesis_home_dir(bench.lab.folder / "hypothesis")
+    keep_hypothesis_files_in(bench.lab.folder)
     profile, of_claims = bench.profile, bench.run.contract == "claims"
     machine = claims.ClaimsMachine if of_claims else transcript.TranscriptMachine
     stops: list[Exception] = []

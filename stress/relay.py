@@ -25,14 +25,14 @@ def relays(contract: str, profile: Profile) -> Iterator[Scenario]:
     # A rejection changes nothing, so it can leave no other instance behind.
     profile = replace(profile, waive=profile.waive | {"rejects-malformed"})
     for tour in tours_of(contract, profile):
-        if len(tour) <= _MOST_REQUESTS:
+        if len(tour) <= _MOST_REQUESTS and not Scenario(contract, _NAME, tour).is_large:
             for split in (_one_watches, _both_write):
                 script = [replace(each, by=_PROCESSES[n]) for each, n in split(tour)]
                 yield Scenario(contract, _NAME, script)
 
 
 def run_relays(bench: Bench) -> int:
-    scenarios = list(relays(bench.run.contract, bench.profile))
+    scenarios = bench.playable(list(relays(bench.run.contract, bench.profile)))
     for name in _PROCESSES:
         bench.instance(name)
     with bench.working():

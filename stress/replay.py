@@ -33,12 +33,15 @@ def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
     if scenario.contract != "claims":
         return scenario
     scale = profile.lifetime / (ttl or profile.lifetime)
-    before = [
-        replace(each, args={"seconds": round(each.args["seconds"] * scale, 3)})
-        if each.op == "advance" and scale != 1
-        else each
-        for each in scenario.before
-    ]
+
+    def scaled(requests: list[Request]) -> list[Request]:
+        return [
+            replace(each, args={"seconds": round(each.args["seconds"] * scale, 3)})
+            if each.op == "advance" and scale != 1
+            else each
+            for each in requests
+        ]
+
     made, can = list(scenario.requests()), Claims(profile)
     posted = {NO_SUCH_MESSAGE, *(each.gives for each in made)}
     used = dict.fromkeys(each.args["message"] for each in made if "message" in each.args)
@@ -48,7 +51,12 @@ def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
             [AUTHOR, *(each.args["handle"] for each in made if "handle" in each.args)]
         )
     opening += [post for name in used if name not in posted for post in can.post(name)]
-    return replace(scenario, before=[*opening, *before])
+    return replace(
+        scenario,
+        before=[*opening, *scaled(scenario.before)],
+        actors=list(map(scaled, scenario.actors)),
+        after=scaled(scenario.after),
+    )
 
 
 def run_replay(
@@ -59,7 +67,11 @@ def run_replay(
     beyond_explorer: bool,
 ) -> None:
     """`scenarios` are the shrunk one and, if it differs, the one that it was shrunk from."""
-    scenario, run = scenarios[0], bench.run
+    run = bench.run
+    if not (scenarios := bench.playable(scenarios)):
+        run.inconclusive = "Two instances act as one handle in it, and the target is sticky."
+        return
+    scenario = scenarios[0]
     unreachable = why_not_explorable(bench.target, bench.database.kind)
     if not scenario.actors:
         with bench.working():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import signal
 import socket
 import time
@@ -17,12 +16,11 @@ from .databases import Database
 from .host import Pace
 from .launcher import Launcher
 from .secrets import hide
-from .store import OutOfConnections, TargetDied
+from .store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
 from .target import Target
 
 #: Importing a large package, or compiling a program, may take this many timeouts.
 START_TIMEOUTS = 3
-_NO_SEAT = re.compile("too many (clients already|connections for)|connection slots are reserved")
 
 
 class Reply(NamedTuple):
@@ -93,7 +91,7 @@ class Actor:
     def reply(self, message: tuple[Any, ...]) -> Reply:
         _, ok, error, start, end = self.unwrap(message)
         self._since = end
-        if error is not None and _NO_SEAT.search(error.message):
+        if error is not None and OUT_OF_CONNECTIONS.search(error.message):
             full = OutOfConnections(
                 f"PostgreSQL ran out of connections while {self.what} was {self.doing}. Either it "
                 "is leaking them, or its pools need more than the server has: close them, or lower "

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..models.errors import UsageError
+from .disk import full_folder, is_full, tells_of_a_full_disk
 from .postgres import FAST, PrivateServer, private_server
 from .secrets import hide
 from .workspace import workspace
@@ -39,6 +40,12 @@ class Databases(Protocol):
 
     def scratch(self) -> AbstractContextManager[Database]: ...
 
+    def outage(self, error: str | None = None) -> str | None:
+        """What has gone wrong with the server or the disk, if anything. No store is to blame then.
+
+        Given an `error` that something has met, it looks harder.
+        """
+
 
 class SqliteFiles:
     kind = "sqlite"
@@ -55,6 +62,11 @@ class SqliteFiles:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def outage(self, error: str | None = None) -> str | None:
+        if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):
+            return full_folder(self._folder.parent)
+        return None
+
 
 class ServiceDatabase:
     """Stands for the database behind an HTTP target, which we neither create nor drop."""
@@ -67,6 +79,9 @@ class ServiceDatabase:
     @contextmanager
     def scratch(self) -> Iterator[Database]:
         yield Database(self.kind, "")
+
+    def outage(self, error: str | None = None) -> str | None:
+        return None
 
 
 def kind_of(choice: str) -> str:

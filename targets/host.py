@@ -42,6 +42,8 @@ class Host:
                 getattr(self, f"_{message[0]}")(*message[1:])
             except UsageError as error:
                 self._channel.send("died" if isinstance(error, TargetDied) else "fatal", str(error))
+        if self.gate is not None:
+            self.gate.idle = False
         if hasattr(self, "store"):
             self.store.close()
 
@@ -54,7 +56,7 @@ class Host:
     def _open(self, target: Target, url: str, environment: Mapping[str, str], gated: bool) -> None:
         os.environ.update(environment)
         if gated:
-            from .sqlite_gate import install
+            from .sqlite_connect import install
 
             self.gate = install(url, self._channel)
         self.store = open_store(target, url)
@@ -66,10 +68,11 @@ class Host:
     def _call(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:
         if self.gate is not None:
             self.gate.shut, self.gate.traced = pace != "free", pace == "traced"
+            self.gate.idle = False
         start = time.monotonic_ns()
         result, error = self.store.call(op, args)
         if self.gate is not None:
-            self.gate.shut = False
+            self.gate.shut, self.gate.idle = False, True
         self._channel.send("done", result, error, start, time.monotonic_ns())
 
     def _calls(self, calls: list[tuple[str, dict[str, Any]]]) -> None:

@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
-from ..models.contracts import CONTRACTS, OPERATIONS, Profile, parse_profile
+from msgspec.structs import replace
+
+from ..models.contracts import (
+    CONTRACTS,
+    DECLARATIONS,
+    OPERATIONS,
+    Profile,
+    misspellings,
+    parse_profile,
+)
 from ..models.errors import UsageError
 from .actor import Actor, dismiss
 from .databases import Database, Databases, ServiceDatabase, kind_of, open_databases
+from .ids import alphabets_for, keep_hypothesis_files_in
 from .launcher import Launcher, shareable
 from .postgres import FAST, INSTALL_HINT, find_binaries
 from .store import TargetDied
@@ -30,6 +41,8 @@ class Subject:
     sources: list[Databases]
     #: Why a database that the target names is not among the sources.
     skipped: str | None = None
+    #: About names in the target that are nearly those of operations or declarations.
+    hints: Sequence[str] = ()
 
 
 class NoPostgres(UsageError):
@@ -92,14 +105,13 @@ class Lab(ExitStack):
                 skipped = f"PostgreSQL was not checked: it is not installed. {INSTALL_HINT}"
         with sources[0].scratch() as database:
             declared = self._describe(target, database)
-        profile = parse_profile(declared, target.name).waiving(waive)
-        return Subject(target, profile, _contracts(target, declared, contract), sources, skipped)
+        return _subject(self.folder, target, declared, waive, contract, sources, skipped)
 
     def _examine_service(
         self, target: Target, choices: Sequence[str], waive: Iterable[str], contract: str | None
     ) -> Subject:
         declared = self._describe(target, Database("postgres", ""))
-        profile = parse_profile(declared, target.name).waiving(waive)
+        profile = parse_profile(declared, target.name)
         if any("://" in choice for choice in choices):
             raise UsageError(
                 "A service has its own database. Leave out --db with an http:// target."
@@ -107,9 +119,7 @@ class Lab(ExitStack):
         kind = kind_of(choices[0]) if choices else profile.databases[0]
         if declared.get("databases") and not {*map(kind_of, choices)} <= {*profile.databases}:
             raise UsageError(f"{target.name} runs on {profile.databases[0]}. Leave out --db.")
-        return Subject(
-            target, profile, _contracts(target, declared, contract), [ServiceDatabase(kind)]
-        )
+        return _subject(self.folder, target, declared, waive, contract, [ServiceDatabase(kind)])
 
     def _named_databases(self, target: Target, choices: Sequence[str]) -> tuple[str, ...]:
         if target.kind == "python":
@@ -156,6 +166,33 @@ def set_up(actor: Actor, target: Target, profile: Profile, timeout: float) -> No
             f"{target.name}: setup failed: {' '.join(reply.error.message.split())[:500]}. "
             "Fix it so that it works on an empty database."
         )
+
+
+def _subject(
+    folder: Path,
+    target: Target,
+    declared: Mapping[str, Any],
+    waive: Iterable[str],
+    contract: str | None,
+    sources: list[Databases],
+    skipped: str | None = None,
+) -> Subject:
+    profile = parse_profile({**declared, "partial": None}, target.name).waiving(waive)
+    operations = misspellings([*profile.ops, *declared.get("methods", ())], ["setup", *OPERATIONS])
+    keys = misspellings([*declared, *declared.get("attributes", ())], DECLARATIONS)
+    hints = [
+        f"{target.name} has {given}, which is no {kind} and was ignored. Did you mean {meant}?"
+        for kind, slips in (("operation", operations), ("declaration", keys))
+        for given, meant in slips.items()
+    ]
+    try:
+        contracts = _contracts(target, declared, contract)
+    except UsageError as error:
+        raise UsageError("\n".join([str(error), *hints])) from None
+    if profile.ids is not None:
+        keep_hypothesis_files_in(folder)
+        profile = replace(profile, id_alphabets=alphabets_for(profile.ids, target.name))
+    return Subject(target, profile, contracts, sources, skipped, hints)
 
 
 def _contracts(target: Target, declared: Mapping[str, Any], only: str | None) -> list[str]:

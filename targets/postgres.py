@@ -22,7 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from ..models.errors import UsageError
-from .secrets import remember
+from .disk import full_folder, is_full, tells_of_a_full_disk
+from .secrets import hide, remember
 from .workspace import workspace
 
 INSTALL_HINT = (
@@ -38,6 +39,10 @@ _PLACES = (
     "/Applications/Postgres.app/Contents/Versions/*/bin",
 )
 _START_SECONDS = 60
+_ROUTINE = re.compile(
+    "checkpoint (starting|complete)|redo (starts|done)|the database system is (in|not yet|shutting)"
+    "|Consistent recovery|from client|to client|client connection|due to administrator command"
+)
 #: Checks need no durability, and no background work that could change a plan in mid-search.
 FAST = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off"}
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on", "autovacuum": "on"}
@@ -96,6 +101,16 @@ class PrivateServer:
     def url(self) -> str:
         return f"postgresql://deadheat:{self._password}@127.0.0.1:{self.port}/postgres"
 
+    @property
+    def place(self) -> Path:
+        """The temporary folder that holds its data."""
+        return self._folder.parent.parent
+
+    def last_lines(self) -> str:
+        """Without those that every recovery and every dropped client adds after the cause."""
+        lines = [line for line in hide(self._log(2**20)).splitlines() if not _ROUTINE.search(line)]
+        return "\n".join(f"  {line[:300]}" for line in lines[-12:])
+
     def _create(self) -> None:
         self._folder.mkdir(mode=0o700)
         password_file = self._folder / "password"
@@ -130,7 +145,7 @@ class PrivateServer:
                 "max_connections": "300",
                 "jit": "off",
                 "log_min_error_statement": "panic",
-                "log_min_messages": "fatal",
+                "log_min_messages": "log",
                 **self.settings,
             }
             options = [f"--{name}={value}" for name, value in settings.items()]
@@ -187,10 +202,12 @@ class PrivateServer:
         except OSError as error:
             raise self._failure(f"it cannot be run ({error.strerror})") from None
 
-    def _log(self) -> str:
-        return (self._folder / "log").read_text(errors="replace")[-1500:].strip()
+    def _log(self, most: int = 1500) -> str:
+        return (self._folder / "log").read_text(errors="replace")[-most:].strip()
 
     def _failure(self, what: str) -> UsageError:
+        if tells_of_a_full_disk(self._log()) or is_full(self.place):
+            return UsageError(f"Cannot start PostgreSQL. {full_folder(self.place)}")
         who = " As root it runs as `nobody`, who must be able to read them." if self._owner else ""
         return UsageError(
             f"Cannot start PostgreSQL from {self.binaries}: {what}. Check those binaries, or pass "

@@ -7,6 +7,7 @@ import enum
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import sysconfig
 import traceback
@@ -19,7 +20,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..models.contracts import OPERATIONS, nearest
+from ..models.contracts import DECLARATIONS, OPERATIONS, nearest
 from ..models.errors import UsageError
 from ..models.history import Error
 from ..models.shapes import RESULTS, Foreign
@@ -59,7 +60,17 @@ class PythonStore:
                     signature.bind(**dict.fromkeys(_SIGNATURES[op]))
                 except TypeError:
                     unfit[op] = str(signature)
-        return {"ops": ops, "unfit": unfit, **declarations(self._instance)}
+        public = [name for name in dir(self._instance) if not name.startswith("_")]
+        methods = [name for name in public if callable(getattr(type(self._instance), name, None))]
+        return {
+            "ops": ops,
+            "unfit": unfit,
+            "methods": methods,
+            "attributes": [
+                name for name in dir(type(self._instance)) if name in {*public} - {*methods}
+            ],
+            **declarations(self._instance),
+        }
 
     def call(self, op: str, args: dict[str, Any]) -> Answer:
         try:
@@ -91,10 +102,15 @@ class PythonStore:
 def declarations(store: Any) -> dict[str, Any]:
     """From the class, or from an instance, which may have set them in __init__."""
     declared = {}
-    for key in ("databases", "ttl", "waive", "promises"):
+    for key in DECLARATIONS:
         value = getattr(store, key, None)
         if isinstance(value, timedelta):
             value = value.total_seconds()
+        elif isinstance(value, re.Pattern):
+            value = value.pattern
+        # Stores had members of these names before they meant anything to the harness.
+        if not isinstance(value, {"ids": str, "sticky": bool}.get(key, object)):
+            continue
         if value is not None and not isinstance(value, property):
             declared[key] = plain(value) if not isinstance(value, set | frozenset) else [*value]
     return declared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -15,8 +16,10 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ..models.errors import UsageError
 from .databases import Database
+from .disk import full_folder, tells_of_a_full_disk
 from .postgres import PrivateServer
 from .secrets import hide, remember
+from .store import OUT_OF_CONNECTIONS
 
 _SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
 #: Overrides what a user's environment may say about their own servers.
@@ -43,7 +46,7 @@ def connect(database: Database, **options: Any) -> psycopg.Connection[Any]:
     except psycopg.Error as error:
         reason = hide(" ".join(str(error).split())[:400])
         remedy = "Check that the server is running, and the URL's host, port, user and password."
-        if "too many" in reason or "connection slots" in reason:
+        if OUT_OF_CONNECTIONS.search(reason):
             remedy = "The target may be leaking connections; close those that a call opens."
         raise UsageError(f"Cannot connect to PostgreSQL: {reason}. {remedy}") from None
 
@@ -69,6 +72,7 @@ class Server:
     def __init__(self, url: str, private: PrivateServer | None = None) -> None:
         self.private = private
         self._run = f"deadheat_{secrets.token_hex(8)}"
+        self._lost: str | None = None
         self._environment = PLAIN_LOOPBACK if private else {}
         url = "postgresql://" + url.split("://", 1)[1]
         if "@" in url:
@@ -121,6 +125,36 @@ class Server:
         finally:
             with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
                 _drop(admin, name)
+
+    def outage(self, error: str | None = None) -> str | None:
+        what = self._lost = self._lost or self._ended_our_session() or self._refuses(error)
+        log = self.private.last_lines() if what and self.private else ""
+        if tells_of_a_full_disk(f"{error} {log}"):
+            return full_folder(self.private.place) if self.private else "The server's disk is full."
+        return what and (
+            f"The PostgreSQL server stopped or restarted, through no fault of the target ({what}). "
+            + (f"The end of its log:\n{log}" if self.private else "Its own log will say why.")
+        )
+
+    def _ended_our_session(self) -> str | None:
+        """A crash of any backend ends all sessions. An idle one hears nothing else of note."""
+        try:
+            if select.select([self._presence], [], [], 0)[0]:
+                self._presence.execute("SELECT")
+        except psycopg.Error as error:
+            return hide(str(error).partition("\n")[0])
+        return None
+
+    def _refuses(self, error: str | None) -> str | None:
+        """One that is shutting down keeps its sessions, and takes no new ones."""
+        if error is None:
+            return None
+        try:
+            connect(self._entry).close()
+        except UsageError as refusal:
+            if not OUT_OF_CONNECTIONS.search(str(refusal)):
+                return str(refusal).partition(". Check")[0]
+        return None
 
     def _create(self, admin: psycopg.Connection[Any], name: str) -> None:
         create = sql.SQL("CREATE DATABASE {} TEMPLATE template0").format(sql.Identifier(name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Protocol
 
 from ..models import shapes
@@ -12,7 +13,11 @@ from .target import Target
 #: The result and no error, or None and the error.
 Answer = tuple[Any, Error | None]
 
-MOST_ERROR_TEXT = 4000
+#: Some drivers quote a whole statement before its values, and those are searched for content.
+MOST_ERROR_TEXT = 100_000
+OUT_OF_CONNECTIONS = re.compile(
+    "too many (clients already|connections for)|connection slots are reserved"
+)
 
 
 class TargetDied(UsageError):

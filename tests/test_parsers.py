@@ -120,7 +120,8 @@ def test_a_damaged_history_is_judged_or_refused(tmp_path_factory, path, value, m
     file = tmp_path_factory.getbasetemp() / "damaged.jsonl"
     file.write_text(text[: len(text) - missing * 7])
     with suppress(UsageError):
-        assert judge(*read_history(file)).operations <= 4
+        history = read_history(file)
+        assert judge(history.contract, history.profile, history.operations).operations <= 4
 
 
 @seeded
@@ -159,6 +160,12 @@ def test_a_replay_file_is_only_data(tmp_path, old, new, words):
         ("select a; select b;", 2),
         ("select ';', \";\", e'\\';', $a$ ; $$ ; $a$ -- ;\n /* ; */; select 'it''s; one'", 2),
         ("create function f() returns int begin atomic select 1; end", 1),
+        (
+            "create procedure f() begin atomic select case when a then 1 end; end; do ''",
+            2,
+        ),
+        ("create rule r as on delete to t do (notify a; notify b); select 1", 2),
+        ("create table t (); /* a /* nested; */ comment; */ insert into t default values", 2),
     ],
 )
 def test_a_simple_query_is_cut_only_between_statements(sql, count):
@@ -176,7 +183,9 @@ def test_a_simple_query_is_cut_only_between_statements(sql, count):
         ("select nextval('s')", "data"),
         ("with gone as (delete from t returning *) select * from gone", "data"),
         ("/* trace 12 */ DEALLOCATE ALL", "chatter"),
-        ("SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nRESET ALL;", "chatter"),
+        ("SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nRESET ALL;", "unlock"),
+        ("select oid from pg_catalog.pg_type where typname = $1", "lookup"),
+        ("with gone as (delete from t returning id) select from gone, pg_type", "data"),
         ("set role a; create table t (); insert into u values (1)", "other"),
     ],
 )

@@ -159,3 +159,30 @@ def test_gate_unexpected(gate):
     assert "a: deposit" in got["test_deposits_add_up"][1]
     assert url.split(":")[2].partition("@")[0] not in project.output
     assert len(got) == 5
+
+
+def test_an_expected_failure_stays_out_of_the_step_summary(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
+    test = f"""
+def test_both(gate):
+    gate("store.py:Broken", expect="fail", {QUICK})
+    gate("store.py:Leases", {QUICK})
+"""
+    assert project({"test_it.py": test})["test_both"][0] == "passed"
+    assert "PASS" in summary.read_text() and "FAIL" not in summary.read_text()
+
+
+def test_what_a_race_masked_is_shown_although_its_test_passes(project):
+    test = """
+import sqlite3, uuid
+
+def token(url):
+    sqlite3.connect(url.removeprefix("sqlite:///")).execute("select 1")
+    return uuid.uuid4()
+
+def test_tokens(race):
+    race(None, token, token, db="sqlite")
+"""
+    project({"test_it.py": test})
+    assert "test_tokens: race() passed" in project.output
+    assert "Masked as generated: result of a" in project.output

@@ -40,7 +40,8 @@ SEQUENTIAL = {
     "BrokenReversed": "contiguous-batch",
     "BrokenQuotes": "no-payload-in-errors",
 }
-LITE = {"Lite", *SEQUENTIAL}
+LITE = {"Lite", "ParticularChats", *SEQUENTIAL}
+LITE |= {"BrokenEmptyBatch", "BrokenClipsText", "BrokenLongChats", "BrokenReadsInPages"}
 PAIRS = ("--actors", 2)
 
 
@@ -76,6 +77,9 @@ PAIRS = ("--actors", 2)
         ("transcripts:InPieces", "explore faults", ("--actors", 2, "--preemptions", 1)),
         ("transcripts:Copy", "model explore", PAIRS),
         ("transcripts:Lite", "model faults", ()),
+        ("after_faults:RetriesAndAsks", "faults", ()),
+        ("real_callers:Rooms", "model contend explore", PAIRS),
+        ("real_callers:Tokens", "model contend explore faults", ("--actors", 3, "--rounds", 5)),
     ],
 )
 def test_a_correct_store_passes(check, store, engines, flags):
@@ -120,6 +124,19 @@ def test_a_correct_store_passes(check, store, engines, flags):
         ("transcripts:BrokenAnyText", "model", "any-text"),
         ("transcripts:BrokenBurns", "model", "slot-economy"),
         ("transcripts:BrokenGapless", "model", "gapless"),
+        ("after_faults:BrokenRetriesClaims", "faults", "one-winner"),
+        ("after_faults:BrokenRetriesReleases", "faults", "one-winner"),
+        ("after_faults:BrokenDatesLater", "faults", "expiry"),
+        ("after_faults:BrokenQuotesItsQuery", "faults", "no-payload-in-errors"),
+        ("after_faults:BrokenRetriesBlindly", "faults", "no-lost-write"),
+        ("real_callers:BrokenEmptyBatch", "model", "no-leaked-error"),
+        ("real_callers:BrokenClipsText", "model", "no-lost-write"),
+        ("real_callers:BrokenLongChats", "model", "no-lost-write"),
+        ("real_callers:BrokenReadsInPages", "explore", "atomic-batch"),
+        ("real_callers:BrokenJoinsOnce", "model", "no-leaked-error"),
+        ("real_callers:BrokenRacingJoins", "explore", "no-leaked-error"),
+        ("real_callers:BrokenTokensNotSticky", "explore", "release-rights"),
+        ("real_callers:BrokenStickyRelease", "explore", "release-rights"),
         *((f"transcripts:{name}", "model", invariant) for name, invariant in SEQUENTIAL.items()),
     ],
 )
@@ -151,6 +168,41 @@ def test_an_instance_that_trusts_its_memory_fails_beside_another(
     assert codes == [1, 0]
 
 
+@pytest.mark.parametrize("ids", ["[a-z0-9._-]{1,32}", r"\d{1,9}", "[0-9a-f]{8}(-[0-9a-f]{4}){3}"])
+def test_a_store_is_sent_only_the_ids_that_it_accepts(check, monkeypatch, ids):
+    monkeypatch.setenv("IDS", ids)
+    assert check("real_callers:Particular", "model explore faults", *PAIRS).code == 0
+    assert check("real_callers:ParticularChats", "model").code == 0
+    [finding] = check("real_callers:BrokenParticular", "explore", *PAIRS).json["findings"]
+    assert finding["steps"][0]["parameters"] == ["m1"]
+
+
+def test_load_keeps_to_them_too(deadheat, server_url, monkeypatch):
+    target = f"{STORES}/real_callers.py:Particular"
+    load = ("load", target, "--db", server_url, "--claimers", 2, "--duration", 0.5)
+    monkeypatch.setenv("IDS", "[A-Z]{20}")
+    assert deadheat(*load).code == 0
+    monkeypatch.setenv("IDS", "[A-Z]{6}")
+    assert "too few" in deadheat(*load).err
+
+
+@pytest.mark.parametrize(
+    ("ids", "words"), [("[ab]{3}", "too few ids"), ("(", "regular expression")]
+)
+def test_ids_that_cannot_serve_are_refused(check, monkeypatch, ids, words):
+    monkeypatch.setenv("IDS", ids)
+    done = check("real_callers:Particular", "model")
+    assert (done.code, words in done.err) == (2, True)
+
+
+def test_a_waiver_of_the_other_contract_takes_no_fault_away(check):
+    runs = [
+        check("postgres_claims:Releasing", "faults", *flags).json["runs"][0]
+        for flags in ((), ("--waive", "idempotent"))
+    ]
+    assert runs[0]["covered"] == runs[1]["covered"]
+
+
 def test_a_deadlock_that_reaches_the_caller_names_its_cycle(check):
     done = check("postgres_claims:BrokenDeadlock", "explore", *PAIRS)
     [finding] = done.json["findings"]
@@ -171,6 +223,7 @@ def test_a_lock_that_outlives_its_holder_breaks_progress(check, store, engine):
     ("store", "engine", "reason"),
     [
         ("Erratic", "explore", "acts differently"),
+        ("Unsteppable", "explore", "commits as it runs"),
         ("Elsewhere", "explore", "gate"),
         ("Elsewhere", "faults", "gate"),
     ],

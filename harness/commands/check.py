@@ -34,6 +34,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="processes that contend; the explorer steps at most three (default: 8)",
     )
+    parser.add_argument(
+        "--rounds",
+        type=options.whole_number(1),
+        metavar="N",
+        help="contend plays each scenario until its writers have overlapped in this many rounds "
+        "(default: 20 or more, by the number of scenarios)",
+    )
     options.add_preemptions(parser, 2)
     parser.add_argument(
         "--budget",
@@ -56,14 +63,18 @@ def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     from ...models.result import ENGINES
     from ...stress.bench import Settings
-    from ..gate import plan, plan_crashes
+    from ..gate import caveat, plan, plan_crashes, unmet_requests
     from ..session import Session
 
     seed = random.randrange(1_000_000) if args.seed is None else args.seed
-    settings = Settings(seed, args.actors, args.preemptions)
+    settings = Settings(seed, args.actors, args.preemptions, args.rounds)
     with Session("check", args, seed) as session:
         subject = session.examine(args.target, args.db or (), args.waive or (), args.contract)
         jobs = plan(subject, args.engine or ENGINES, settings)
+        session.reasons += unmet_requests(jobs) if args.engine else []
         jobs += plan_crashes(subject, args.server_crashes, settings)
         session.run(jobs, None if args.budget is None else started + args.budget)
-    return options.deliver(session.result(), args)
+    result = session.result()
+    if result.verdict == "pass":
+        result.caveat = caveat(result.runs)
+    return options.deliver(result, args)

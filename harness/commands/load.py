@@ -80,7 +80,7 @@ def _warmup(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     from ...models.contracts import Profile
-    from ...models.result import conclude
+    from ...models.result import NOTHING_CONTENDED, ONLY_SAMPLED, conclude
     from ...reports.files import prepare_folder
     from ...reports.text import printable
     from ...stress.bench import Settings
@@ -119,7 +119,7 @@ def run(args: argparse.Namespace) -> int:
     subject, findings = sweep.subject, list(sweep.findings.values())
     notes: list[str] = []
     if subject is not None:
-        write_replays(findings, subject, Settings(seed=0), args.out)
+        notes += [*subject.hints, *write_replays(findings, subject, Settings(seed=0), args.out)]
         if subject.skipped:
             (notes if args.target == REFERENCE else sweep.reasons).append(subject.skipped)
     result = conclude(
@@ -133,6 +133,9 @@ def run(args: argparse.Namespace) -> int:
         notes=notes,
     )
     result.load = sweep.steps
+    if result.verdict == "pass":
+        alone = max(args.claimers) == 1
+        result.caveat = f"{NOTHING_CONTENDED}: there was one claimer" if alone else ONLY_SAMPLED
     status = options.deliver(result, args)
     return 2 if mistake and result.verdict != "fail" else status
 

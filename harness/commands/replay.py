@@ -49,9 +49,9 @@ def run(args: argparse.Namespace) -> int:
     contract, name = replay.scenario.contract, args.target or replay.target
     with Session("replay", args, replay.seed) as session:
         subject = session.examine(name, args.db or (), replay.waive, contract, replay.database)
-        if replay.invariant in subject.profile.waive:
+        if not subject.profile.holds(replay.invariant):
             session.reasons.append(
-                f"The target now waives {replay.invariant}, so it was not checked."
+                f"The target no longer promises {replay.invariant}, so that was not checked."
             )
         scenarios = [
             fitted(scenario, subject, replay.ttl)

@@ -14,6 +14,7 @@ from ...models.scenario import WRITES, Scenario, actor_name
 from ...models.shrink import shrink, with_own_handles
 from ..bench import Bench, is_stuck
 from ..model import RERUNS
+from .explorer import NOT_INTERLEAVED
 from .play import Performance
 from .scenarios import scenarios
 from .search import preemptions
@@ -53,8 +54,9 @@ class Witness:
 def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
     """`share` is which of how many equal parts of the scenarios to take."""
     every = scenarios(bench.run.contract, bench.profile, triples=bench.settings.actors > 2)
+    every = bench.playable(every)
     # The plainest first, since the first scenario to break an invariant is the one shown.
-    every.sort(key=lambda each: (len(each.actors), each.actors[0][0] == each.actors[1][0]))
+    every.sort(key=lambda s: (s.is_large, len(s.actors), s.actors[0][0] == s.actors[1][0]))
     small = _SMALL if bench.settings.preemptions > 1 else _SMALL // 10
     explore_all(bench, _shares(every, share[1])[share[0]], small // len(every))
 
@@ -84,9 +86,10 @@ def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -
                 next(search, None)
                 if gated and not any(gated.values()):
                     break
+        note_unseen(theatre)
     if unseen := [op for op, seen in gated.items() if not seen]:
         run.inconclusive = run.inconclusive or _UNSEEN.format(" and ".join(unseen))
-    run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive
+    run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive and not run.gaps
     run.covered = run.coverage()
 
 
@@ -118,11 +121,23 @@ def _explore(
             theatre.stage.careful = careful
     run.scenarios += 1
     run.exhausted += exploration.exhausted
+    run.missed += exploration.missed
+    if exploration.cut:
+        bench.gap(f'Only the first {number} schedules of "{scenario.name}" were played.')
+    if not (exploration.interleaved or failures or exploration.erratic):
+        run.inconclusive = run.inconclusive or NOT_INTERLEAVED
     if exploration.erratic and not run.inconclusive:
         run.inconclusive = f"{exploration.erratic} (Scenario: {scenario.name}.)"
     for invariant, witness in witnesses.items():
         bench.publish(polished(theatre, invariant, witness))
     bench.stop_if_stuck(show.case)
+
+
+def note_unseen(theatre: Theatre) -> None:
+    bench, unseen = theatre.bench, theatre.stage.unseen
+    for text in unseen.gaps:
+        bench.gap(text)
+    bench.run.inconclusive = bench.run.inconclusive or next(iter(unseen.doubts), None)
 
 
 def _note_gated(show: Show, gated: dict[str, bool]) -> None:

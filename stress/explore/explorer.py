@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +16,10 @@ from .stage import Entry, Hire, Stage
 
 T = TypeVar("T")
 
+NOT_INTERLEAVED = (
+    "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
+    "1 or more."
+)
 #: A store may act differently once, as when it fills a cache. The search then starts again.
 _ATTEMPTS = 3
 
@@ -40,33 +45,51 @@ class Exploration(Generic[T]):
     small: int = 0
     reduce: bool = True
     alike: int = 0
+    #: It stops after this many schedules, whatever the bound.
+    most: float = math.inf
     #: The preemptions of the schedule that was played last.
     depth: int = 0
     exhausted: bool = False
+    #: Whether it stopped at `most`.
+    cut: bool = False
+    #: Whether every schedule with one preemption was tried. Without those, nothing has raced.
+    interleaved: bool = False
+    #: Choices that chance kept it from.
+    missed: int = 0
     #: Why the search says nothing about the schedules that were not played.
     erratic: str | None = None
 
     def __iter__(self) -> Iterator[tuple[Performance, T]]:
-        for attempt in range(_ATTEMPTS):
-            search, fair = Search(self.bound, self.small, self.reduce, self.alike), False
+        attempt = 0
+        while attempt < _ATTEMPTS:
             # Or a caller that stops early would be told of an attempt that this one replaces.
             self.erratic = None
             try:
-                while (prefix := search.next_prefix()) is not None:
-                    performance, outcome = self.perform(prefix, attempt == 0)
-                    self.depth = preemptions(performance.turns)
-                    yield performance, outcome
-                    search.learn(performance.turns)
-                    fair |= performance.fair
+                if (yield from self._search(attempt == 0)):
+                    return
             except Diverged as difference:
+                attempt += 1
                 self.erratic = (
                     f"It acts differently on one schedule, so the search cannot be trusted: step "
                     f"{difference.step} was once {_told(difference.expected)}, and then "
                     f"{_told(difference.got)}. Look for randomness, timers or caches."
                 )
-            else:
-                self.exhausted = search.exhausted and not fair
-                return
+
+    def _search(self, first_attempt: bool) -> Generator[tuple[Performance, T], None, bool]:
+        """False if it must start again."""
+        search, partial = Search(self.bound, self.small, self.reduce, self.alike), False
+        while not self.cut and (prefix := search.next_prefix()) is not None:
+            performance, outcome = self.perform(prefix, first_attempt)
+            self.depth = preemptions(performance.turns)
+            yield performance, outcome
+            if performance.outdated:
+                return False
+            search.learn(performance.turns)
+            partial |= performance.partial
+            self.cut = search.schedules >= self.most and search.fewest_left <= self.bound
+        self.exhausted = search.exhausted and not partial
+        self.interleaved, self.missed = self.bound > 0 or search.fewest_left > 1, search.missed
+        return True
 
 
 def _told(seen: Any) -> str:

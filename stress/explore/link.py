@@ -47,7 +47,8 @@ class Link:
     @property
     def busy(self) -> bool:
         """Also while its backend is on the way out: it holds its locks until its socket closes."""
-        return not self.closed and (self.session.busy or self._client is None)
+        working = self.session.busy and not self.session.awaits_rows
+        return not self.closed and (working or self._client is None)
 
     def advance(self) -> None:
         if self._client is not None:

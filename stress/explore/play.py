@@ -59,8 +59,10 @@ def _is_idle(tail: list[Statement], size: int) -> bool:
 @dataclass
 class Performance:
     turns: list[Turn]
-    #: Whether a spinning actor was made to wait, so that unfair schedules were left out.
-    fair: bool = False
+    #: Whether some schedules near it cannot be played, as when a spinning actor is made to wait.
+    partial: bool = False
+    #: Whether the stage has just learnt of more steps, so that the search must start again.
+    outdated: bool = False
 
 
 def play(stage: Stage, prefix: Sequence[int], strict: bool = False) -> Performance:
@@ -71,7 +73,7 @@ def play(stage: Stage, prefix: Sequence[int], strict: bool = False) -> Performan
     players, performance = stage.players, Performance([])
     tracks = [_Track() for _ in players]
     turns, last = performance.turns, -1
-    options = _options(stage, tracks)
+    options = _press_on(stage, tracks)
     while options:
         wish = prefix[len(turns)] if len(turns) < len(prefix) else last
         last = wish if wish in options else last if last in options else options[0]
@@ -80,12 +82,14 @@ def play(stage: Stage, prefix: Sequence[int], strict: bool = False) -> Performan
         chance, entries = stage.chance, stage.log[before:]
         traits = STARTS * starts | _traits(entries, players[last])
         following = _options(stage, tracks)
-        performance.fair |= any(track.yields for track in tracks)
+        performance.partial |= any(track.yields for track in tracks)
         if not following and not all(player.done for player in players):
             following, chance, traits = _press_on(stage, tracks), True, WRITES
         seen = (_signatures(entries, strict), following)
         turns.append(Turn(last, options, seen, traits, chance))
         options = following
+    performance.partial |= stage.unseen.in_this_schedule
+    performance.outdated = stage.steps_have_changed()
     return performance
 
 

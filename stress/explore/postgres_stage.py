@@ -5,21 +5,32 @@ from __future__ import annotations
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import Any
 
 import psycopg
 
 from ...models.errors import UsageError
 from ...targets.databases import Database
 from ...targets.server import connect, hasten_deadlocks
+from .evidence import LOST_CONNECTION, Evidence
 from .link import Link
 from .session import Session
 from .stage import Hire, Player, Stage
-from .statements import Statement
+from .statements import Reading, Statement, read_statement
 from .upstream import Upstream
 
 _BLOCKERS = b"SELECT pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1)"
+#: The server counts a session only some time after it began, so the live ones are listed too.
+_SESSIONS = """
+SELECT sessions, (SELECT array_agg(pid) FROM pg_stat_activity a WHERE a.datid = d.datid
+    AND backend_type = 'client backend' AND usename = session_user AND query <> ''
+    AND query !~ '^ALTER DATABASE')
+FROM pg_stat_database d WHERE datname = current_database()
+"""
+#: These commit as they go, and change nothing that a statement could see.
+_MAINTENANCE = ("vacuum", "reindex", "cluster")
 #: A waiter looks for a deadlock once, this long after it began to wait. If that is over before the
 #: next step, the victim is always the one who closes the cycle.
 _DEADLOCK_TIMEOUT_MS = 1
@@ -46,6 +57,16 @@ class _Port:
     def merges_reads(self) -> bool:
         return self.stage.reduce
 
+    def read(self, sql: str, pid: int) -> Reading:
+        reading = read_statement(sql)
+        if self.stepping:
+            return self.stage.evidence.confirmed(reading, pid)
+        return reading._replace(kind="chatter") if reading.kind in ("lookup", "unlock") else reading
+
+    def passed_unheld(self, statement: Statement) -> None:
+        if not self.player.acting and self.player.actor.doing != "starting":
+            self.stage.unseen.stray(self.player.name, statement)
+
     def may_pass(self) -> bool:
         self.player.away = False
         return self.player.has_turn
@@ -53,8 +74,8 @@ class _Port:
     def passed(self, statement: Statement) -> None:
         self.stage._started(self.player, statement)
 
-    def answered(self, statement: Statement) -> None:
-        self.stage._answered(self.player, statement)
+    def answered(self, statement: Statement, session: Session) -> None:
+        self.stage._answered(self.player, statement, session)
 
 
 class PostgresStage(Stage):
@@ -64,6 +85,9 @@ class PostgresStage(Stage):
         self._monitor = connect(database)
         self._monitor.pgconn.prepare(b"blockers", _BLOCKERS)
         self._upstream = Upstream(database, self._monitor)
+        #: The server's process for every session that has gone through the proxy.
+        self._proxied: set[int] = set()
+        self.evidence = Evidence(self._monitor)
         self._ports: dict[Player, _Port] = {}
         self.new_link: Callable[..., Link] = Link
         self.password = self._monitor.info.password
@@ -81,6 +105,21 @@ class PostgresStage(Stage):
             if link.session.held is not None:
                 return link.session.held
         return None
+
+    def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
+        super().reset(scripts)
+        self.evidence.begin_schedule()
+
+    def steps_have_changed(self) -> bool:
+        return self.evidence.end_schedule()
+
+    def strangers(self, ours: Collection[int]) -> bool:
+        """Whether anything has connected to the database but the proxy, and the sessions named."""
+        self._proxied.update(link.session.pid for p in self._ports.values() for link in p.links)
+        [(ever, now)] = self._monitor.execute(_SESSIONS).fetchall()
+        unknown = set(now or ()) - self._proxied - {self._monitor.info.backend_pid, *ours}
+        # Beside those, there have been our monitor and the session that hastened deadlocks.
+        return bool(unknown) or ever > self._upstream.connections + len(ours) + 2
 
     def step(self, player: Player) -> None:
         waiting = [other for other in self.players if other.waits_for]
@@ -147,6 +186,7 @@ class PostgresStage(Stage):
         return self._upstream.through(self._ports[player].listener.getsockname()[1]), False
 
     def _accept(self, port: _Port) -> None:
+        self._proxied.update(link.session.pid for link in port.links)
         port.links = [link for link in port.links if not link.closed]
         if len(port.links) >= _MOST_SESSIONS:
             raise UsageError(
@@ -160,9 +200,11 @@ class PostgresStage(Stage):
             port.links.append(self.new_link(client, self._upstream.connect, session, self._board))
 
     def _let_through(self, player: Player) -> None:
-        for link in self._ports[player].links:
-            if link.session.held is not None:
-                link.advance()
+        held = [link for link in self._ports[player].links if link.session.held is not None]
+        if len(held) > 1 and player.stepping:
+            self.unseen.parallel()
+        for link in held:
+            link.advance()
 
     def _on_end(self, player: Player) -> None:
         if player.actor.alive:
@@ -183,7 +225,19 @@ class PostgresStage(Stage):
                 silent.append(player)
         return in_motion, silent
 
-    def _answered(self, player: Player, statement: Statement) -> None:
+    def _answered(self, player: Player, statement: Statement, session: Session) -> None:
+        shape = statement.reading.shape
+        player.listens |= shape.startswith("listen")
+        # Only a procedure, a DO block or a utility statement can end its own transaction.
+        may_commit = statement.reading.kind == "other" or shape.startswith(("call", "do "))
+        ran = session.awaits_autocommit and statement.error is None
+        if may_commit and ran and self.evidence.committed_on_the_way(session.pid):
+            self.unseen.unsteppable(statement, harmless=shape.startswith(_MAINTENANCE))
+        if statement.timed_out:
+            self.chance = True
+            if player.sent_beside_others:
+                player.timed_out = True
+                self.unseen.timeout()
         if statement.error is not None and statement.error.startswith("40"):
             # Which transaction fails is the server's choice, and may turn on its pages and timers.
             self.chance = True
@@ -241,7 +295,7 @@ class PostgresStage(Stage):
                 return None
             answer = self._monitor.pgconn.exec_prepared(b"blockers", [b"%d" % pid])
             if answer.status != psycopg.pq.ExecStatus.TUPLES_OK:
-                raise UsageError("The connection to PostgreSQL was lost. Check that it is running.")
+                raise UsageError(LOST_CONNECTION)
             waits[pid] = set(map(int, re.findall(rb"\d+", answer.get_value(0, 0) or b"")))
             if not waits[pid]:
                 return None

@@ -94,6 +94,9 @@ def _claims(can: Claims) -> Iterator[Scenario]:
             if state == "live":
                 scripts = [[two[0]], [two[1]], [claim("b")]]
                 yield can.scenario(_title(*scripts), state, scripts)
+    if can.rooms:
+        yield can.joining("aa")
+        yield can.joining("ab")
     yield can.apart("free", "ab")
     yield can.apart("free", "aa")
     if can.expires:
@@ -156,6 +159,7 @@ def _transcripts(can: Transcripts) -> Iterator[Scenario]:
                 write = writer(*_arguments(can, "crossed", "a"))
                 yield can.scenario(f"{op} against a reader", state, [[write], [read(), *counts]])
     yield can.apart("ab")
+    yield can.reading_a_long_chat()
     single = {side: message(f"{side}1") for side in "abc"}
     scripts = [[persist([each])] for each in single.values()]
     yield replace(can.scenario("three persists", "empty", scripts), alike=3)

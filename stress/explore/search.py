@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -129,6 +130,12 @@ class Search:
     def exhausted(self) -> bool:
         self._drop_settled()
         return bool(self.schedules) and not self._open and not self.missed
+
+    @property
+    def fewest_left(self) -> float:
+        """The fewest preemptions of any schedule that is still to be played."""
+        self._drop_settled()
+        return self._open[0][0] if self._open else math.inf
 
     def next_prefix(self) -> list[int] | None:
         if not self.schedules:

@@ -5,7 +5,8 @@ It does no I/O. Bytes come in through `from_client` and `from_server`, and go ou
 
 An autocommit statement is two steps, run and commit, or a race inside one statement would never
 show. In the extended protocol the Sync is what commits, so it is held back and a Flush is sent in
-its place. A simple query is given a hidden transaction.
+its place. A simple query is sent as extended messages for that. One with several statements, which
+the server would run as one transaction, is given a hidden transaction.
 """
 
 from __future__ import annotations
@@ -14,19 +15,21 @@ from collections import deque
 from typing import Protocol
 
 from . import wire
-from .statements import Reading, Statement, read_statement, split
+from .statements import Reading, Statement, split
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
 _AUTOCOMMIT = Reading("(autocommit)", "end", False)
 _UNKNOWN = "(a statement prepared elsewhere)"
-#: "Cannot run inside a transaction block", and "invalid transaction termination".
-_FORBIDS_A_BLOCK = ("25001", "2D000")
+#: The errors of `lock_timeout` and `statement_timeout`. NOWAIT has the first code too.
+_TIMEOUTS = ("55P03", "57014")
 
 _PARSE, _BIND, _EXECUTE, _SYNC, _FLUSH, _QUERY, _CALL = b"PBESHQF"
 _READY, _ERROR, _COMPLETE, _ROW, _KEY, _AUTH, _COPY_IN = b"ZECDKRG"
 _ENDS_A_REQUEST = frozenset(b"ESHQFX")
 _IS_ANSWERED = frozenset(b"PBDCE")
 _ANSWERS = frozenset(b"123TnCsI")
+#: ParseComplete, BindComplete and NoData, which a simple query does not get.
+_ONLY_EXTENDED = frozenset(b"12n")
 _IDLE, _FAILED = b"IE"
 
 
@@ -41,12 +44,18 @@ class Turnstile(Protocol):
     def merges_reads(self) -> bool:
         """Whether a plain autocommit read commits within its own step, since nothing can tell."""
 
+    def read(self, sql: str, pid: int) -> Reading:
+        """What the statement is to be stepped as."""
+
     def may_pass(self) -> bool: ...
+
+    def passed_unheld(self, statement: Statement) -> None:
+        """The statement has gone to the server while the actor runs freely."""
 
     def passed(self, statement: Statement) -> None:
         """The statement has gone to the server, which uses up the turn."""
 
-    def answered(self, statement: Statement) -> None: ...
+    def answered(self, statement: Statement, session: Session) -> None: ...
 
 
 class Session:
@@ -73,12 +82,22 @@ class Session:
         #: The rest of a simple query, and whether we have opened a transaction around it.
         self._script: deque[str] | None = None
         self._hidden = self._several = self._swallowing = False
-        self._unwrappable: set[str] = set()
+        #: Whether that simple query went as extended messages, and still needs its Sync.
+        self._translated = False
 
     @property
     def busy(self) -> bool:
         """Whether the server owes an answer."""
         return bool(self._answers or self._readies)
+
+    @property
+    def awaits_rows(self) -> bool:
+        """Whether it is the client that owes something first: the rest of a COPY."""
+        return self._copying
+
+    @property
+    def awaits_autocommit(self) -> bool:
+        return self._uncommitted or self._translated
 
     @property
     def in_block(self) -> bool:
@@ -118,7 +137,10 @@ class Session:
     def _run(self, statement: Statement, executes: bool = True) -> None:
         """Preparing can take locks and a snapshot, and drivers do it only now and then. So it
         takes the turn, and the run that follows shares that turn."""
-        if statement.reading.kind == "chatter" or not self._turnstile.stepping:
+        if statement.reading.kind == "chatter":
+            return
+        if not self._turnstile.stepping:
+            self._turnstile.passed_unheld(statement)
             return
         if self._preparing is not None and self._preparing.sql == statement.sql:
             self._preparing.values = statement.values
@@ -131,7 +153,9 @@ class Session:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
         if reading.kind == "read":
             return self._turnstile.stepping and not self._turnstile.merges_reads
-        return self._turnstile.stepping and reading.kind == "data"
+        # A binary cursor's rows would come as text if a FETCH were sent as extended messages.
+        fetches = reading.shape.startswith("fetch")
+        return self._turnstile.stepping and reading.kind in ("data", "other") and not fetches
 
     def _next_request(self) -> bool:
         queue, size = self._queue, 0
@@ -187,7 +211,7 @@ class Session:
                 found = "(a function call)", b""
         if found is None:
             return None
-        reading = read_statement(found[0])
+        reading = self._turnstile.read(found[0], self.pid)
         return Statement(found[0], reading, found[1], commits=_commits(reading))
 
     def _after_execute(self, statement: Statement) -> int:
@@ -212,29 +236,29 @@ class Session:
             if not self._gets_through(commit):
                 return False
             self._run(commit)
-            self._end_hidden(_COMMIT)
+            self._end_hidden(wire.SYNC if self._translated else _COMMIT)
             return True
         sql = self._script[0]
-        reading = read_statement(sql)
+        reading = self._turnstile.read(sql, self.pid)
         statement = Statement(sql, reading, commits=_commits(reading))
         if not self._gets_through(statement):
             return False
         self._run(statement)
         self._script.popleft()
-        self._readies = 1
+        text, self._readies = sql.encode(errors="surrogateescape"), 1
         if reading.kind in ("begin", "end"):
             self._hidden = False
-        elif not self._in_block and (
-            self._several or (self._splits(reading) and reading.shape not in self._unwrappable)
-        ):
+        elif not self._in_block and self._several:
             self.to_server += _BEGIN
             self._hidden, self._swallowing, self._readies = True, True, 2
-        self.to_server += wire.query(sql.encode(errors="surrogateescape"))
+        elif not self._in_block and self._splits(reading):
+            self._translated, self._answers, self._readies = True, 4, 0
+        self.to_server += wire.uncommitted_query(text) if self._translated else wire.query(text)
         return True
 
     def _end_hidden(self, how: bytes) -> None:
         self.to_server += how
-        self._hidden, self._swallowing, self._readies = False, True, 1
+        self._hidden, self._translated, self._swallowing, self._readies = False, False, True, 1
 
     def _send_copy_data(self) -> None:
         while self._queue and self._copying:
@@ -243,7 +267,7 @@ class Session:
             if message[0] not in (_SYNC, _FLUSH):
                 self.to_server += message
                 self._copying = message[0] == ord("d")
-        if not self._copying and self._script is None:
+        if not self._copying and (self._script is None or self._translated):
             self.to_server += wire.FLUSH
 
     def from_server(self, data: bytes) -> None:
@@ -262,6 +286,8 @@ class Session:
                 count = message[5:-1].rpartition(b" ")[2] if kind == _COMPLETE else b""
                 if statement is not None and count.isdigit():
                     statement.rows = int(count)
+                if self._translated and kind in _ONLY_EXTENDED:
+                    continue
             elif kind == _ERROR:
                 self._on_error(message)
             elif kind == _KEY:
@@ -285,6 +311,8 @@ class Session:
         if self.running is not None:
             detail = f" ({fields['D']})" if fields.get("C") == "40P01" and "D" in fields else ""
             self.running.error = f"{fields.get('C')}: {fields.get('M')}{detail}"
+            interrupted = fields.get("R") == "ProcessInterrupts"
+            self.running.timed_out = interrupted and fields.get("C") in _TIMEOUTS
         self._copying, self._preparing = False, None
         if self._script is None:
             self._skipping = bool(self._answers) and not self._readies
@@ -292,7 +320,10 @@ class Session:
             self._release()
             return
         self._script.clear()
-        if self._swallowing and self._withheld and self._withheld[-1][0] == _COMPLETE:
+        if self._translated:
+            self._answers = 0
+            self._end_hidden(wire.SYNC)
+        elif self._swallowing and self._withheld and self._withheld[-1][0] == _COMPLETE:
             # Left alone, the server commits before it calls the last statement complete.
             self._withheld.pop()
 
@@ -303,24 +334,16 @@ class Session:
         if self._readies:
             return
         if self._hidden and message[5] == _FAILED:
-            self._leave_failed_block()
+            self._end_hidden(_ROLLBACK)
         elif not self._script and not self._hidden:
             self._script = None
             self._release()
             self.to_client += message
 
-    def _leave_failed_block(self) -> None:
-        statement = self.running
-        self._end_hidden(_ROLLBACK)
-        if statement and not self._several and (statement.error or "").startswith(_FORBIDS_A_BLOCK):
-            self._unwrappable.add(statement.reading.shape)
-            self._withheld, statement.error, self._readies = [], None, 2
-            self.to_server += wire.query(statement.sql.encode(errors="surrogateescape"))
-
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
-            self.running, statement.left_open = None, self._in_block or self._uncommitted
-            self._turnstile.answered(statement)
+            self.running, statement.left_open = None, self._in_block or self.awaits_autocommit
+            self._turnstile.answered(statement, self)
 
     def _release(self) -> None:
         if self._withheld is not None:
@@ -332,6 +355,7 @@ class Session:
         self._release()
         self._answers = self._readies = 0
         self._script = self.held = self._parsed = None
+        self._copying = self._translated = self._uncommitted = False
         self._queue.clear()
         self._finish_statement()
 

@@ -9,6 +9,11 @@ from ...targets.databases import Database
 from .stage import Hire, Player, Stage
 from .statements import Statement, read_statement
 
+_INEXACT = (
+    "This Python does not let deadheat be SQLite's busy handler, so a statement that had to wait "
+    "was run again. With a rollback journal, it gave up its own locks meanwhile."
+)
+
 
 @dataclass
 class _Seat:
@@ -24,6 +29,8 @@ class SqliteStage(Stage):
     def __init__(self, database: Database, hire: Hire, timeout: float) -> None:
         super().__init__(database, hire, timeout)
         self._seats: dict[Player, _Seat] = {}
+        #: The other databases that actors have opened beside the scratch one.
+        self.other_files: set[str] = set()
 
     def held(self, player: Player) -> Statement | None:
         seat = self._seats[player]
@@ -32,10 +39,11 @@ class SqliteStage(Stage):
     def settle(self) -> None:
         """SQLite keeps no queue: once a lock is free, any waiter may try next, or a newcomer."""
         super().settle()
-        if any(seat.let_go for seat in self._seats.values()):
-            for seat in self._seats.values():
-                seat.let_go = False
-                seat.state = "held" if seat.state == "busy" else seat.state
+        freeing = [seat for seat in self._seats.values() if seat.let_go]
+        for seat in self._seats.values():
+            seat.let_go = False
+            if seat.state == "busy" and any(other is not seat for other in freeing):
+                seat.state = "held"
 
     def wait_out(self) -> None:
         """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
@@ -68,10 +76,11 @@ class SqliteStage(Stage):
     def _hear(self, player: Player, message: tuple[Any, ...]) -> None:
         seat = self._seats[player]
         match message:
-            case ("statement", sql, values):
+            case ("statement", sql, values, kept_its_locks):
                 reading = read_statement(sql)
                 ends = reading.kind == "end" and reading.shape.startswith(("commit", "end"))
-                alone = not seat.in_transaction and reading.kind == "data"
+                alone = not seat.in_transaction and reading.kind in ("data", "other")
+                seat.let_go |= player.entry is not None and not kept_its_locks
                 seat.statement = Statement(sql, reading, tuple(values), commits=ends or alone)
                 seat.state, player.waits_for = "held", ()
                 self._let_through(player)
@@ -81,13 +90,21 @@ class SqliteStage(Stage):
                 player.waits_for = [p.name for p in holders or others if p.acting or holders]
                 player.waits_for = player.waits_for or ["another connection"]
                 (player.entry or self.note(player)).waits_for = player.waits_for
+                # Closing a cursor can commit, and so wait, before any statement has been held.
+                seat.statement = seat.statement or Statement("", read_statement("commit"))
                 seat.state = "busy"
             case ("ran", error, rows, in_transaction) if seat.statement is not None:
-                wrote = seat.in_transaction or seat.statement.reading.kind != "read"
-                seat.let_go |= wrote and not in_transaction
                 seat.statement.error, seat.statement.rows = error, rows
                 seat.statement.left_open = in_transaction
                 seat.state, seat.in_transaction, player.waits_for = "", in_transaction, ()
+            case ("stray", sql):
+                self.unseen.stray(player.name, Statement(sql, read_statement(sql)))
+            case ("parallel",):
+                self.unseen.parallel()
+            case ("other file", name):
+                self.other_files.add(name)
+            case ("inexact",):
+                self.unseen.gap(_INEXACT)
             case ("rows", count) if seat.statement is not None:
                 seat.statement.fetched = (seat.statement.fetched or 0) + count
             case _:
@@ -95,12 +112,8 @@ class SqliteStage(Stage):
 
     def _on_end(self, player: Player) -> None:
         seat = self._seats[player]
-        seat.state = ""
         # It may have closed its connection or a cursor, which the gate does not see.
-        seat.let_go |= seat.in_transaction or not any(
-            other.in_transaction for other in self._seats.values()
-        )
-        seat.in_transaction = False
+        seat.state, seat.let_go, seat.in_transaction = "", True, False
 
     def _survey(self) -> tuple[bool, list[Player]]:
         seats, at_rest = self._seats, ("held", "busy")

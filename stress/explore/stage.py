@@ -10,7 +10,7 @@ from __future__ import annotations
 import select
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -20,16 +20,19 @@ from ...targets.databases import Database
 from ...targets.store import TargetDied
 from ...targets.target import Target
 from .link import Switchboard
+from .silences import Silences
 from .statements import Statement
+from .unseen import Unseen
 
 #: Starts an actor and begins to open its store: by name, on this database, with the SQLite gate?
 Hire = Callable[[str, Database, bool], Actor]
 
-#: How long an actor may be silent before we suspect a lock in the client and let the others go,
-#: and how long once that suspicion has proved right.
-_PATIENCE, _PROVEN_PATIENCE = 0.4, 0.02
-#: A wait for a lock whose holder has nothing left to do needs no full timeout to be believed.
-_HOPELESS = 2.0
+#: How long an actor that was away is given to come back after each step.
+_RETURN = 0.02
+#: However slow an actor is, the others are let go on before this share of the timeout is over.
+_MOST_PATIENCE = 0.7
+#: So that an actor's thread which never stops sending cannot keep us from going on.
+_MOST_PENDING = 1000
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
 
@@ -70,6 +73,12 @@ class Player:
     has_turn: bool = False
     away: bool = False
     waits_for: Sequence[str] = ()
+    #: Whether it has asked for notifications, and so may be waiting for one.
+    listens: bool = False
+    #: Whether another actor was in an operation when its last statement was let through.
+    sent_beside_others: bool = False
+    #: Whether such a statement timed out in this operation. Our steps make the others slow.
+    timed_out: bool = False
     entry: Entry | None = None
     #: The answer to something other than an operation.
     heard: tuple[Any, ...] | None = None
@@ -92,10 +101,15 @@ class Stage(ABC):
         self.chance = False
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
+        self.unseen = Unseen()
+        #: Whether a silent actor is waited for as long as can be, as it must in a serial order.
+        self.patient = False
+        #: Called when actors are found to be waiting outside the database.
+        self.on_away: Callable[[], None] = lambda: None
         self._hire = hire
         self._cast: list[Player] = []
         self._board = Switchboard()
-        self._patience = _PATIENCE
+        self._silences = Silences()
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +144,10 @@ class Stage(ABC):
         """Run the held statement for a player that is about to be cut off."""
         self.step(player)
 
+    def steps_have_changed(self) -> bool:
+        """Asked after a schedule: whether statements that were no steps in it are steps now."""
+        return False
+
     def cut(self, player: Player) -> None:
         """Part the player from the database. With no connection to cut, that takes its process."""
         self.kill(player, Error("unknown"))
@@ -156,7 +174,7 @@ class Stage(ABC):
         return self.players
 
     def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
-        self.log, self.cycle = [], ""
+        self.log, self.cycle, self.unseen.in_this_schedule = [], "", False
         for player, script in zip(self.players, scripts, strict=True):
             player.script, player.replies, player.entry = script, [], None
 
@@ -166,6 +184,7 @@ class Stage(ABC):
     def begin(self, player: Player, stepping: bool = True) -> None:
         """Start the player's next operation. `settle` then takes it as far as it may go."""
         player.acting, player.stepping, player.entry = True, stepping, None
+        player.timed_out = False
         pace = "free" if not stepping else "traced" if self.tracing else "stepped"
         player.actor.begin(*player.script[len(player.replies)], pace)  # type: ignore[arg-type]
 
@@ -178,6 +197,27 @@ class Stage(ABC):
         self._let_through(player)
         self.settle()
         player.has_turn = False
+
+    def call_freely(
+        self, player: Player, calls: Sequence[tuple[str, dict[str, Any]]]
+    ) -> list[Reply]:
+        """Make calls that race with nothing, outside any schedule."""
+        players, log, self.players, self.log = self.players, self.log, [player], []
+        player.script, player.replies = calls, []
+        while not player.done:
+            if player.acting:
+                self.wait_out()
+            else:
+                self.begin(player, stepping=False)
+                self.settle()
+        self.players, self.log = players, log
+        return player.replies
+
+    def catch_up(self) -> None:
+        """Take in whatever has arrived while nobody was looking."""
+        for _ in range(_MOST_PENDING):
+            if not self._pump(0):
+                break
 
     def set_free(self, player: Player) -> None:
         player.stepping = False
@@ -192,8 +232,12 @@ class Stage(ABC):
                 break
             if pause > _FIRST_PAUSE and self._is_stalled(in_motion, silent, heard):
                 break
+            lone = pause == _LONGEST_PAUSE and len(silent) == 1 and self._is_alone(silent[0])
+            place = self._place(silent[0]) if lone else None
             # A timer that is due soon costs more to set than one that is not.
             if self._pump(pause if in_motion and not silent else _LONGEST_PAUSE):
+                if lone:
+                    self._silences.ended_by_itself(place, time.monotonic() - heard)
                 heard, pause = time.monotonic(), _FIRST_PAUSE
             else:
                 pause = min(pause * 2, _LONGEST_PAUSE)
@@ -209,34 +253,54 @@ class Stage(ABC):
             return False
         if not silent:
             return True
-        others = len(silent) < sum(player.acting for player in self.players)
-        if not others or time.monotonic() - heard < self._patience:
+        if all(player.done or player in silent for player in self.players):
+            return False
+        if time.monotonic() - heard < max(map(self._patience, silent)):
             return False
         for player in silent:
+            self._silences.outlasted_patience(self._place(player), self._is_alone(player))
             player.away, player.has_turn, self.chance = True, False, True
+        if not all(player.waits_for for player in silent):
+            self.unseen.wait_in_the_client()
+            self.on_away()
         return True
+
+    def _patience(self, player: Player) -> float:
+        most = self.timeout * _MOST_PATIENCE
+        if self.patient and not player.listens:
+            return most
+        place, alone = self._place(player), self._is_alone(player)
+        return min(self._silences.patience(place, alone, player.listens), most)
+
+    def _place(self, player: Player) -> Hashable:
+        """Where it is in its operation, as far as its last statement tells."""
+        last = player.entry and player.entry.statement
+        return player.name, player.actor.doing, last and last.reading.shape
+
+    def _is_alone(self, player: Player) -> bool:
+        return not any(other.acting for other in self.players if other is not player)
 
     def _welcome_back(self, absent: list[Player]) -> None:
         """A step may have freed a lock in the client. Give those who wait for it time to say so."""
         self.chance = True
-        if self._until(lambda: any(not player.away for player in absent), _PROVEN_PATIENCE):
-            self._patience = _PROVEN_PATIENCE
+        if self._until(lambda: any(not player.away for player in absent), _RETURN):
             self.settle()
 
     def wait_out(self) -> None:
-        """No player can be given a turn. Wait for one to move by itself, or call them stuck."""
-        hopeless = not any(player.away for player in self.players)
-        seconds = min(self.timeout, _HOPELESS) if hopeless else self.timeout
+        """No player can be given a turn. Wait for one to move by itself, or call them stuck.
+
+        Even a wait for a lock that nobody will free can end, by a `lock_timeout`.
+        """
         ended = sum(len(player.replies) for player in self.players)
 
         def moved() -> bool:
             more = sum(len(player.replies) for player in self.players) > ended
             return more or any(map(self.enabled, self.players))
 
-        if self._until(moved, seconds):
+        if self._until(moved, self.timeout):
             self.settle()
         else:
-            self.give_up(f"It was given {seconds:g} s after nobody else could go on")
+            self.give_up(f"It was given {self.timeout:g} s after nobody else could go on")
 
     def give_up(self, why: str, suspects: Sequence[Player] = ()) -> None:
         """End the schedule. The suspects, by default those who are not just waiting for a turn,
@@ -275,7 +339,7 @@ class Stage(ABC):
         return player.entry
 
     def _started(self, player: Player, statement: Statement) -> None:
-        player.has_turn = False
+        player.has_turn, player.sent_beside_others = False, not self._is_alone(player)
         self.note(player, statement=statement, source=player.actor.where() if self.tracing else "")
 
     def _read(self, player: Player) -> None:
@@ -299,6 +363,8 @@ class Stage(ABC):
 
     def _end(self, player: Player, reply: Reply) -> None:
         (player.entry or self.note(player)).returned = True
+        if player.timed_out and reply.error is not None and reply.error.kind != "stuck":
+            reply = reply._replace(error=Error("unknown", reply.error.message))
         player.replies.append(reply)
         player.acting = player.stepping = player.has_turn = player.away = False
         player.waits_for = ()

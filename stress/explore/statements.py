@@ -1,4 +1,4 @@
-"""What the explorer takes from a statement's text. Who blocks whom is never among it."""
+"""What a statement's text suggests. A step is skipped only once the server has borne that out."""
 
 from __future__ import annotations
 
@@ -8,20 +8,25 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-_OPAQUE = re.compile(
-    r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
-    r"""|(?<![\w$])\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$|;""",
+_QUOTED = re.compile(
+    r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|--[^\n]*|/\*"""
+    r"""|(?<![\w$])\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$""",
     re.DOTALL,
 )
+_COMMENT_MARKS = re.compile(r"/\*|\*/")
+#: Semicolons also stand between the brackets of a rule, and in a function's BEGIN ATOMIC … END.
+_NESTING = re.compile(r"[();]|\b(?:begin\s+atomic|case|end)\b", re.IGNORECASE)
 _NUMBERED = re.compile(r"[\w.-]*\d[\w.]*")
-#: Drivers send these on first use, or now and then. They see and change nothing of the store's.
+#: Drivers send these on first use, or now and then. They touch only their own session.
 _CHATTER = re.compile(
     r"(deallocate|show|set(?! constraints)|reset|unlisten|close|discard)\b.*|"
     r"select (\?|(pg_catalog\.)?(version|current_schema|current_database)\(\))|"
     r"select (pg_catalog\.)?(current_setting|set_config)\([^()]*\)( as \w+)?"
     r"(, (current_setting|set_config)\([^()]*\)( as \w+)?)*|"
-    r"(select|with)\b.*\bpg_(catalog\.pg_)?type\b.*|"
 )
+_BUILT_IN_EFFECTS = re.compile(r"advisory|nextval|setval|pg_notify|\blo_|pg_locks|pg_stat")
+#: A word that stands where a table or a function could.
+_SOURCES = re.compile(r'(?:\bfrom|\bjoin|\bonly|[,(.])\s*"?(\w+)\b(?!"?\.)|(\w+)"?\s*\(')
 _UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
@@ -43,15 +48,19 @@ _HARMLESS = re.compile(
     "values|varchar|when|where"
 )
 
-Kind = Literal["chatter", "begin", "end", "read", "data", "other"]
+Kind = Literal["chatter", "lookup", "unlock", "begin", "end", "read", "data", "other"]
 
 
 class Reading(NamedTuple):
     #: The text without its values, which is the same whenever the same code runs.
     shape: str
-    #: `read` is a plain SELECT that calls no function that could write or lock.
+    #: `read` is a plain SELECT that names no function that could write or lock. `lookup` reads
+    #: `pg_type`, as drivers do, and `unlock` is a pool's reset, which frees advisory locks.
     kind: Kind
     reads_clock: bool
+    #: Its words, in lower case, and those of them that may name a table or a function.
+    words: frozenset[str] = frozenset()
+    sources: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False)
@@ -70,50 +79,82 @@ class Statement:
     #: On SQLite, the rows that the store took, which are counted only for a report.
     fetched: int | None = None
     error: str | None = None
+    #: Whether that error is a `lock_timeout` or a `statement_timeout` that ran out.
+    timed_out: bool = False
     #: Stands for the rows that came back.
     digest: int = field(default=0, repr=False)
 
 
 @lru_cache(maxsize=4096)
 def read_statement(sql: str) -> Reading:
-    def hidden(match: re.Match[str]) -> str:
-        text = match[0]
-        return text if text[0] == '"' else " " if text[0] in "-/;" else "?"
-
-    shape = " ".join(_NUMBERED.sub("?", _OPAQUE.sub(hidden, sql)).lower().split())
-    shape = re.sub(r"\?+", "?", shape)
+    code = _code(sql).lower()
+    shape = re.sub(r"\?+", "?", " ".join(_NUMBERED.sub("?", code.replace(";", " ")).split()))
+    words = frozenset(re.findall(r"\w+", code))
     clock = bool(_CLOCK.search(shape)) or "'now'" in sql
     kind: Kind = "other"
     if len(parts := _parts(sql)) > 1:
-        # A pool lets go of all locks as it takes a connection back, and then resets it.
-        rest = [part for part in map(read_statement, parts) if part.shape != _UNLOCK_ALL]
-        kind = "chatter" if all(part.kind == "chatter" for part in rest) else "other"
+        kinds = {
+            "unlock" if part.shape == _UNLOCK_ALL else part.kind
+            for part in map(read_statement, parts)
+        }
+        if kinds <= {"chatter", "unlock"}:
+            kind = "unlock" if "unlock" in kinds else "chatter"
     elif _CHATTER.fullmatch(shape):
-        kind = "chatter"
+        kind = "unlock" if shape == "discard all" else "chatter"
     elif _BEGINS.match(shape):
         kind, clock = "begin", True
     elif _ENDS.match(shape):
         kind = "end"
     elif _DATA.match(shape):
-        plain = shape.lstrip("(").startswith(("select", "with")) and not _NOT_A_READ.search(shape)
-        harmless = all(map(_HARMLESS.fullmatch, _CALLS.findall(shape)))
-        kind = "read" if plain and harmless else "data"
-    return Reading(shape, kind, clock)
+        kind = "data"
+        if shape.lstrip("(").startswith(("select", "with")) and not _NOT_A_READ.search(shape):
+            if "pg_type" in words and not _BUILT_IN_EFFECTS.search(shape):
+                kind = "lookup"
+            elif all(map(_HARMLESS.fullmatch, _CALLS.findall(shape))):
+                kind = "read"
+    sources = frozenset(map("".join, _SOURCES.findall(code) if kind == "lookup" else ()))
+    return Reading(shape, kind, clock, words, sources)
+
+
+def _code(sql: str) -> str:
+    """The text at the same length, with comments as spaces and each string as question marks."""
+    pieces, at = [], 0
+    while match := _QUOTED.search(sql, at):
+        text, end = match[0], match.end()
+        if text == "/*":
+            end = _end_of_comment(sql, match.start())
+        filler = " " if text[0] in "-/" else "?"
+        blank = re.sub(r'[^\w"]', "_", text) if text[0] == '"' else filler * (end - match.start())
+        pieces += [sql[at : match.start()], blank]
+        at = end
+    return "".join(pieces) + sql[at:]
+
+
+def _end_of_comment(sql: str, start: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARKS.finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(sql)
 
 
 def _parts(sql: str) -> list[str]:
     if ";" not in sql.rstrip("; \t\r\n"):
         return [sql]
-    cuts = [0, *(match.end() for match in _OPAQUE.finditer(sql) if match[0] == ";"), len(sql)]
-    parts = [sql[start:end] for start, end in pairwise(cuts)]
-    return [part for part in parts if _OPAQUE.sub("", part).strip()] or [sql]
+    code, cuts = _code(sql), [0]
+    brackets = blocks = 0
+    for match in _NESTING.finditer(code):
+        mark = match[0].lower()
+        brackets += (mark == "(") - (mark == ")")
+        if mark.startswith("begin") or (blocks and mark in ("case", "end")):
+            blocks += -1 if mark == "end" else 1
+        elif mark == ";" and not brackets and not blocks:
+            cuts.append(match.end())
+    spans = pairwise([*cuts, len(sql)])
+    return [sql[start:end] for start, end in spans if code[start:end].strip("; \t\r\n")] or [sql]
 
 
 def split(sql: str) -> list[str]:
-    """The statements of a simple query; the whole of it where cutting could go wrong."""
-    parts = _parts(sql)
-    if len(parts) == 1 or read_statement(sql).kind == "chatter" or re.search(r"/\*[^*]*/\*", sql):
-        return [sql]
-    # A rule or a function body may hold semicolons of its own.
-    creates = any(read_statement(part).shape.startswith("create") for part in parts)
-    return [sql] if creates else parts
+    """The statements of a simple query. A pool's reset stays in one piece."""
+    return [sql] if read_statement(sql).kind in ("chatter", "unlock") else _parts(sql)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ...models.history import Operation
 from ...models.judgement import Judgement
@@ -12,13 +13,16 @@ from ...models.result import Step
 from ...models.scenario import Request, Scenario, actor_name
 from ...models.wording import call_text, result_text
 from ...targets.actor import Actor
-from ...targets.case import Case
+from ...targets.case import Case, Instance
 from ...targets.databases import Database
 from ...targets.secrets import hide
 from ..bench import Bench, is_stuck
 from .explorer import Exploration, open_stage, steps_of
 from .play import Performance, play
 from .stage import Entry, Stage
+
+#: The most schedules of a large scenario.
+_LARGE_SCHEDULES = 40
 
 
 @dataclass
@@ -52,6 +56,13 @@ class Theatre:
 
     def cast(self, scenario: Scenario) -> None:
         self.stage.cast([actor_name(index) for index in range(len(scenario.actors))])
+
+    def cases(self, scenario: Scenario) -> Iterator[Case]:
+        def instance_of(index: int) -> Instance:
+            self.cast(scenario)
+            return partial(self.stage.call_freely, self.stage.players[index])
+
+        return self.bench.cases(scenario, instance_of)
 
     def show(
         self, scenario: Scenario, case: Case, act: Callable[[], object], counted: bool
@@ -100,21 +111,23 @@ class Theatre:
     def once(
         self, scenario: Scenario, prefix: Sequence[int], counted: bool = False
     ) -> tuple[Performance, Show]:
-        return self.perform(scenario, next(self.bench.cases(scenario)), prefix, counted)
+        return self.perform(scenario, next(self.cases(scenario)), prefix, counted)
 
     def explore(
         self, scenario: Scenario, bound: int, small: int, counted: bool
     ) -> Exploration[Show]:
-        batched = self.bench.cases(scenario)
+        batched = self.cases(scenario)
 
         def perform(prefix: Sequence[int], first_attempt: bool) -> tuple[Performance, Show]:
             # Cases prepared together are spoilt if an operation tidies up after other messages,
             # which shows in its row counts.
-            case = next(batched if first_attempt else self.bench.cases(scenario))
+            case = next(batched if first_attempt else self.cases(scenario))
             return self.perform(scenario, case, prefix, counted, strict=first_attempt and shares)
 
         shares = any(request.op == "advance" for request in scenario.before)
         alike = scenario.alike if len(scenario.actors) > 2 else 0
+        if scenario.is_large:
+            return Exploration(perform, bound, 0, self.stage.reduce, alike, _LARGE_SCHEDULES)
         return Exploration(perform, bound, small, self.stage.reduce, alike)
 
 

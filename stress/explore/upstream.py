@@ -34,6 +34,7 @@ class Upstream:
         query = parse_qsl(database.url.partition("?")[2])
         self._query = urlencode([kv for kv in query if kv[0] in _FOR_THE_SESSION], quote_via=quote)
         self._tls = None
+        self.connections = 0
         if connection.pgconn.ssl_in_use:
             options = {o.keyword.decode(): (o.val or b"").decode() for o in connection.pgconn.info}
             self._tls = _context(options)
@@ -43,6 +44,7 @@ class Upstream:
         return Database("postgres", url + f"?{self._query}" * bool(self._query), PLAIN_LOOPBACK)
 
     def connect(self) -> socket.socket:
+        self.connections += 1
         try:
             if self._host.startswith("/"):
                 server = socket.socket(socket.AF_UNIX)

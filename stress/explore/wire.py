@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 MAX_FRAME = 2**30
 MAX_STARTUP = 10_000
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
-FLUSH = b"H\0\0\0\x04"
+FLUSH, SYNC = b"H\0\0\0\x04", b"S\0\0\0\x04"
 
 _LENGTH = struct.Struct("!I").unpack_from
 
@@ -61,6 +61,12 @@ def frame(kind: bytes, body: bytes) -> bytes:
 
 def query(sql: bytes) -> bytes:
     return frame(b"Q", sql + b"\0")
+
+
+def uncommitted_query(sql: bytes) -> bytes:
+    """A simple query as four extended messages. It runs alike, and commits only at a Sync."""
+    parse, bind = frame(b"P", b"\0" + sql + b"\0\0\0"), frame(b"B", bytes(8))
+    return parse + bind + frame(b"D", b"P\0") + frame(b"E", bytes(5)) + FLUSH
 
 
 def startup_code(message: bytes) -> int:

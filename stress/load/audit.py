@@ -25,6 +25,7 @@ from ...models.history_file import header_line, operation_line
 from ...models.judgement import Violation
 from ...models.load import WORKLOADS
 from ...models.result import Run
+from ...targets.disk import full_folder, tells_of_a_full_disk
 from ...targets.secrets import hide
 from .figures import Figures
 from .protocol import Plan
@@ -69,9 +70,11 @@ def audit(plan: Plan, recording: Recording, history: Path, folder: Path) -> Audi
         if found.whole:
             partial.replace(history)
     except OSError as error:
+        remedy = "Choose another --out."
+        if tells_of_a_full_disk(str(error)):
+            remedy = full_folder(history.parent)
         raise UsageError(
-            f"Cannot write the history {history}: {error.strerror}. Make room, or choose another "
-            "--out."
+            f"Cannot write the history {history.name}: {error.strerror}. {remedy}"
         ) from None
     finally:
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -170,7 +171,8 @@ class Step:
                 with post.track.path.open("ab") as file:
                     file.write(records)
             except OSError as error:
-                self._give_up(f"Records were lost: {error.strerror}. Make room, or set TMPDIR.")
+                folder = tempfile.gettempdir()
+                self._give_up(f"Records were lost: {error.strerror} in {folder}. Set TMPDIR.")
         if report.closed:
             post.track.made = report.records
 

@@ -12,6 +12,7 @@ from ...models.errors import UsageError
 from ...models.load import WORKLOADS
 from ...targets.actor import Actor, dismiss
 from ...targets.databases import Database, Databases
+from ...targets.ids import accepted_id
 from ...targets.lab import Lab, Subject, set_up
 from ...targets.launcher import shareable
 from .probe import yields
@@ -26,6 +27,8 @@ class Preparation:
                 f"The churn workload needs release(message, handle) or advance(seconds), and "
                 f"{subject.target.name} offers neither. Add one, or use --workload herd."
             )
+        # An id as the workers will make them, so that a pattern with no room is refused here.
+        accepted_id(subject.profile, f"{'f' * 8}-w100u100-1000000")
         self._lab, self._subject, self.workload = lab, subject, workload
         self._isolated = dict.fromkeys(("sqlite", "postgres"), True) if isolate else {}
         self._modules: list[str] = []

@@ -55,19 +55,22 @@ def yields(
 
 
 def _requests(store: Store, profile: Profile, contract: str) -> Iterator[tuple[str, Any]]:
-    name = f"probe{secrets.token_hex(4)}"
+    from ...targets.ids import accepted_id
+
+    prefix = f"probe{secrets.token_hex(4)}"
+    name, author = accepted_id(profile, prefix), accepted_id(profile, f"{prefix}a")
     if contract == "transcript":
         store.call("create_chat", {"chat": name})
     elif profile.ops >= {"join", "post"}:
-        for handle in (f"{name}a", name):
+        for handle in (author, name):
             store.call("join", {"room": name, "handle": handle})
     for number in range(_CALLS):
-        key: Any = f"{name}-{number}"
+        key: Any = accepted_id(profile, f"{prefix}-{number}")
         if contract == "transcript":
             yield "persist", {"chat": name, "messages": [{"id": key, "role": "user"}]}
             continue
         if "post" in profile.ops:
-            key, _ = store.call("post", {"room": name, "author": f"{name}a", "text": "?"})
+            key, _ = store.call("post", {"room": name, "author": author, "text": "?"})
         yield "claim", {"message": key, "handle": name}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from ...models.errors import UsageError
@@ -55,15 +56,18 @@ class Sweep:
     def run(self, lab: Lab, subject: Subject, preparation: Preparation, swarm: Swarm) -> None:
         """Raises TargetDied or UsageError if a step cannot be finished."""
         self.subject, self.workload = subject, preparation.workload
-        for source in subject.sources:
-            # Repeats are whole sweeps, so that a passing disturbance cannot hit all of one step's.
-            for repeat in range(1, self.course.repeats + 1):
-                for claimers in self.course.claimers:
-                    with tempfile.TemporaryDirectory(dir=lab.folder) as folder:
-                        if not self._step(
-                            preparation, swarm, source, claimers, repeat, Path(folder)
-                        ):
-                            return
+        # Repeats are whole sweeps, so that a passing disturbance cannot hit all of one step's.
+        repeats = range(1, self.course.repeats + 1)
+        for source, repeat, claimers in product(subject.sources, repeats, self.course.claimers):
+            try:
+                with tempfile.TemporaryDirectory(dir=lab.folder) as folder:
+                    if not self._step(preparation, swarm, source, claimers, repeat, Path(folder)):
+                        return
+            except UsageError as error:
+                if outage := source.outage(str(error)):
+                    self.begun = True
+                    raise TargetDied(outage) from None
+                raise
 
     def _step(
         self,
@@ -108,6 +112,9 @@ class Sweep:
         self.on_progress(name, "checking", recording.records)
         history = self._history_path(plan)
         found = audit(plan, recording, history, folder)
+        for violation in found.violations.values():
+            if outage := source.outage(violation.reason):
+                raise TargetDied(outage)
         for invariant, violation in found.violations.items():
             self.findings.setdefault((invariant, source.kind), finding_of(violation, plan))
         _raise_unless_whole(name, recording, found, swarm)

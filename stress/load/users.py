@@ -11,6 +11,7 @@ from locust.exception import StopUser
 
 from ...models.claims.requests import Claims
 from ...models.transcript.requests import Message, Transcripts, message
+from ...targets.ids import accepted_id
 from .crew import Over, Seat
 from .station import station_of
 
@@ -41,7 +42,7 @@ class StoreUser(User):
         self._serials = count(1)
         try:
             self.seat = self._seat = self.crew.open()
-            self.handle = f"{self.crew.plan.prefix}{self.seat.name}"
+            self.handle = self._id(self.seat.name)
             self._prepare()
         except Over:
             raise StopUser from None
@@ -72,7 +73,11 @@ class StoreUser(User):
         raise NotImplementedError
 
     def _fresh_id(self) -> str:
-        return f"{self.handle}-{next(self._serials)}"
+        return self._id(f"{self.seat.name}-{next(self._serials)}")
+
+    def _id(self, name: str) -> str:
+        plan = self.crew.plan
+        return accepted_id(plan.profile, plan.prefix + name)
 
     def _make_for_next_round(self, most: int = 2**31) -> None:
         crew = self.crew
@@ -88,9 +93,9 @@ class _Claimer(StoreUser):
 
     def _prepare(self) -> None:
         self.can = Claims(self.crew.plan.profile)
-        self.room, self.author = f"{self.crew.plan.prefix}room", f"{self.handle}-asks"
+        self.room, self.author = self._id("room"), self._id(f"{self.seat.name}-asks")
         # The first user also loses a claim once, so that even a lone claimer's store is tested.
-        rivals = [f"{self.handle}-rival"] * (self.seat.number == 0)
+        rivals = [self._id(f"{self.seat.name}-rival")] * (self.seat.number == 0)
         for request in self.can.join([self.author, self.handle, *rivals], self.room):
             self.seat.call(request.op, request.args)
         if rivals and (question := self._new_subject()) is not None:

@@ -17,22 +17,29 @@ def make_psycopg_yield() -> None:
     from psycopg import waiting
 
     hub, with_timeout = get_hub(), waiting.wait_selector
-    watch, switch = hub.loop.io, hub.switch
+    watch, timer, switch = hub.loop.io, hub.loop.timer, hub.switch
 
-    def wait(steps: Generator[Any, Any, Any], fileno: int, *args: Any, **options: Any) -> Any:
+    def wait(
+        steps: Generator[Any, Any, Any], fileno: int, interval: float | None = None, **options: Any
+    ) -> Any:
         if options.get("timeout") is not None or get_hub() is not hub:
-            return with_timeout(steps, fileno, *args, **options)
+            return with_timeout(steps, fileno, interval or 0.0, **options)
         try:
             wanted, resume = next(steps), getcurrent().switch
             while True:
-                # Both libraries write readable as 1 and writable as 2.
-                watcher = watch(fileno, wanted)
+                # Both libraries write readable as 1, writable as 2, and neither as 0.
+                watcher, alarm = watch(fileno, wanted), timer(interval or 0)
                 watcher.start(resume, pass_events=True)
+                # psycopg 3.2 ends a wait with a timeout, such as `notifies`, only when it is
+                # resumed after each interval.
+                if interval:
+                    alarm.start(resume, None)
                 try:
                     ready = switch()
                 finally:
                     watcher.close()
-                wanted = steps.send(ready & 3 or wanted)
+                    alarm.close()
+                wanted = steps.send(0 if ready is None else ready & 3 or wanted)
         except StopIteration as end:
             return end.value
 

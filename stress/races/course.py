@@ -17,24 +17,28 @@ from ...models.scenario import actor_name
 from ...targets.actor import Actor
 from ...targets.databases import Database
 from ...targets.python_store import summary
+from ...targets.sqlite_connect import watch_ungated_connections
 from ..explore.explorer import open_stage
 from ..explore.play import Performance, play
 from ..explore.search import Turn
 from ..explore.stage import Entry, Player
+from .bypasses import STRANGER, SharedThreads, beyond_the_database, refuse_strays
 from .outcome import Outcome, outcome_of
-from .servers import scratch_database
-from .snapshot import Change, Move, Snapshot
+from .snapshot import Change, Snapshot
 from .spare_sessions import SpareSessions
 from .threads import Runner
 from .verdicts import Inconclusive
 
 if TYPE_CHECKING:
     from ..explore.postgres_stage import PostgresStage
+    from .postgres_snapshot import PostgresSnapshot
 
-_CREW = "check"
+#: The actor that runs the set-up, `reset` and the check, on one thread and with one URL.
+_CREW = "setup"
 #: A statement that makes no table or large object, and takes no lock that outlasts it.
 _ROWS_ONLY = re.compile(
-    r"(?!.*(advisory_lock|\blo_|(?<!insert )\binto\b))(insert|update|delete|select|with)\b.*"
+    r"(?!.*(advisory_lock|\blo_|lowrite|(?<!insert )\binto\b))"
+    r"(insert|update|delete|select|with)\b.*"
 )
 _RUN: list[tuple[str, dict[str, Any]]] = [("run", {})]
 #: Migrations take longer than any one operation.
@@ -58,7 +62,6 @@ class Lap:
     log: list[Entry]
     results: list[Any]
     raised: list[bool]
-    moves: list[Move]
     cycle: str
     #: For each function that never ended, what is known of it.
     stuck: dict[str, str]
@@ -66,7 +69,11 @@ class Lap:
     cut_off: set[str]
     #: What the check raised, or the false value that it returned, in a list.
     objection: list[Any] = field(default_factory=list)
+    #: Functions whose statement timed out while we were holding another function.
+    timed_out: set[str] = field(default_factory=set)
     changes: dict[str, Change] = field(default_factory=dict)
+    #: With ids as they were drawn, and with each new id known only by which others it equals.
+    literal: Outcome = field(default_factory=lambda: Outcome([], {}))
     outcome: Outcome = field(default_factory=lambda: Outcome([], {}))
 
     @property
@@ -75,22 +82,39 @@ class Lap:
 
 
 class Course:
-    def __init__(self, entrants: Entrants, db: str, timeout: float, stack: ExitStack) -> None:
+    def __init__(
+        self, entrants: Entrants, database: Database, timeout: float, stack: ExitStack
+    ) -> None:
         self.entrants = entrants
-        self._database = stack.enter_context(scratch_database(db))
+        self._database = database
         self.kind = self._database.kind
         self._runners: dict[str, Runner] = {}
         self._proxy_variables: list[str] = []
         stack.enter_context(_undirected(self._database.environment))
         stack.callback(self._stop_runners)
+        self._snapshot = stack.enter_context(closing(_snapshot_of(self._database)))
         self.stage = stack.enter_context(open_stage(self._database, self._hire, timeout))
+        self._threads = SharedThreads(self.stage)
         if self.kind == "postgres":
             stage = cast("PostgresStage", self.stage)
-            stage.new_link = stack.enter_context(closing(SpareSessions(stage.password))).link
+            self._spares = stack.enter_context(closing(SpareSessions(stage.password)))
+            stage.new_link = self._spares.link
         names = [actor_name(index) for index in range(len(entrants.functions))]
         *self._players, self._crew = self.stage.cast([*names, _CREW])
-        self._snapshot = stack.enter_context(closing(_snapshot_of(self._database)))
         self._set_up()
+
+    @property
+    def can_move_ids(self) -> bool:
+        return self._snapshot.has_counters
+
+    def refuse_bypasses(self) -> None:
+        """At the end, since the server counts its sessions late."""
+        self.stage.catch_up()
+        refuse_strays(self.stage, _CREW)
+        if self.kind == "postgres":
+            sessions = cast("PostgresSnapshot", self._snapshot).sessions
+            if cast("PostgresStage", self.stage).strangers(sessions):
+                raise Inconclusive(STRANGER)
 
     def _stop_runners(self) -> None:
         for runner in self._runners.values():
@@ -109,46 +133,69 @@ class Course:
     def _set_up(self) -> None:
         if (setup := self.entrants.setup) is not None:
             try:
-                self._prepare("setup", partial(setup, self._database.url))
+                self._prepare("setup", partial(setup, self._runners[_CREW].url))
             except UsageError as error:
                 other = "sqlite" if self.kind == "postgres" else "postgres"
                 hint = f" It was given a {self.kind} URL; db={other!r} gives the other kind."
                 raise UsageError(f"{error}{hint}") from None
             self._tidy()
+        if self.kind == "postgres":
+            # They began before any default that the set-up has given the database.
+            self._spares.close()
+        else:
+            watch_ungated_connections()
         self._snapshot.take()
 
     def _prepare(self, what: str, job: Callable[[], Any]) -> None:
-        runner, seconds = self._runners[_CREW], self.stage.timeout * _SETUP_TIMEOUTS
-        runner.job = job
-        if (error := next(runner.actor.calls([("run", {})], seconds)).error) is not None:
-            raise UsageError(f"{what} did not end. {error.message} If it is slow, raise timeout.")
+        runner, timeout = self._runners[_CREW], self.stage.timeout
+        self.stage.timeout *= _SETUP_TIMEOUTS
+        why, self.stage.timeout = self._run_alone(job), timeout
+        if why:
+            raise UsageError(f"{what} did not end. {why} If it is slow, raise timeout.")
         if runner.raised:
             raise UsageError(f"{what} raised {summary(runner.result)}.")
 
-    def interleaved(self, prefix: Sequence[int], shift: int) -> Lap:
+    def _run_alone(self, job: Callable[[], Any]) -> str:
+        """Returns why it never ended, if it did not."""
+        self._runners[_CREW].job = job
+        with self._between_schedules(), _undirected(self._proxy_variables):
+            self.stage.call_freely(self._crew, _RUN)
+        return _why_stuck(self._crew).partition(" It had sent")[0]
+
+    @contextmanager
+    def _between_schedules(self) -> Iterator[None]:
+        """Nothing races then, so any connection may be used."""
+        self.stage.catch_up()
+        self.stage.unseen.minds_strays = False
+        yield
+        self.stage.catch_up()
+        self.stage.unseen.minds_strays = True
+
+    def interleaved(self, prefix: Sequence[int], shift: int = 0) -> Lap:
         return self._lap(lambda: play(self.stage, prefix), shift)
 
-    def serial(self, order: Sequence[int], shift: int) -> Lap:
-        """With a check the functions may wait for each other, so the order is only a wish."""
+    def serial(self, order: Sequence[int], shift: int = 0) -> Lap:
+        """If a function waits for a later one, they are interleaved after all."""
         act = self._strictly if self.entrants.check is None else self._by_preference
-        return self._lap(partial(act, order), shift, watched=True)
+        return self._lap(partial(act, order), shift, trusted=False)
 
     def _strictly(self, order: Sequence[int]) -> Performance:
+        """`play` would take a function that repeats itself for one that waits, and switch."""
         stage, turns = self.stage, []
+        stage.patient = True
         for index in order:
             player, deadline = self._players[index], time.monotonic() + stage.timeout
-            stage.players = [player]
-            while not player.done:
-                if time.monotonic() > deadline:
-                    stage.give_up(f"It repeated its statements for {stage.timeout:g} s")
-                elif stage.enabled(player):
+            while not (player.done or player.away) and time.monotonic() < deadline:
+                if stage.enabled(player):
                     stage.step(player)
                     turns.append(Turn(index, (index,), None))
                 else:
                     stage.wait_out()
-            if not player.actor.alive:
+            if not player.done:
                 break
-        return Performance(turns)
+        stage.patient = False
+        rest = play(stage, ()).turns
+        return Performance([*turns, *rest], partial=bool(rest))
 
     def _by_preference(self, order: Sequence[int]) -> Performance:
         self.stage.players = [self._players[index] for index in order]
@@ -157,14 +204,15 @@ class Course:
             [Turn(order[t.actor], tuple(order[n] for n in t.options), t.seen) for t in turns]
         )
 
-    def _lap(self, act: Callable[[], Performance], shift: int, watched: bool = False) -> Lap:
+    def _lap(self, act: Callable[[], Performance], shift: int, trusted: bool = True) -> Lap:
+        """Nothing is taken on trust in a serial order, which is where surprises show first."""
         self._restore(shift)
         runners = [self._runners[player.name] for player in self._players]
         for runner, function in zip(runners, self.entrants.functions, strict=True):
             runner.job, runner.result, runner.raised = partial(function, runner.url), None, False
         self.stage.players = self._players
         self.stage.reset([_RUN] * len(runners))
-        before = self._snapshot.bystanders() if watched else None
+        self._threads.begin()
         with _undirected(self._proxy_variables):
             performance = act()
         lap = Lap(
@@ -172,26 +220,33 @@ class Course:
             self.stage.log,
             [runner.result for runner in runners],
             [runner.raised for runner in runners],
-            self._snapshot.moves,
             self.stage.cycle,
             {player.name: why for player in self._players if (why := _why_stuck(player))},
             {player.name for player in self._players if not player.actor.alive},
+            timed_out={player.name for player in self._players if player.timed_out},
         )
-        if before is not None and self._snapshot.bystanders() not in (before, [(None,)]):
-            raise Inconclusive(
-                "A function used a connection that the set-up had opened, and its statements "
-                "cannot be held there. Each function must connect with the URL that it is given."
-            )
+        self.stage.catch_up()
+        refuse_strays(self.stage, _CREW)
+        self._threads.refuse()
         if not lap.stuck:
+            self._refuse_what_stays(lap)
             self.stage.players = self._players
-            # Nothing is taken on trust in a serial order, which is where surprises show first.
-            trusted = not watched and not self._snapshot.surprises
-            rows_only = trusted and all(map(_touches_only_rows, lap.log))
+            rows_only = trusted and not self._snapshot.surprises
+            rows_only = rows_only and all(map(_touches_only_rows, lap.log))
             self._tidy(rows_only)
             # What a check runs is not logged.
             self._snapshot.rows_only = rows_only and self.entrants.check is None
             self._look(lap)
         return lap
+
+    def _refuse_what_stays(self, lap: Lap) -> None:
+        looked_after = self.entrants.reset is not None and self.entrants.check is not None
+        what = beyond_the_database(lap.log, getattr(self.stage, "other_files", ()))
+        if what and not looked_after:
+            raise Inconclusive(
+                f"race() cannot restore or compare {what}. Put it back in reset=, and judge it in "
+                "a check."
+            )
 
     def _restore(self, shift: int) -> None:
         if not self._snapshot.restore(shift):
@@ -199,34 +254,35 @@ class Course:
             self._snapshot.restore(shift)
         if self.entrants.reset is not None:
             self._prepare("reset", self.entrants.reset)
+        elif self._snapshot.left_over:
+            raise Inconclusive(
+                "The database could not be put back as the set-up had left it: "
+                f"{self._snapshot.left_over}. Undo that in reset=."
+            )
 
     def _look(self, lap: Lap) -> None:
         if self.entrants.check is None:
-            lap.changes = self._snapshot.changes()
-            lap.outcome = outcome_of(lap.results, lap.changes, lap.moves, self._snapshot.keys())
+            lap.changes, moves = self._snapshot.changes(), self._snapshot.moves
+            lap.literal = lap.outcome = outcome_of(lap.results, lap.changes, moves, {})
+            if keys := self._snapshot.keys():
+                lap.outcome = outcome_of(lap.results, lap.changes, moves, keys)
             return
-        stage, crew, runner = self.stage, self._crew, self._runners[_CREW]
-        runner.job = partial(self.entrants.check[0], runner.url, list(lap.results))
-        stage.players = [crew]
-        stage.reset([_RUN])
-        with _undirected(self._proxy_variables):
-            stage.begin(crew, stepping=False)
-            stage.settle()
-            while not crew.done:
-                stage.wait_out()
-        if why := _why_stuck(crew):
-            raise Inconclusive(f"The check did not end. {why.partition(' It had sent')[0]}")
+        runner = self._runners[_CREW]
+        if why := self._run_alone(partial(self.entrants.check[0], runner.url, list(lap.results))):
+            raise Inconclusive(f"The check did not end. {why}")
         if runner.raised or (runner.result is not None and not runner.result):
             lap.objection = [runner.result]
         self._tidy()
 
     def _tidy(self, rows_only: bool = False) -> None:
         """End the transactions, and free the locks, of connections that were left open."""
-        for runner in self._runners.values():
-            if runner.gate is not None:
-                runner.gate.roll_back()
-        if self.kind == "postgres":
-            cast("PostgresStage", self.stage).tidy(self._snapshot.caches_ids, unlock=not rows_only)
+        with self._between_schedules():
+            for runner in self._runners.values():
+                if runner.gate is not None:
+                    runner.gate.roll_back()
+            if self.kind == "postgres":
+                stage = cast("PostgresStage", self.stage)
+                stage.tidy(self._snapshot.caches_ids, unlock=not rows_only)
 
 
 def _touches_only_rows(entry: Entry) -> bool:

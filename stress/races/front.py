@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...models.errors import UsageError
+from ...models.wording import printable
 from ...targets.secrets import hide
 from .verdicts import Coverage, Inconclusive, RaceFound
 
@@ -56,10 +58,13 @@ def race(
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a positive number of seconds, not {value!r}.")
         pinned = _steps(schedule, len(entrants.functions))
-        return judge(entrants, db, Limits(preemptions, timeout, budget), pinned)
+        covered = judge(entrants, db, Limits(preemptions, timeout, budget), pinned)
     except (RaceFound, Inconclusive, UsageError) as error:
         error.args = (hide(str(error)),)
         raise error.with_traceback(None) from None
+    if covered.generated or covered.notes:
+        print(f"deadheat: race() passed, {printable(hide(str(covered)))}", file=sys.stderr)
+    return covered
 
 
 def _listed(given: Iterable[Any]) -> list[Function]:

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...models.errors import UsageError
+from ...models.result import missed_choices
 from ...models.scenario import actor_name
 from ...targets.python_store import summary
-from ..explore.explorer import Exploration
+from ..explore.explorer import NOT_INTERLEAVED, Exploration
 from ..explore.play import Performance
 from . import telling
 from .course import Course, Entrants, Lap
-from .likeness import Likeness
+from .serial import SECOND_OPINIONS, SerialOutcomes
+from .servers import databases, forget
 from .verdicts import Coverage, Inconclusive, RaceFound
 
 RERUNS = 10
 #: Past the bound, the search goes on to the end if that takes no more schedules than this.
 _SMALL = 300
-#: Further rounds of the serial orders, before an outcome is believed to be none of theirs.
-_SECOND_OPINIONS = 5
 _MISTAKES = (NameError, TypeError, AttributeError, ImportError, sqlite3.ProgrammingError)
 
 
@@ -37,7 +37,16 @@ class Limits:
 
 def judge(entrants: Entrants, db: str, limits: Limits, pinned: Sequence[int] | None) -> Coverage:
     with ExitStack() as stack:
-        return _Judge(Course(entrants, db, limits.timeout, stack), limits).search(pinned)
+        source = stack.enter_context(databases(db))
+        try:
+            course = Course(entrants, stack.enter_context(source.scratch()), limits.timeout, stack)
+            return _Judge(course, limits).search(pinned)
+        except Exception as error:
+            # Whatever came of a server's death or a full disk says nothing of the functions.
+            if outage := source.outage(str(error)):
+                forget(source)
+                raise Inconclusive(outage) from None
+            raise
 
 
 class _Judge:
@@ -45,41 +54,53 @@ class _Judge:
         self._course, self._limits, self._entrants = course, limits, course.entrants
         self._deadline = time.monotonic() + (limits.budget or float("inf"))
         self._orders = list(itertools.permutations(range(len(course.entrants.functions))))
-        #: Each round has a lap for every order.
-        self._rounds: list[list[Lap]] = []
-        self._likeness: Likeness | None = None
-        #: Where outcomes are compared, ids are drawn from where they cannot be mistaken.
-        self._shift = int(course.entrants.check is None)
+        #: A lap for each order.
+        self._first: list[Lap] = []
+        self._serial: SerialOutcomes | None = None
         self._schedules = 0
 
     def search(self, pinned: Sequence[int] | None) -> Coverage:
         self._run_serially()
         if pinned is not None:
-            self._examine(self._course.interleaved(pinned, self._shift), "the pinned schedule")
+            self._examine(self._course.interleaved(pinned), "the pinned schedule")
 
         def perform(prefix: Sequence[int], _: bool) -> tuple[Performance, Lap]:
-            lap = self._course.interleaved(prefix, self._shift)
+            lap = self._course.interleaved(prefix)
             return lap.performance, lap
 
         start = time.monotonic()
+        unreadable: list[Lap] = []
         exploration = Exploration(perform, self._limits.preemptions, _SMALL)
         for _, lap in exploration:
             self._schedules += 1
             self._examine(lap, f"schedule {self._schedules}")
             self._mind_the_budget()
-        if exploration.erratic:
-            raise Inconclusive(f"{exploration.erratic} A cache can be emptied in reset=.")
-        generated: set[str] = set()
-        if self._likeness is not None:
-            generated.update(*(self._likeness.generated(lap.outcome) for lap in self._rounds[0]))
+            unreadable = unreadable or [lap] * bool(lap.outcome.unreadable)
+        seconds = time.monotonic() - start
+        self._refuse_an_empty_pass(exploration, unreadable)
+        notes = [*self._course.stage.unseen.gaps]
+        notes += [missed_choices(exploration.missed)] * bool(exploration.missed)
         return Coverage(
             self._course.kind,
             self._schedules,
-            exploration.exhausted,
+            exploration.exhausted and not notes,
             self._limits.preemptions,
-            time.monotonic() - start,
-            tuple(sorted(generated)),
+            seconds,
+            tuple(self._serial.generated() if self._serial else ()),
+            (*notes, *(self._serial.notes() if self._serial else ())),
         )
+
+    def _refuse_an_empty_pass(self, exploration: Exploration[Lap], laps: Sequence[Lap]) -> None:
+        """Only after the search, since a race that was seen is a race whatever else was not."""
+        self._course.refuse_bypasses()
+        if exploration.erratic:
+            raise Inconclusive(f"{exploration.erratic} A cache can be emptied in reset=.")
+        for doubt in self._course.stage.unseen.doubts:
+            raise Inconclusive(f"{doubt} Race what it does as statements of their own.")
+        if not exploration.interleaved:
+            raise Inconclusive(NOT_INTERLEAVED)
+        if self._serial is not None and (why := self._serial.need_for_a_check(laps)):
+            raise Inconclusive(why)
 
     def _mind_the_budget(self) -> None:
         if time.monotonic() > self._deadline:
@@ -90,21 +111,24 @@ class _Judge:
 
     def _run_serially(self) -> None:
         """This also fills the functions' pools and caches, so that all schedules start alike."""
-        first = self._round(self._shift)
-        self._rounds.append(first)
-        unmoved = self._round(0) if first[0].moves else []
-        self._refuse_the_idle(unmoved or first)
+        began, first = time.time(), self._round(0)
+        self._refuse_the_idle(first)
+        self._first = first
         if self._entrants.check is not None:
             for lap in first:
                 self._examine(lap, "a serial order")
             return
-        for _ in range(_SECOND_OPINIONS):
-            same = self._learn().is_same_but_for_ids
-            if all(same(a.outcome, b.outcome) for a, b in zip(first, unmoved, strict=False)):
-                return
-        # The functions act on the value of an id, so the ids must be the real ones.
-        self._shift, self._rounds = 0, [unmoved]
-        self._learn()
+        # An order in which a function waits for a later one is no serial order.
+        self._orders = [
+            o for o, lap in zip(self._orders, first, strict=True) if not lap.performance.partial
+        ]
+        if not self._orders:
+            raise Inconclusive(
+                "The functions wait for each other, so there is no serial order to compare with. "
+                "Pass a check."
+            )
+        first = [lap for lap in first if not lap.performance.partial]
+        self._serial = SerialOutcomes(self._course, self._round, first, began)
 
     def _round(self, shift: int) -> list[Lap]:
         laps = []
@@ -113,11 +137,6 @@ class _Judge:
             if laps[-1].stuck:
                 self._examine(laps[-1], "a serial order")
         return laps
-
-    def _learn(self) -> Likeness:
-        self._rounds.append(self._round(self._shift and len(self._rounds) + 1))
-        self._likeness = Likeness([[lap.outcome for lap in laps] for laps in self._rounds])
-        return self._likeness
 
     def _refuse_the_idle(self, laps: list[Lap]) -> None:
         """Functions that do nothing, or always fail, would pass in every schedule."""
@@ -153,17 +172,28 @@ class _Judge:
         """What is wrong with the lap, if anything."""
         if lap.stuck:
             return telling.hang(lap)
-        if self._likeness is not None:
-            while not self._likeness.admits(lap.outcome):
-                if (opinions := opinions - 1) < 0:
-                    serial = dict(zip(self._orders, self._rounds[-1], strict=True))
-                    return telling.unlike(lap, serial, self._likeness)
-                self._learn()
+        if self._was_spoilt_by_our_delay(lap):
             return None
+        if (serial := self._serial) is not None:
+            if serial.admits(lap, opinions):
+                return None
+            orders = dict(zip(self._orders, serial.laps, strict=True))
+            return telling.unlike(lap, orders, serial.differences)
         for index, result in enumerate(lap.results):
             if lap.raised[index] and not self._is_expected(result):
                 return telling.raised(index, result)
         return telling.objection(lap.objection[0]) if lap.objection else None
+
+    def _was_spoilt_by_our_delay(self, lap: Lap) -> bool:
+        """Whether a function gave up on a lock that we made it wait for. One that goes on to write
+        regardless is judged, and so is one whose answer a check is there to judge."""
+        for name in lap.timed_out:
+            own = [e.statement for e in lap.log if e.actor == name and e.statement is not None]
+            last = max(index for index, statement in enumerate(own) if statement.timed_out)
+            went_on = any(each.reading.kind == "data" for each in own[last + 1 :])
+            if lap.raised[ord(name) - ord("a")] or (self._serial is not None and not went_on):
+                return True
+        return False
 
     def _is_expected(self, error: BaseException) -> bool:
         """A check that takes the results judges the errors. Otherwise the serial orders do."""
@@ -171,18 +201,18 @@ class _Judge:
             return False
         return self._check_sees_results or any(
             type(result) is type(error) and _state_of(result) == _state_of(error)
-            for lap in self._rounds[0]
+            for lap in self._first
             if len(list(itertools.groupby(lap.schedule))) == len(lap.results)
             for result in lap.results
         )
 
     def _examine(self, lap: Lap, where: str) -> None:
-        if (fault := self._fault(lap, _SECOND_OPINIONS)) is None:
+        if (fault := self._fault(lap, SECOND_OPINIONS)) is None:
             return
         stage, schedule, repeats, runs = self._course.stage, lap.schedule, 0, 0
         while not lap.stuck and runs < RERUNS and time.monotonic() < self._deadline:
             stage.tracing, runs = not repeats, runs + 1
-            again = self._course.interleaved(schedule, self._shift)
+            again = self._course.interleaved(schedule)
             if (same := self._fault(again)) is not None:
                 if not repeats or again.stuck:
                     lap, fault = again, same

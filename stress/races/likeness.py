@@ -12,18 +12,30 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from typing import NamedTuple
 
 from .outcome import Fixed, Group, Name, Node, Outcome
 
 #: A function's result or a table, then a column, then the way into a nested value.
 Place = tuple[Hashable, ...]
-Value = str | int | float
+Value = str | int | float | Decimal
 
 _SEPARATORS = re.compile(r"""([\s,;|"'()\[\]{}<>]+)""")
 _TIME = re.compile(r"\d\d:\d\d|\d{4}-\d\d-\d\d(?!\w*-)|\d{8}[T_-]\d{4}|\d+/\d+/\d+")
 _SECONDS_AS = (1, 1e3, 1e6, 1e9)
 _YEARS = 12 * 365 * 86400
 _ANY = Fixed("(generated)")
+
+
+class Hidden(NamedTuple):
+    """A generated value, which may be one word of a text."""
+
+    value: Value
+    within: Value
+    #: Whether it is still compared with the outcome's other generated values.
+    named: bool
+    is_time: bool
 
 
 class Likeness:
@@ -78,6 +90,29 @@ class Likeness:
         for root, node in _roots(outcome):
             self._map(node, root, note)
         return found
+
+    def hidden_in(self, place: Place, node: Node) -> list[Hidden]:
+        """The generated values in a result or a column."""
+        found = []
+
+        def note(at: Place, leaf: Node) -> Node:
+            if isinstance(leaf, Value) and at in self._ordinary:
+                masks = _leaves(self._masked(at, leaf))
+                for part, mask in zip(self._parts(at, leaf), masks, strict=True):
+                    if isinstance(mask, Name) or mask == _ANY:
+                        found.append(Hidden(part, leaf, isinstance(mask, Name), _is_time(part)))
+            return leaf
+
+        self._map(node, place, note)
+        return found
+
+    def looks_alike(self, place: Place, old: Node | None, new: Node) -> bool:
+        """Whether a column has changed only in places that have generated values."""
+
+        def blanked(node: Node) -> Node:
+            return self._map(node, place, lambda at, leaf: _ANY if at in self._ordinary else leaf)
+
+        return old is not None and blanked(new) in (_ANY, blanked(old))
 
     def is_same_but_for_ids(self, moved: Outcome, unmoved: Outcome) -> bool:
         """Whether all that is ordinary in the one is also in the other."""
@@ -152,7 +187,7 @@ class Likeness:
 
     def _fingerprint(self, outcome: Outcome) -> int:
         """The same for two outcomes if renaming the generated values of one gives the other."""
-        results = [self._map(node, root, self._masked) for root, node in _results(outcome)]
+        results = [self._map(node, root, self._masked) for root, node in results_of(outcome)]
         tables = [
             Group("record", (Fixed(table), rows))
             for table in outcome.tables
@@ -170,13 +205,13 @@ class Likeness:
             colours = finer
 
 
-def _results(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
+def results_of(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
     for index, node in enumerate(outcome.results):
         yield (f"result of {'abcdef'[index]}", 0), node
 
 
 def _roots(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
-    yield from _results(outcome)
+    yield from results_of(outcome)
     for table, (added, removed) in outcome.tables.items():
         for row in (*added, *removed):
             yield (table,), row
@@ -229,7 +264,9 @@ def _cannot_coincide(values: Sequence[Value]) -> bool:
         return False
     if all(isinstance(value, int) for value in values):
         return max(map(int, values)) - min(map(int, values)) > 20_000
-    return all(len(str(value)) >= (10 if isinstance(value, float) else 6) for value in values)
+    return all(
+        len(str(value)) >= (10 if isinstance(value, float | Decimal) else 6) for value in values
+    )
 
 
 def _hash(node: Node, colours: dict[Name, int]) -> int:

@@ -6,17 +6,22 @@ import dataclasses
 import datetime
 import enum
 import json
-import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import PurePath
+from types import BuiltinFunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 from .snapshot import ID_IN_TEXT, Change, Key, Move, Row
 
-_DEEPEST, _DEEPEST_OBJECT = 60, 4
+FLOAT_DIGITS = 14
+_DEEPEST, _DEEPEST_PUBLIC = 100, 9
+#: A result with more objects than this has led into the application itself.
+_MOST_OBJECTS = 50_000
+_IMMUTABLE_TYPE = 1 << 8
+_DATABASE_ERRORS = ("sqlstate", "pgcode", "orig", "sqlite_errorcode")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +44,17 @@ class Group(NamedTuple):
     items: tuple[Node, ...]
 
 
-Node = Group | Name | Fixed | str | int | float
+Node = Group | Name | Fixed | str | int | float | Decimal
 
 
 class Outcome(NamedTuple):
     results: list[Node]
     #: By table, the rows that came and the rows that went.
     tables: dict[str, tuple[list[Node], list[Node]]]
+    #: By the number of its function, the type of a part of a result that could not be compared.
+    unreadable: Mapping[int, str] = {}
+    #: Whether a float had more digits than are compared.
+    rounded: bool = False
 
 
 def outcome_of(
@@ -73,30 +82,53 @@ def outcome_of(
             for column, value in values.items()
             if (key := keys.get((table, column))) and (key.counter, str(value)) in new
         }
-        return trees.of({**values, **named})
+        return Group(
+            "map",
+            tuple(
+                Group("record", (k, trees.of_result(v)[0])) for k, v in {**values, **named}.items()
+            ),
+        )
 
-    return Outcome(
-        [trees.of(result) for result in results],
-        {
-            table: ([row(table, r) for r in added], [row(table, r) for r in removed])
-            for table, (added, removed) in changes.items()
-        },
-    )
+    nodes, parts = zip(*map(trees.of_result, results), strict=True)
+    tables = {
+        table: ([row(table, r) for r in added], [row(table, r) for r in removed])
+        for table, (added, removed) in changes.items()
+    }
+    unreadable = {index: part for index, part in enumerate(parts) if part}
+    return Outcome(list(nodes), tables, unreadable, trees.rounded)
+
+
+class _NotWhole(Exception):
+    """It names the type of a value whose state cannot be read."""
 
 
 class _Trees:
     def __init__(self, moves: Sequence[Move]) -> None:
         self._ids = [move.ids for move in moves]
+        self.rounded = False
+        #: Whether an object is taken with all that it holds, or only with what is public.
+        self._whole = True
+        self._path: list[int] = []
+        self._objects = 0
 
-    def of(self, value: Any, depth: int = 0, objects: int = 0) -> Node:
-        def each(items: Iterable[Any]) -> tuple[Node, ...]:
-            return tuple(self.of(item, depth + 1, objects) for item in items)
+    def of_result(self, value: Any) -> tuple[Node, str | None]:
+        """And the type of a part that cannot be compared, if it has one."""
+        self._objects = 0
+        try:
+            return self.of(value), None
+        except _NotWhole as part:
+            # Its private parts may then be anything, such as a connection with its counters.
+            self._whole, self._path = False, []
+            try:
+                return self.of(value), str(part)
+            finally:
+                self._whole = True
 
-        kind = Fixed(type(value).__name__)
-        if value is None or isinstance(value, bool | enum.Enum):
+    def of(self, value: Any) -> Node:
+        if value is None or isinstance(value, bool | enum.Enum | type | ModuleType):
             return Fixed(repr(value))
         if isinstance(value, str):
-            return self._text(str(value), depth)
+            return self._text(str(value))
         if isinstance(value, int | float | Decimal):
             return self._number(value)
         if isinstance(value, Name):
@@ -104,38 +136,94 @@ class _Trees:
         if isinstance(value, datetime.date | datetime.time):
             return value.isoformat()
         if isinstance(value, datetime.timedelta):
-            return value.total_seconds()
+            return self._number(Decimal(value // datetime.timedelta(microseconds=1)).scaleb(-6))
         if isinstance(value, bytes | bytearray | memoryview):
             return value.hex()
         if isinstance(value, uuid.UUID | PurePath):
             return str(value)
-        if depth > _DEEPEST or objects > _DEEPEST_OBJECT:
-            return kind
+        if id(value) in self._path:
+            return Fixed("(a cycle)")
+        if len(self._path) >= (_DEEPEST if self._whole else _DEEPEST_PUBLIC):
+            return self._unreadable(value)
+        self._path.append(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            del self._path[-1:]
+
+    def _compound(self, value: Any) -> Node:
+        kind, fields = Fixed(type(value).__name__), self._fields(value)
         if isinstance(value, BaseException):
-            return Group("record", (kind, self.of(str(value).strip().partition("\n")[0])))
+            # A database's error goes on to tell of its session and its processes.
+            if any(hasattr(value, name) for name in _DATABASE_ERRORS):
+                return Group("record", (kind, self.of(str(value).strip().partition("\n")[0])))
+            return Group("record", (kind, self.of(str(value)), self.of(fields)))
+        if (items := self._items(value)) is not None:
+            # A row of a driver keeps its cursor's bookkeeping in slots, and a subclass has none.
+            extra = {key: fields[key] for key in fields.keys() & getattr(value, "__dict__", ())}
+            return Group("record", (items, self.of(extra))) if extra else items
+        if (objects := self._objects + 1) > _MOST_OBJECTS:
+            return self._unreadable(value)
+        self._objects = objects if self._whole else 0
+        if dataclasses.is_dataclass(value) or not any(map(_is_native, type(value).__mro__[:-1])):
+            return Group("record", (kind, self.of(fields)))
+        try:
+            # Only the type itself can tell what it keeps in C, which it does for `pickle`.
+            _, *state = value.__reduce_ex__(4)
+        except Exception:
+            return Group("record", (self._unreadable(value), self.of(fields)))
+        return Group("record", (kind, *(self.of(_listed(each)) for each in state)))
+
+    def _items(self, value: Any) -> Group | None:
         if isinstance(value, Mapping):
-            return Group("map", each(value.items()))
-        if isinstance(value, list | Set):
-            return Group("list" if isinstance(value, list) else "set", each(value))
-        # Rows of the drivers, too.
-        if isinstance(value, Sequence) or (hasattr(value, "keys") and hasattr(value, "__len__")):
-            return Group("record", each(value))
-        return Group("record", (kind, self.of(_fields(value), depth + 1, objects + 1)))
+            return Group(
+                "map", tuple(Group("record", (self.of(k), self.of(v))) for k, v in value.items())
+            )
+        if isinstance(value, Set):
+            return Group("set", tuple(map(self.of, value)))
+        # asyncpg's rows are no Sequence.
+        if isinstance(value, Sequence) or (
+            _is_native(type(value)) and hasattr(value, "values") and hasattr(value, "keys")
+        ):
+            return Group(
+                "list" if isinstance(value, list) else "record", tuple(map(self.of, value))
+            )
+        return None
+
+    def _fields(self, value: Any) -> dict[str, Any]:
+        """Read without running any of its code, which might send SQL."""
+        held = dict(getattr(value, "__dict__", ()))
+        for base in type(value).__mro__:
+            for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+                if isinstance(slot, MemberDescriptorType):
+                    with suppress(AttributeError):
+                        held[name] = slot.__get__(value)
+        # SQLAlchemy's own record of an instance leads to its session, and to nothing of the row's.
+        hidden = "_sa_" if self._whole else "_"
+        return {key: each for key, each in held.items() if not str(key).startswith(hidden)}
+
+    def _unreadable(self, value: Any) -> Node:
+        if self._whole:
+            raise _NotWhole(type(value).__name__)
+        return Fixed(type(value).__name__)
 
     def _number(self, value: float | Decimal) -> Node:
         if not isinstance(value, int):
-            if value != value or abs(value) == float("inf"):
+            if not Decimal(value).is_finite():
                 return Fixed(str(value))
-            if value != int(value):
+            if isinstance(value, float) and not value.is_integer():
                 # Sums of floats differ in their last digits with the order of the terms.
-                return float(f"{value:.14g}")
+                rounded = float(f"{value:.{FLOAT_DIGITS}g}")
+                self.rounded, value = self.rounded or rounded != value, rounded
+            if value != int(value):
+                return value if isinstance(value, float) else Decimal(f"{value:f}".rstrip("0"))
         whole = int(value)
         return Name(str(whole)) if any(whole in ids for ids in self._ids) else whole
 
-    def _text(self, text: str, depth: int) -> Node:
+    def _text(self, text: str) -> Node:
         if text.startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                return self.of(json.loads(text), depth + 1)
+            with suppress(ValueError, RecursionError, _NotWhole):
+                return self.of(json.loads(text, parse_float=Decimal))
         parts: list[Node] = []
         start = 0
         for match in ID_IN_TEXT.finditer(text) if self._ids else ():
@@ -147,14 +235,14 @@ class _Trees:
         return Group("record", (*parts, text[start:])) if parts else text
 
 
-def _fields(value: Any) -> Any:
-    """What tells this object from another of its class."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
-    slots = [name for base in type(value).__mro__ for name in getattr(base, "__slots__", ())]
-    held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
-    if public := {name: each for name, each in held.items() if not name.startswith("_")}:
-        return public
-    if not any("__repr__" in vars(base) for base in type(value).__mro__[:-1]):
-        return {name: each for name, each in held.items() if not name.startswith("__")}
-    return re.sub(r"0x[0-9a-f]+", "", repr(value))
+def _is_native(kind: type) -> bool:
+    """Whether it is written in C, and so may have state that is in no attribute."""
+    if kind.__module__ in ("typing", "abc"):
+        return False
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or isinstance(
+        vars(kind).get("__new__"), BuiltinFunctionType
+    )
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value

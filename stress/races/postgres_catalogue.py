@@ -7,6 +7,15 @@ database.
 _RELATIONS = "SELECT oid FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't'"
 _SCHEMAS = "SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_'"
 _VERSION = "xmin::text::int8"
+_DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+#: The schema `public` is built in, and has the oid 2200.
+_COMMENTED = "(objoid >= 16384 OR (objoid = 2200 AND classoid = 'pg_namespace'::regclass))"
+_CONTENTS = "md5(lo_get(oid))"
+_ALL_THE_USERS = (
+    *("enum", "policy", "extension", "inherits", "default_acl", "event_trigger", "statistic_ext"),
+    *("publication", "publication_rel", "foreign_data_wrapper", "foreign_server", "foreign_table"),
+)
+_PARTLY_BUILT_IN = ("collation", "cast", "operator", "opclass", "ts_config", "ts_dict")
 
 #: Changes with any DDL, but not with TRUNCATE, nor with a trigger or rule turned off and on again.
 SCHEMA_STAMP = "concat_ws(' ', {})".format(
@@ -15,36 +24,91 @@ SCHEMA_STAMP = "concat_ws(' ', {})".format(
         for mark, rows in (
             (
                 "hashtext(concat(oid, relname, relnamespace, relkind, relnatts, relchecks,"
-                " relrowsecurity, relispartition, relispopulated, relacl))",
+                " relrowsecurity, relforcerowsecurity, relispartition, relispopulated, relacl,"
+                " relowner, reloptions, relpersistence, relreplident, reltablespace, relam))",
                 "pg_class WHERE oid >= 16384 AND relpersistence <> 't'",
             ),
             (_VERSION, f"pg_attribute WHERE attrelid = ANY(ARRAY({_RELATIONS})) AND attnum > 0"),
             (_VERSION, f"pg_constraint WHERE oid >= 16384 AND connamespace IN ({_SCHEMAS})"),
             (_VERSION, f"pg_proc WHERE oid >= 16384 AND pronamespace IN ({_SCHEMAS})"),
-            ("oid::int8", f"pg_type WHERE oid >= 16384 AND typnamespace IN ({_SCHEMAS})"),
+            (_VERSION, f"pg_type WHERE oid >= 16384 AND typnamespace IN ({_SCHEMAS})"),
             ("oid::int8", f"pg_attrdef WHERE adrelid IN ({_RELATIONS})"),
-            ("hashtext(concat(oid, tgenabled, tgfoid))", "pg_trigger"),
-            (f"{_VERSION} * (ev_type = '1')::int", "pg_rewrite WHERE oid >= 16384"),
+            ("hashtext(concat(oid, tgname, tgenabled, tgfoid, tgargs, tgqual))", "pg_trigger"),
+            ("hashtext(concat(rulename, ev_enabled, ev_action))", "pg_rewrite WHERE oid >= 16384"),
             (
-                "hashtext(concat(seqincrement, seqmin, seqmax, seqcache, seqcycle))",
+                "hashtext(concat(indexrelid, indisvalid, indisclustered, indisreplident))",
+                f"pg_index WHERE indexrelid = ANY(ARRAY({_RELATIONS}))",
+            ),
+            (
+                "hashtext(concat(seqtypid, seqstart, seqincrement, seqmin, seqmax, seqcache,"
+                " seqcycle))",
                 f"pg_sequence WHERE seqrelid IN ({_RELATIONS})",
             ),
             (_VERSION, "pg_namespace WHERE nspname !~ '^pg_'"),
-            (_VERSION, "pg_enum"),
-            (_VERSION, "pg_policy"),
-            (_VERSION, "pg_extension"),
-            (_VERSION, "pg_largeobject_metadata"),
+            (_VERSION, f"pg_description WHERE {_COMMENTED}"),
+            (_VERSION, f"pg_shdescription WHERE objoid = {_DATABASE}"),
+            (_VERSION, f"pg_db_role_setting WHERE setdatabase = {_DATABASE}"),
+            (f"{_VERSION} + hashtext({_CONTENTS})", "pg_largeobject_metadata"),
+            *((_VERSION, f"pg_{name}") for name in _ALL_THE_USERS),
+            *((_VERSION, f"pg_{name} WHERE oid >= 16384") for name in _PARTLY_BUILT_IN),
         )
     )
 )
 
-#: oid, name, whether it is a materialised view, the columns that take a value, and whether row
-#: security would hide rows from us.
+#: A line for each thing that the schema defines, with no oid in it, so that two set-ups compare.
+DEFINITIONS = f"""
+WITH relation AS (SELECT * FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't')
+SELECT concat_ws(' ', CASE relkind WHEN 'v' THEN 'view' WHEN 'S' THEN 'sequence' ELSE 'table' END,
+    oid::regclass, relacl, reloptions, CASE WHEN relrowsecurity THEN 'with row security' END,
+    CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(oid) END)
+FROM relation WHERE relkind NOT IN ('i', 'I', 't')
+UNION ALL SELECT pg_get_indexdef(oid) FROM relation
+    WHERE relkind IN ('i', 'I') AND relnamespace IN ({_SCHEMAS})
+UNION ALL SELECT concat_ws(' ', 'column', attrelid::regclass || '.' || attname,
+    format_type(atttypid, atttypmod), CASE WHEN attnotnull THEN 'not null' END,
+    (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+     WHERE (adrelid, adnum) = (attrelid, attnum)))
+FROM pg_attribute JOIN relation ON oid = attrelid
+    WHERE attnum > 0 AND NOT attisdropped AND relkind IN ('r', 'p', 'f', 'c')
+UNION ALL SELECT concat_ws(' ', 'constraint on', conrelid::regclass, pg_get_constraintdef(oid))
+    FROM pg_constraint WHERE oid >= 16384 AND connamespace IN ({_SCHEMAS})
+UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal
+UNION ALL SELECT concat_ws(' ', 'function', oid::regprocedure, md5(prosrc), proacl)
+    FROM pg_proc WHERE oid >= 16384 AND pronamespace IN ({_SCHEMAS})
+UNION ALL SELECT concat_ws(' ', 'type', oid::regtype,
+    (SELECT array_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
+    FROM pg_type t
+    WHERE oid >= 16384 AND typtype IN ('e', 'd', 'r') AND typnamespace IN ({_SCHEMAS})
+UNION ALL SELECT concat_ws(' ', 'schema', nspname, nspacl) FROM pg_namespace WHERE nspname !~ '^pg_'
+UNION ALL SELECT concat('comment on ', pg_describe_object(classoid, objoid, objsubid), ': ',
+    description) FROM pg_description WHERE {_COMMENTED}
+UNION ALL SELECT 'comment on the database: ' || description
+    FROM pg_shdescription WHERE objoid = {_DATABASE}
+UNION ALL SELECT 'setting ' || unnest(setconfig)
+    FROM pg_db_role_setting WHERE setdatabase = {_DATABASE}
+UNION ALL SELECT 'large object ' || {_CONTENTS} FROM pg_largeobject_metadata
+UNION ALL SELECT 'default privileges ' || defaclacl::text FROM pg_default_acl
+""" + "".join(
+    f"UNION ALL SELECT pg_describe_object(tableoid, oid, 0) FROM pg_{name} WHERE oid >= 16384\n"
+    for name in (
+        "policy",
+        "extension",
+        "event_trigger",
+        "publication",
+        "foreign_server",
+        *_PARTLY_BUILT_IN,
+    )
+)
+
+#: oid, name, whether it is a materialised view, the columns that take a value, whether row
+#: security would hide rows from us, and the columns of floating-point numbers.
 TABLES = f"""
 SELECT oid, oid::regclass::text, relkind = 'm',
     (SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute
      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
-    row_security_active(oid)
+    row_security_active(oid),
+    ARRAY(SELECT attname::text FROM pg_attribute
+          WHERE attrelid = c.oid AND atttypid IN ('real'::regtype, 'double precision'::regtype))
 FROM pg_class c
 WHERE oid IN ({_RELATIONS}) AND relkind IN ('r', 'm') AND relispopulated
     AND has_table_privilege(oid, 'SELECT')
@@ -58,9 +122,11 @@ SELECT seqrelid, seqrelid::regclass::text, seqincrement,
 FROM pg_sequence WHERE seqrelid IN ({_RELATIONS}) ORDER BY 1
 """
 
+#: Whether a statement can run more than its text: a function, a view or a rule.
 HAS_CODE = """
 SELECT FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
-WHERE pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal') LIMIT 1
+WHERE pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
+UNION ALL SELECT FROM pg_rewrite WHERE oid >= 16384 LIMIT 1
 """
 
 #: Emptying the first table of a pair means emptying the second.

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import psycopg
@@ -19,7 +20,7 @@ from ...models.errors import UsageError
 from ...targets.databases import Database
 from ...targets.server import connect
 from . import postgres_catalogue as catalogue
-from .snapshot import Change, Key, Snapshot, move_for
+from .snapshot import SCHEMA, Change, Key, Row, Snapshot, move_for, schema_change
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
 #: ORDER BY would give another order. So a table gets a new file before it has taken this much.
@@ -37,6 +38,7 @@ class _Table:
     is_view: bool
     columns: str | None
     hides_rows: bool
+    floats: list[str]
     rows: int = 0
     size: int = 0
     written: int = 0
@@ -48,6 +50,11 @@ class _Table:
     @property
     def copy(self) -> str:
         return f"pg_temp.deadheat_{self.oid}"
+
+    def parsed(self, text: str) -> Row:
+        """Every number stays exact, unless its column is not."""
+        row: Row = json.loads(text, parse_float=Decimal)
+        return row | {key: float(row[key]) for key in self.floats if row.get(key) is not None}
 
 
 @dataclass
@@ -81,14 +88,14 @@ class PostgresSnapshot(Snapshot):
         self._schema = self._stamps = ""
         self._surveyed: tuple[bool, list[_Table]] | None = None
         self._may_truncate = True
-        self._ours = [pid for (pid,) in self._db.execute(f"SELECT pid {_OTHERS}")]
-        self._left_open: list[int] = []
+        self._definitions: list[str] | None = None
+        #: The server's processes for our own sessions.
+        self.sessions = [self._db.info.backend_pid]
 
     def close(self) -> None:
         self._db.close()
 
     def take(self) -> None:
-        self._see_off_the_setup()
         self._db.execute("DISCARD TEMP; DEALLOCATE ALL")
         self._prepared.clear()
         self._tables = self._list_tables()
@@ -119,6 +126,13 @@ class PostgresSnapshot(Snapshot):
         for table, stamp in zip(tables, marks.split(","), strict=False):
             table.stamp = stamp
         self._surveyed = True, []
+        self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
+        first, self._definitions = self._definitions, self._define()
+        if first is not None and (change := _left_over(first, self._definitions)):
+            self.left_over = change
+
+    def _define(self) -> list[str]:
+        return [text for (text,) in self._read([self._by_name(catalogue.DEFINITIONS)])]
 
     def restore(self, shift: int) -> bool:
         same_schema = self._survey()[0]
@@ -142,6 +156,11 @@ class PostgresSnapshot(Snapshot):
         if not same_schema:
             after = {table.name: table for table in self._list_tables().values()}
         changes = {}
+        if not same_schema:
+            # A new table is compared by its rows, so an empty one is as good as none.
+            made = [(f"table {name} ", f"column {name}.") for name in after.keys() - before.keys()]
+            now = [d for d in self._define() if not any(f"{d} ".startswith(m) for m in made)]
+            changes = schema_change(self._definitions or (), now)
         for name in [table.name for table in changed] if same_schema else {**before, **after}:
             old = _ROWS.format(before[name].copy) if name in before else "SELECT '' WHERE false"
             new = _ROWS.format(name) if name in after else "SELECT '' WHERE false"
@@ -152,7 +171,11 @@ class PostgresSnapshot(Snapshot):
                 script = self._by_name(sql) if same_schema else sql
                 (both,) = self._read([script], [after[name]] if name in after else [])
             if any(both):
-                changes[name] = Change(*([json.loads(row) for row in each] for each in both))
+                added, removed = both
+                changes[name] = Change(
+                    [after[name].parsed(row) for row in added],
+                    [before[name].parsed(row) for row in removed],
+                )
         return changes
 
     def _compare_here(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
@@ -169,24 +192,6 @@ class PostgresSnapshot(Snapshot):
             for table, column, oid, sequence, draws in self._read([self._by_name(catalogue.KEYS)])
             if oid not in self._moved
         }
-
-    def bystanders(self) -> object:
-        if not self._left_open:
-            return None
-        sql = f"SELECT max(query_start) {_OTHERS} AND pid = ANY(%s)"
-        return self._db.execute(sql, [self._left_open]).fetchall()
-
-    def _see_off_the_setup(self) -> None:
-        """Its connections may stay, but not with locks that the functions would wait for."""
-        theirs = f"{_OTHERS} AND backend_type = 'client backend' AND pid <> ALL(%s)"
-        if self._schema:
-            return
-        self._db.execute(
-            f"SELECT pg_terminate_backend(pid, 5000) {theirs} AND (backend_xid IS NOT NULL"
-            " OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))",
-            [self._ours],
-        )
-        self._left_open = [pid for (pid,) in self._db.execute(f"SELECT pid {theirs}", [self._ours])]
 
     def _list_tables(self) -> dict[int, _Table]:
         return {row[0]: _Table(*row) for row in self._db.execute(catalogue.TABLES)}
@@ -308,6 +313,17 @@ class PostgresSnapshot(Snapshot):
             "A table stays locked after the functions have ended, so it cannot be restored. Stop "
             "whatever else they leave running."
         )
+
+
+def _left_over(first: list[str], again: list[str]) -> str:
+    """What a set-up that ran again has not brought back, or finds still there."""
+    added, removed = schema_change(first, again).get(SCHEMA, ([], []))
+    told = [
+        f"{word} `{row['defines'][:100]}`"
+        for word, rows in (("it has", added), ("it lacks", removed))
+        for row in rows[:1]
+    ]
+    return " and ".join(told)
 
 
 def _together(statements: Iterable[str]) -> str:

@@ -15,14 +15,26 @@ _open: dict[str, Databases] = {}
 
 
 @contextmanager
-def scratch_database(choice: str) -> Iterator[Database]:
+def databases(choice: str) -> Iterator[Databases]:
     """`choice` is a value of `--db`."""
-    with ExitStack() as stack:
-        if "://" in choice:
-            source = stack.enter_context(open_databases(choice))
-        else:
-            source = _ours(kind_of(choice))
-        yield stack.enter_context(source.scratch())
+    if "://" in choice:
+        with open_databases(choice) as source:
+            yield source
+    else:
+        yield _ours(kind_of(choice))
+
+
+@contextmanager
+def scratch_database(choice: str) -> Iterator[Database]:
+    with databases(choice) as source, source.scratch() as database:
+        yield database
+
+
+def forget(source: Databases) -> None:
+    """It has failed, so the next to ask gets a new one."""
+    with _lock:
+        if _open.get(source.kind) is source:
+            del _open[source.kind]
 
 
 def _ours(kind: str) -> Databases:

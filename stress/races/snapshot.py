@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
+
+#: Among the changes, this stands for a table with a row for each thing that the schema defines.
+SCHEMA = "(schema)"
 
 #: How many ids from the start of a moved counter are known for what they are.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
@@ -18,6 +23,12 @@ ID_IN_TEXT = re.compile(r"(?<![0-9a-f])[0-9]{8,19}(?![0-9a-f]|-[0-9a-f]{4}-)")
 class Change(NamedTuple):
     added: list[Row]
     removed: list[Row]
+
+
+def schema_change(before: Iterable[str], after: Iterable[str]) -> dict[str, Change]:
+    old, new = Counter(before), Counter(after)
+    sides = ([{"defines": text} for text in sorted(d.elements())] for d in (new - old, old - new))
+    return {SCHEMA: Change(*sides)} if old != new else {}
 
 
 class Key(NamedTuple):
@@ -49,6 +60,10 @@ class Snapshot(ABC):
     def __init__(self) -> None:
         #: The counters that the last `restore` moved.
         self.moves: list[Move] = []
+        #: Whether there are any that can be moved.
+        self.has_counters = False
+        #: How the schema differs from the first set-up's, after the set-up has had to run again.
+        self.left_over = ""
         #: Whether sessions keep values of a sequence for themselves.
         self.caches_ids = False
         #: Whether a statement may do more than its text says, as by calling a stored function.
@@ -76,7 +91,3 @@ class Snapshot(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def bystanders(self) -> object:
-        """A value that changes when a connection left open by the set-up is used."""
-        return None

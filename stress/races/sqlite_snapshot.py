@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 
 from ...models.errors import UsageError
-from .snapshot import Change, Key, Snapshot, move_for
+from .snapshot import Change, Key, Snapshot, move_for, schema_change
 
 _PRIMARY_KEY = re.compile(
     r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
@@ -40,6 +41,7 @@ class SqliteSnapshot(Snapshot):
         _copy(self._live, self._copy)
         self._journal = self._live.execute("PRAGMA journal_mode").fetchone()[0]
         self._live.execute("PRAGMA synchronous = OFF")
+        self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
 
     def restore(self, shift: int) -> bool:
         if shift != self._shift:
@@ -58,7 +60,9 @@ class SqliteSnapshot(Snapshot):
 
     def changes(self) -> dict[str, Change]:
         before = self._rows = self._rows or _contents(self._copy)
-        after, changes = _contents(self._live), {}
+        after = _contents(self._live)
+        restored = self._shifted if self._shift else self._copy
+        changes = schema_change(_definitions(restored, before), _definitions(self._live, before))
         for table in {**before, **after}:
             old_columns, old = before.get(table, ([], Counter()))
             columns, new = after.get(table, ([], Counter()))
@@ -138,6 +142,15 @@ def _tables(db: sqlite3.Connection) -> dict[str, str]:
     }
 
 
+def _definitions(db: sqlite3.Connection, tables: Collection[str]) -> list[str]:
+    """Without other tables than these: a new one is compared by its rows."""
+    every = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
+    made = [sql for kind, name, sql in every if kind != "table" or name in tables]
+    # Migrations often keep their place in this.
+    [(version,)] = db.execute("PRAGMA user_version")
+    return [*made, f"user_version = {version}"]
+
+
 def _contents(db: sqlite3.Connection) -> dict[str, _Table]:
     contents = {}
     for table in _tables(db):
@@ -163,7 +176,10 @@ def _rowid_column(db: sqlite3.Connection, table: str) -> str | None:
 
 
 def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
-    """Declare each rowid key AUTOINCREMENT, which stores nothing differently but has a counter."""
+    """Declare each rowid key AUTOINCREMENT, which has a counter.
+
+    Such a table never reuses an id, so this copy only ever gives a second opinion.
+    """
     keyed = {
         table: (sql, column)
         for table, sql in _tables(db).items()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import re
 import shutil
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from ...models.lanes import lanes
@@ -18,7 +18,6 @@ from ..explore.explorer import steps_of
 from ..explore.search import preemptions
 from ..explore.stage import Entry
 from .course import Entrants, Lap
-from .likeness import Likeness
 
 _MOST_ORDERS, _MOST_ROWS, _MOST_TEXT = 6, 6, 200
 
@@ -54,9 +53,11 @@ def objection(value: Any) -> str:
     return f"The check failed{f' at {place}' * bool(place)}: {text}"
 
 
-def unlike(lap: Lap, serial: Mapping[tuple[int, ...], Lap], likeness: Likeness) -> str:
+def unlike(
+    lap: Lap, serial: Mapping[tuple[int, ...], Lap], differences: Callable[[Lap, Lap], list[str]]
+) -> str:
     others = list(serial.items())[:_MOST_ORDERS]
-    differing = [likeness.differences(lap.outcome, each.outcome) for _, each in others]
+    differing = [differences(lap, each) for _, each in others]
     # If no table differs by itself, it is the ids that tie them together that do.
     tables = sorted(set().union(*differing)) or sorted(lap.changes)
     lines = ["No serial order gives this outcome."]
@@ -68,7 +69,7 @@ def unlike(lap: Lap, serial: Mapping[tuple[int, ...], Lap], likeness: Likeness) 
             rows = [f"- {_row(row)}" for row in removed] + [f"+ {_row(row)}" for row in added]
             if len(rows) > _MOST_ROWS:
                 rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
-            lines += [_as_drawn(each, f"      {table} {row}") for row in rows or ["unchanged"]]
+            lines += [f"      {table} {row}" for row in rows or ["unchanged"]]
     return "\n".join(lines)
 
 
@@ -84,15 +85,14 @@ def failure(
         lap.log,
         lambda entry: name_of(entrants.functions[_index(entry.actor)]),
         returned,
-        lambda text: hide(_as_drawn(lap, text)),
+        hide,
     )
     count = preemptions(lap.performance.turns)
     # pytest puts a margin before each line.
     width = max(shutil.get_terminal_size((120, 24)).columns - 8, 100)
     lines = [f"FAIL race  ({where}, {count} preemption{'s' * (count != 1)})", fault]
     lines += [lap.cycle] if lap.cycle else []
-    if where.endswith("a serial order"):
-        lines.append(_SERIAL_HANG if lap.stuck and entrants.check is None else _SERIAL_FAILURE)
+    lines += [_SERIAL_FAILURE] if where.endswith("a serial order") else []
     lines += ["", *lanes(steps, width), ""]
     again = "Repeated {} of {} times.  ".format(*repeated) if repeated else ""
     lines.append(f'{again}To play it first: race(…, schedule="{letters(lap)}")')
@@ -100,7 +100,6 @@ def failure(
     return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
-_SERIAL_HANG = "They ran one at a time. If they are meant to wait for each other, pass a check."
 _SERIAL_FAILURE = (
     "That took no race. If state is kept in Python between schedules, clear it in reset=."
 )
@@ -116,7 +115,7 @@ def _order(order: Sequence[int]) -> str:
 
 def _brief(value: Any) -> str:
     try:
-        text = hide(repr(value))
+        text = hide(str(value) if isinstance(value, Decimal) else repr(value))
     except Exception:
         text = f"<{type(value).__name__}>"
     return text if len(text) <= _MOST_TEXT else f"{text[:_MOST_TEXT]}…"
@@ -125,20 +124,10 @@ def _brief(value: Any) -> str:
 def _result(lap: Lap, index: int) -> str:
     value = lap.results[index]
     if not lap.raised[index]:
-        return _as_drawn(lap, _brief(value))
+        return _brief(value)
     first = hide(str(value)).strip().partition("\n")[0][:_MOST_TEXT]
-    return _as_drawn(lap, f"raised {type(value).__name__}{f': {first}' * bool(first)}")
+    return f"raised {type(value).__name__}{f': {first}' * bool(first)}"
 
 
 def _row(row: Mapping[str, Any]) -> str:
     return ", ".join(f"{column}={_brief(value)}" for column, value in row.items())[:400]
-
-
-def _as_drawn(lap: Lap, text: str) -> str:
-    """With each id as it would have been, had its counter not been moved."""
-
-    def moved_back(match: re.Match[str]) -> str:
-        number = int(match[0])
-        return next((str(number - move.by) for move in lap.moves if number in move.ids), match[0])
-
-    return re.sub(r"(?<![0-9a-f.])\d{5,19}(?![0-9a-f])", moved_back, text) if lap.moves else text

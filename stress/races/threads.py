@@ -6,17 +6,20 @@ import asyncio
 import contextvars
 import ctypes
 import inspect
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ...targets import sqlite_gate
+from ...targets import sqlite_connect
 from ...targets.actor import Actor
 from ...targets.channel import Channel
 from ...targets.host import Host
 from ...targets.store import Answer
+
+_NAME = "race "
 
 
 class Runner:
@@ -34,13 +37,14 @@ class Runner:
         self.actor = Actor(name, ours[0], ours[1], None)
         host = Host(theirs[0], theirs[1])
         host.store = self
-        self.gate = host.gate = sqlite_gate.install(url, theirs[0]) if gated else None
+        self.gate = host.gate = sqlite_connect.install(url, theirs[0]) if gated else None
         if self.gate is not None:
-            self.gate.keep_track()
+            # Or the scheduler's own thread would count as this one until it has started.
+            self.gate.any_thread, self.gate.thread = True, 0
         self._thread = threading.Thread(
             target=contextvars.copy_context().run,
             args=(self._serve, host, theirs),
-            name=f"race {name}",
+            name=_NAME + name,
             # A function that never ends must not keep the process alive.
             daemon=True,
         )
@@ -97,7 +101,18 @@ class Runner:
                     self.loop.call_soon_threadsafe(lambda: None)
         self._thread.join(0.2 if self._busy else 2)
         if self.gate is not None:
-            sqlite_gate.uninstall(self.url)
+            sqlite_connect.uninstall(self.url)
+
+
+def thread_positions() -> dict[threading.Thread, tuple[object, int]]:
+    """Where each thread is in its code, apart from the caller's and the functions' own."""
+    frames = sys._current_frames()
+    return {
+        thread: (frame.f_code, frame.f_lasti)
+        for thread in threading.enumerate()
+        if thread is not threading.current_thread() and not thread.name.startswith(_NAME)
+        if (frame := frames.get(thread.ident or 0)) is not None
+    }
 
 
 def _let_go_of_locals(error: BaseException | None) -> None:

@@ -13,18 +13,23 @@ class Coverage:
 
     database: str
     schedules: int
-    #: Whether there are no other schedules. If there are, they take more than `preemptions`.
+    #: Whether there are no other schedules. Any others take more than `preemptions`, or `notes`
+    #: says why they were not played.
     exhaustive: bool
     preemptions: int
     #: Of the search alone, without starting the server, the set-up or the serial orders.
     seconds: float
     #: The columns and results that held generated values, which were not compared literally.
     generated: tuple[str, ...] = ()
+    #: What else the search could not step, play or compare exactly.
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         bound = f"all with up to {self.preemptions} preemption{'s' * (self.preemptions != 1)}"
         reach = "all there are" if self.exhaustive else bound
-        return f"{self.schedules:,} schedules on {self.database}: {reach}"
+        text = f"{self.schedules:,} schedules on {self.database}: {reach}"
+        masked = [f"Masked as generated: {', '.join(self.generated)}."] * bool(self.generated)
+        return " ".join([f"{text}.", *masked, *self.notes]) if masked or self.notes else text
 
 
 class RaceFound(AssertionError):

@@ -76,7 +76,8 @@ def test_shards_agree_with_the_whole_history(audit, monkeypatch, tmp_path, early
     a += [["a", "advance", {"seconds": 65}, 100 * MS, 101 * MS, None, None, 0]]
     b = [claim("b", f"m{n}", *((50, 51) if n == early else (200, 201)), True) for n in range(40)]
     found = audit(a, b, workload="churn")
-    whole = judge(*read_history(tmp_path / "history"))
+    kept = read_history(tmp_path / "history")
+    whole = judge(kept.contract, kept.profile, kept.operations)
     assert set(found.violations) == set(whole.violations)
     assert bool(found.violations) == (early is not None)
     assert (found.run.operations, found.run.exercised) == (81, whole.exercised)

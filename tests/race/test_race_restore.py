@@ -115,6 +115,30 @@ def test_changes_to_the_schema_are_undone(server_url, damage, sets_up_again):
     assert (setups > 1) == sets_up_again
 
 
+@pytest.mark.parametrize(
+    ("damage", "look"),
+    [
+        ("comment on column counter.n is 'x'", "col_description('counter'::regclass, 1)"),
+        (
+            "alter table counter set (fillfactor = 50)",
+            "reloptions from pg_class where relname = 'counter'",
+        ),
+        (
+            "alter table counter set unlogged",
+            "relpersistence from pg_class where relname = 'counter'",
+        ),
+        ("alter type mood rename to temper", "to_regtype('mood')::text"),
+        ("alter sequence ids start 7", "start_value from pg_sequences"),
+        ("create statistics s on (n + 1) from counter", "count(*) from pg_statistic_ext"),
+        ("select lo_put(4242, 0, 'x')", "lo_get(4242)"),
+    ],
+)
+def test_all_else_that_a_database_holds_comes_back(server_url, damage, look):
+    more = "create type mood as enum (); create sequence ids; select lo_from_bytea(4242, 'a')"
+    setup = script(*COUNTER, BYSTANDER, more)
+    assert starts_alike(setup, script(f"select {look}"), script(damage), server_url)
+
+
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_sqlite_comes_back_whole(journal):
     setup = script(

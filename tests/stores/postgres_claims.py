@@ -486,3 +486,12 @@ class Elsewhere:
         except FileExistsError:
             return False
         return True
+
+
+class Unsteppable(Leases):
+    table = f"""{TABLE}; create procedure take(m text, h text, inout won bool) language plpgsql
+        as $$ begin insert into lease values (m, h) on conflict do nothing; won = found; commit;
+        end $$"""
+
+    def claim(self, message, handle):
+        return self.db.execute("call take(%s, %s, null)", (message, handle)).fetchone()[0]

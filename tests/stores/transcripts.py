@@ -158,13 +158,14 @@ class Lite:
     def setup(self):
         self.db.execute("pragma journal_mode = wal")
         self.db.execute(f"create table entry (chat, id, role, body, position, unique ({self.key}))")
+        self.db.execute("create index by_position on entry (chat, position)")
 
     def create_chat(self, chat):
         pass
 
     def write(self, chat, message):
-        sql = """insert or ignore into entry select ?1, ?2, ?3, ?4, count(*) from entry
-            where chat = ?1"""
+        sql = """insert or ignore into entry select ?1, ?2, ?3, ?4,
+            coalesce(max(position) + 1, 0) from entry where chat = ?1"""
         row = (chat, message["id"], message["role"], self.encode(message))
         return self.db.execute(sql, row).rowcount == 1
 

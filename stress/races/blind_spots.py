@@ -1,0 +1,128 @@
+"""Where leaving generated values out of the comparison would leave a race out with them.
+
+A new token or the time of day can be left out. A balance that has had a random amount added cannot:
+it varies from run to run as they do, and an update of it that is lost looks like any other.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from .course import Lap
+from .likeness import Hidden, Likeness, Value, results_of
+from .outcome import Fixed, Group, Node
+
+Columns = dict[str, Node]
+
+#: A clock that counts whole seconds lags by up to one.
+_SLACK = 2
+#: Pairing old rows with new ones is quadratic, and rows that change together change alike.
+_MOST_ROWS = 50
+
+
+def blind_spots(laps: Sequence[Lap], likeness: Likeness, began: float) -> list[str]:
+    """The columns, as `table.column`, in which these serial orders could hide a race."""
+    return sorted({spot for lap in laps for spot in _in_one_order(lap, likeness, began)})
+
+
+def _in_one_order(lap: Lap, likeness: Likeness, began: float) -> Iterator[str]:
+    tables = {
+        table: [list(map(_columns, rows)) for rows in sides]
+        for table, sides in lap.outcome.tables.items()
+    }
+    places = [
+        ((t, c), node) for t, (added, _) in tables.items() for r in added for c, node in r.items()
+    ]
+    uses = Counter(
+        each.value
+        for place, node in (*places, *results_of(lap.outcome))
+        for each in likeness.hidden_in(place, node)
+    )
+    #: Columns that changed only to the time of day, and whether anything changed visibly.
+    stamped, visible = set(), False
+    for table, (added, removed) in tables.items():
+        visible |= len(added) != len(removed)
+        for row in added[:_MOST_ROWS]:
+            hidden = {c: likeness.hidden_in((table, c), node) for c, node in row.items()}
+            for column, values in hidden.items():
+                if _may_build_on_itself(lap, table, column, values, removed):
+                    yield f"{table}.{column}"
+            unseen = {
+                column: values
+                for column, values in hidden.items()
+                if values and not any(each.named and uses[each.value] > 1 for each in values)
+            }
+            changed = _rewritten(likeness, table, row, removed[:_MOST_ROWS], unseen)
+            visible |= changed is None
+            if changed == []:
+                # The row differs in a float's last digits.
+                yield from (
+                    f"{table}.{c}" for c, node in row.items() if isinstance(node, int | float)
+                )
+            for column in changed or ():
+                if all(_is_now(each.within, began) for each in unseen[column]):
+                    stamped.add(f"{table}.{column}")
+                else:
+                    yield f"{table}.{column}"
+    if not visible:
+        yield from stamped
+
+
+def _columns(row: Node) -> Columns:
+    assert isinstance(row, Group)
+    return {str(pair.items[0]): pair.items[1] for pair in row.items if isinstance(pair, Group)}
+
+
+def _rewritten(
+    likeness: Likeness,
+    table: str,
+    row: Columns,
+    old_rows: list[Columns],
+    unseen: dict[str, list[Hidden]],
+) -> list[str] | None:
+    """The columns that have changed, if the row is an old one with only generated values new."""
+    for old in old_rows:
+        changed = [column for column, node in row.items() if old.get(column) != node]
+        if all(
+            column in unseen and likeness.looks_alike((table, column), old.get(column), row[column])
+            for column in changed
+        ):
+            return changed
+    return None
+
+
+def _may_build_on_itself(
+    lap: Lap, table: str, column: str, values: list[Hidden], old_rows: list[Columns]
+) -> bool:
+    """Whether it holds amounts that vary, and an earlier amount could have gone into them."""
+    varying = [each for each in values if not each.is_time]
+    amounts = [each for each in varying if not isinstance(each.value, str)]
+    if amounts and any(not isinstance(old.get(column), Fixed | None) for old in old_rows):
+        return True
+    # A large whole number that never comes twice is an id, and so is such a text.
+    if all(each.named and isinstance(each.value, str | int) for each in varying):
+        return False
+    name = re.findall(r"\w+", table.lower())[-1:]
+    return any(
+        reading.shape.lstrip("(").startswith(("select", "with"))
+        and reading.words.issuperset(name)
+        and (column.lower() in reading.words or re.search(r"(?<!\()\*", reading.shape))
+        for reading in (entry.statement.reading for entry in lap.log if entry.statement)
+    )
+
+
+def _is_now(value: Value, began: float) -> bool:
+    """Whether it is a reading of the clock from during this race, in any usual form."""
+    moments = []
+    with suppress(ValueError, OverflowError):
+        number = float(value)
+        moments += [(number - 2440587.5) * 86400, *(number / 10**n for n in (0, 3, 6, 9))]
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(str(value))
+        moments += [moment.timestamp(), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()]
+    return any(began - _SLACK <= each <= time.time() + _SLACK for each in moments)
