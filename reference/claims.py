@@ -8,6 +8,7 @@ read; if that no longer holds, somebody else has got something done, and the cal
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ _INBOX = (
     .where(receipts.c.handle == CALLER, receipts.c.position > sa.bindparam("after"))
     .order_by(receipts.c.position)
 )
+_SIZES = sa.select(inboxes).where(inboxes.c.handle.in_(sa.bindparam("handles", expanding=True)))
+_BEGIN_READING = sa.text("BEGIN")
 _LOCK_MEMBERS = sa.text(f"LOCK TABLE {members.name} IN EXCLUSIVE MODE")
 _ADVANCE = store.update().values(test_clock=store.c.test_clock + sa.bindparam("by"))
 
@@ -119,6 +122,11 @@ class Claims:
             raise ValueError("after must be a count of receipts, 0 or more")
         rows = self._db.run(_INBOX, {"caller": check_name("handle", handle), "after": after})
         return [Receipt(*row) for row in rows]
+
+    def inbox_sizes(self, handles: Sequence[str]) -> dict[str, int]:
+        """How many receipts each has, if any. One query serves all who wait for news."""
+        with self._db.transaction(_BEGIN_READING) as tx:
+            return {row.handle: row.size for row in tx.core.execute(_SIZES, {"handles": handles})}
 
     def advance(self, seconds: float) -> None:
         """Move the test clock forward, for every process that uses this database."""

@@ -29,7 +29,7 @@ from .validation import MAX_DEPTH, check_name, milliseconds
 
 #: How many store calls run at once, and so how many database connections are open.
 THREADS = 16
-#: How often a waiting inbox looks for receipts that another process has written.
+#: How often the service looks for receipts that another process has written.
 POLL_SECONDS = 0.25
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,9 @@ class Service:
         self._store = store
         self._signer = signer
         self._threads = ThreadPoolExecutor(THREADS)
-        self._waiting: dict[asyncio.Event, str] = {}
+        #: Each waiting request's handle, and how many receipts it has seen.
+        self._waiting: dict[asyncio.Event, tuple[str, int]] = {}
+        self._poller: asyncio.Task[None] | None = None
         #: Set this to make waiting requests return, so that the server can stop.
         self.stopping = False
         self._ops = [name for name in OPERATIONS if name != "advance" or store.test_clock]
@@ -86,7 +88,7 @@ class Service:
         """The receipts beyond the first `after`. If there are none, waits up to `wait` seconds."""
         deadline = time.monotonic() + min(milliseconds("wait", wait) / 1000, MAX_WAIT)
         news = asyncio.Event()
-        self._waiting[news] = check_name("handle", handle)
+        self._waiting[news] = check_name("handle", handle), after
         try:
             while True:
                 news.clear()  # before the read, so that a win during it is not slept through
@@ -94,10 +96,27 @@ class Service:
                 left = deadline - time.monotonic()
                 if receipts or left <= 0 or self.stopping:
                     return receipts
+                if self._poller is None or self._poller.done():
+                    self._poller = asyncio.create_task(self._poll())
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), min(left, POLL_SECONDS))
+                    await asyncio.wait_for(news.wait(), left)
         finally:
             del self._waiting[news]
+
+    async def _poll(self) -> None:
+        """Wake the requests whose inboxes another process has added to."""
+        while self._waiting:
+            await asyncio.sleep(POLL_SECONDS)
+            waiting = dict(self._waiting)
+            try:
+                handles = list({handle for handle, _ in waiting.values()})
+                sizes = await self._thread(self._store.inbox_sizes, handles)
+                woken = [news for news, (to, seen) in waiting.items() if sizes.get(to, 0) > seen]
+            except Exception:
+                # Each reads again by itself, and so gets the error if it lasts.
+                woken = list(waiting)
+            for news in waiting if self.stopping else woken:
+                news.set()
 
     async def _answer(self, request: Request) -> object:
         grant = self._admit(request)
@@ -127,7 +146,7 @@ class Service:
             raise ValueError("message must be a message id")
         result = await self._thread(self._routes[f"/ops/{name}"], **arguments)
         if isinstance(result, Claimed):
-            for news, handle in self._waiting.items():
+            for news, (handle, _) in self._waiting.items():
                 if handle in (result.author, result.previous_holder):
                     news.set()
         return result

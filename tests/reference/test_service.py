@@ -1,8 +1,11 @@
+import asyncio
 import json
 import socket
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from deadheat.models.contracts import OPERATIONS
 from deadheat.reference import Entry, Receipt, Store
 from deadheat.reference.client import Client
 from deadheat.reference.protocol import MAX_BODY
+from deadheat.reference.service import Service
 
 JSON = {"Content-Type": "application/json"}
 
@@ -181,6 +185,31 @@ def test_a_waiting_handle_misses_no_receipt_from_another_process(postgres_url, s
             Receipt("claimed", 1, "slow"),
             Receipt("claimed", 2, "quick"),
         ]
+
+
+def test_waiting_inboxes_share_one_poll(database_url, monkeypatch):
+    async def wait_for_news(service, other):
+        waiting = [asyncio.create_task(service.inbox(f"h{n}", wait=60)) for n in range(300)]
+        while calls["inbox_sizes"] < 2:
+            await asyncio.wait(waiting, timeout=0.01)
+        other.claim(other.post("room", "h7", "?"), "a")
+        assert await waiting[7] == [Receipt("claimed", 1, "a")]
+        service.stopping = True
+        await asyncio.wait(waiting)
+
+    def counted(name):
+        method = getattr(store, name)
+        monkeypatch.setattr(store, name, lambda *args: calls.update([name]) or method(*args))
+
+    calls = Counter()
+    with Store(database_url) as store, Store(database_url) as other:
+        other.join("room", "a")
+        counted("inbox")
+        counted("inbox_sizes")
+        with closing(Service(store)) as service:
+            asyncio.run(wait_for_news(service, other))
+    # Each reads when it arrives and when it leaves.
+    assert calls["inbox"] == 600
 
 
 def test_bad_usage_of_serve(command, tmp_path):
