@@ -1,4 +1,5 @@
-# Needs Python 3.11 or newer and make. Everything else is installed into .venv.
+# Needs Python 3.11 or newer and make. Python's packages go into .venv, and .ci/install sees to the
+# programs.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
@@ -10,9 +11,11 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: check test lint bench clean
 
 check: $(VENV)/.installed
+	@.ci/install postgresql
 	"$(BIN)/deadheat" check $(ARGS)
 
 test: $(VENV)/.installed
+	@.ci/install postgresql chromium nodejs npm
 	"$(BIN)/pytest" -n auto $(ARGS)
 
 # mypy must see the checkout under the import name, so it gets a link in a folder of its own.
@@ -30,6 +33,7 @@ bench: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "deadheat needs Python 3.11 or newer; try: make PYTHON=python3.11")'
+	@PYTHON="$(PYTHON)" .ci/install python3-venv
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	rm -rf build
 	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable '.[dev]'

@@ -68,6 +68,8 @@ def _transcripts(can: Transcripts, names: list[str]) -> Iterator[Scenario]:
     few = names[:4]
     roles = ("user", "assistant", "tool")
     batches = [[message(f"{name}{n}", role) for n, role in enumerate(roles, 1)] for name in few]
+    # First, while theirs are the only chats: a store that locks them all may deadlock only then.
+    yield can.apart(few, writes=12)
     yield crowd(f"{len(few)} batches of three", "empty", [[persist(batch)] for batch in batches])
     yield crowd(f"{len(names)} single appends", "filled", [[one(f"{name}1")] for name in names])
     yield can.scenario("creating at once", "new", [[create(), one(f"{name}1")] for name in few])
@@ -94,7 +96,6 @@ def _transcripts(can: Transcripts, names: list[str]) -> Iterator[Scenario]:
             finalisers.append([turn([*bodies, message(f"{name}1")], [b["id"] for b in bodies])])
     if finalisers:
         yield crowd("racing finalisations", "filled", finalisers[-max(len(names), 2) :])
-    yield can.apart(few)
     # Last, so that a fault which a short batch shows too is told with that.
     yield crowd("an append during a long batch", "empty", [[persist(many())], [one("b1")]])
     yield can.reading_a_long_chat()

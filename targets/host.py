@@ -56,10 +56,12 @@ class Host:
     def _open(self, target: Target, url: str, environment: Mapping[str, str], gated: bool) -> None:
         os.environ.update(environment)
         if gated:
-            from .sqlite_connect import install
+            from .sqlite_connect import install, watch_ungated_connections
 
             self.gate = install(url, self._channel)
         self.store = open_store(target, url)
+        if gated:
+            watch_ungated_connections()
         self._channel.send("ok", None)
 
     def _describe(self) -> None:

@@ -56,7 +56,7 @@ def watch_ungated_connections() -> None:
         gate, connection = _ungated.pop()
         # One that is closed, or tied to its thread, is of no use to an actor.
         with suppress(sqlite3.ProgrammingError):
-            connection.set_trace_callback(partial(gate.report, "stray"))
+            connection.set_trace_callback(partial(gate.report, "bypass"))
 
 
 def _file(database: Any) -> Path:
@@ -119,10 +119,10 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         if (gate := getattr(opening, "gate", None)) is None:
             return
         if any(peer.shut for peer in gate.peers):
-            gate.report("stray", "a connection that sqlite3.connect did not make")
+            gate.report("bypass", "a connection that sqlite3.connect did not make")
         else:
             _ungated.append((gate, args[0]))
     elif event in ("subprocess.Popen", "os.system"):
         for gate in _gates.values():
             if gate.shut and gate.file.parent.name in str(args):
-                gate.report("stray", "another program that was given the database")
+                gate.report("bypass", "another program that was given the database")

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+from programs import list_what_was_left_out, need
 
 from deadheat.targets.databases import open_databases
 
@@ -24,9 +25,19 @@ def environment(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
 
+def pytest_terminal_summary(terminalreporter):
+    list_what_was_left_out(terminalreporter)
+
+
 @pytest.fixture(scope="session")
-def postgres_server():
-    """One private server for each xdist worker. A missing PostgreSQL is an error, not a skip."""
+def postgres():
+    """For a test in which the product starts a server of its own."""
+    need("PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres):
+    """One private server for each xdist worker."""
     with open_databases("postgres") as server:
         yield server
 

@@ -2,24 +2,23 @@
 
 import fcntl
 import hashlib
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+from programs import need
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "typescript"
 
 
 def npm(folder, *args):
-    if not (shutil.which("node") and shutil.which("npm")):
-        pytest.fail("These tests need Node.js 20 or newer, with npm. Install them.", pytrace=False)
+    need("Node.js")
     done = subprocess.run(["npm", *args], cwd=folder, capture_output=True, text=True, timeout=500)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 def node_modules():
+    need("Node.js")
     installed = EXAMPLE / "node_modules"
     stamp = installed / ".installed-from"
     with (EXAMPLE / "package-lock.json").open("rb") as lock:

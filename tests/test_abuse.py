@@ -112,7 +112,7 @@ def test_a_budget_that_runs_out_is_never_a_pass(yard, server_url):
     yard.assert_clean()
 
 
-def test_it_works_as_an_ordinary_user_from_a_path_with_spaces_and_accents(yard):
+def test_it_works_as_an_ordinary_user_from_a_path_with_spaces_and_accents(yard, postgres):
     shutil.copy(UNRULY, yard.cwd / "mon magasin é.py")
     check = ["check", "mon magasin é.py:Tame", "--actors", 2]
     if os.geteuid() != 0:

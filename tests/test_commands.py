@@ -216,7 +216,7 @@ def test_stored_replay_files_fail_on_their_regression_and_pass_on_the_reference(
     assert deadheat("replay", path, "reference", *flags).code == 0
 
 
-def test_regressions_are_all_caught(deadheat):
+def test_regressions_are_all_caught(deadheat, postgres):
     done = deadheat("regressions", "--seed", 1, "--json")
     caught = {each["name"]: each["violated"] for each in done.json["regressions"]}
     assert len(caught) == 23
@@ -224,7 +224,7 @@ def test_regressions_are_all_caught(deadheat):
     assert done.code == 0
 
 
-def test_acknowledged_writes_must_outlive_a_crash_of_the_server(deadheat, tmp_path):
+def test_acknowledged_writes_must_outlive_a_crash_of_the_server(deadheat, tmp_path, postgres):
     flags = ["--engine", "faults", "--server-crashes", 1, "--actors", 2, "--seed", 1, "--json"]
     done = deadheat("check", f"{STORES}/postgres_claims.py:Leases", *flags)
     assert done.code == 0

@@ -155,14 +155,14 @@ POSTMASTER = f"int(open(f'/proc/{{{BACKEND}}}/stat').read().split()[3])"
         ("faults", POSTMASTER, "SIGINT", "fast shutdown"),
     ],
 )
-def test_a_server_that_dies_is_the_environment(check, engine, victim, how, words):
+def test_a_server_that_dies_is_the_environment(check, postgres, engine, victim, how, words):
     done = check(CRASHES.format(victim=victim, how=how), f"--engine={engine}", "--json")
     assert (done.code, done.json["findings"]) == (3, [])
     assert words in done.json["reasons"][0]
 
 
 @pytest.mark.parametrize("call", ["12", "200"])
-def test_so_it_is_under_load(check, call):
+def test_so_it_is_under_load(check, postgres, call):
     store = CRASHES.format(victim=BACKEND, how="SIGKILL").replace("12", call)
     done = check(store, "--claimers=2", "--json", command="load")
     assert (done.code, done.json["findings"]) == (3, [])

@@ -234,6 +234,11 @@ def test_what_cannot_be_explored_is_inconclusive(check, store, engine, reason):
     assert reason in done.json["reasons"][0]
 
 
+def test_so_is_a_store_that_is_only_partly_stepped(check):
+    done = check("sqlite_claims:HalfSeen", "explore", *PAIRS)
+    assert (done.code, "by another way" in done.json["reasons"][0]) == (3, True)
+
+
 def test_lanes_show_sql_values_row_counts_and_source_lines(check):
     for store in ("postgres_claims:BrokenReadThenWrite", "sqlite_claims:BrokenImplicit"):
         [finding] = check(store, "explore", *PAIRS).json["findings"]

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("users-server")
 
 
 @pytest.fixture(scope="module")
-def server():
+def server(postgres):
     """It lets `app` in only over TLS, with SCRAM."""
     with private_server() as server, psycopg.connect(server.url, autocommit=True) as admin:
         data = Path(admin.execute("show data_directory").fetchone()[0])

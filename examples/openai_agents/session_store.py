@@ -10,7 +10,9 @@ class Sessions:
     waive = ["idempotent", "insert-only", "rejects-malformed"]
 
     def __init__(self, url):
-        self.engine = create_async_engine(url.replace("postgresql:", "postgresql+asyncpg:", 1))
+        url = url.replace("postgresql:", "postgresql+asyncpg:", 1)
+        # Without this, SQLAlchemy's error for a cut connection quotes the message being stored.
+        self.engine = create_async_engine(url, hide_parameters=True)
 
     async def setup(self):
         await SQLAlchemySession("setup", engine=self.engine, create_tables=True).get_items()

@@ -8,7 +8,7 @@ from hypothesis.stateful import initialize, precondition, rule
 from ..contracts import Profile
 from ..machine import Caller, Machine
 from ..scenario import NAMES, NO_SUCH_MESSAGE, request
-from .requests import AUTHOR, ROOM, Claims, claim, dm, leave, release
+from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
 
 _HANDLES = st.sampled_from(["a", "b", "c"]) | st.sampled_from(NAMES)
 _PICK = st.integers(0, 5)
@@ -28,7 +28,7 @@ class ClaimsMachine(Machine):
         self.post(ROOM, AUTHOR)
 
     @precondition(lambda self: len(self.messages) < 3)
-    @rule(room=st.sampled_from([ROOM, "other-room"]), author=st.sampled_from([AUTHOR, "a"]))
+    @rule(room=st.sampled_from([ROOM, OTHER_ROOM]), author=st.sampled_from([AUTHOR, "a"]))
     def post(self, room: str, author: str) -> None:
         name = f"m{len(self.messages) + 1}"
         self.messages.append((name, room, author))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ..contracts import Profile
 from ..scenario import Request, Scenario, request
 
-ROOM, AUTHOR, MESSAGE = "room", "author", "m1"
+ROOM, OTHER_ROOM, AUTHOR, MESSAGE = "room", "other-room", "author", "m1"
 
 
 class Claims:
@@ -61,6 +61,8 @@ class Claims:
         holder = [] if state == "free" else ["a"]
         handles = [each.args["handle"] for each in made if "handle" in each.args]
         before = self.start(h for h in (*holder, *handles, "probe") if h not in late)
+        # One who leaves is still in another room, which must not count.
+        before += self.join((e.args["handle"] for e in made if e.op == "leave"), OTHER_ROOM)
         before += [claim(handle) for handle in holder]
         before += [self.expire()] if state == "expired" else []
         claimers = [each.args["handle"] for each in made if each.op == "claim"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..contracts import Profile
 from ..scenario import NAMES, NO_SUCH_MESSAGE, Request, request
-from .requests import AUTHOR, Claims, claim, dm, leave, release
+from .requests import AUTHOR, OTHER_ROOM, Claims, claim, dm, leave, release
 
 #: More receipts than the usual page holds.
 _MANY = 105
@@ -65,6 +65,9 @@ def _expiry_tours(
     yield [*held, *takeover, nearly, claim("c"), over, claim("c"), *look]
     yield [*held, can.expire(), claim("a"), *look, nearly, claim("b"), over, claim("b"), *look]
     yield [*held, *(each for handle in "bab" for each in (can.expire(), claim(handle))), *look]
+    # Taking over one of a holder's expired claims leaves the other as it is.
+    both = [*held, *can.post("m2"), claim("a", "m2"), can.expire()]
+    yield [*both, claim("b"), claim("c", "m2"), claim("a", "m2"), *look]
     # A claim's life starts when it is made, not when the message was posted.
     yield [*start, can.expire(), claim("a"), nearly, claim("b")]
     if can.repeats:
@@ -103,7 +106,7 @@ def _refusal_tours(
     can: Claims, start: list[Request], look: list[Request]
 ) -> Iterator[list[Request]]:
     refused = [claim(AUTHOR), claim("stranger"), claim("elsewhere"), claim("a", NO_SUCH_MESSAGE)]
-    start = [*start, *can.join(["elsewhere", "a"], "other-room")]
+    start = [*start, *can.join(["elsewhere", "a"], OTHER_ROOM)]
     yield [*start, *refused, *look, claim("a"), *refused, claim("stranger", NO_SUCH_MESSAGE), *look]
     if can.leaves:
         yield [*start, *can.join("a"), leave("a"), claim("a"), claim("b"), *look]
@@ -121,7 +124,7 @@ def _refusal_tours(
             claim(AUTHOR),
         ]
         yield [*start, *can.post("m2"), claim("a"), leave("a"), claim("a", "m2"), *look]
-        yield [*start, leave("a", "other-room"), claim("a"), leave("a"), claim("b"), *look]
+        yield [*start, leave("a", OTHER_ROOM), claim("a"), leave("a"), claim("b"), *look]
     if can.leaves and can.rights:
         yield [*start, claim("a"), leave("a"), release("a"), claim("b"), claim("a")]
         yield [*start, claim("a"), leave(AUTHOR), release(AUTHOR), claim("b"), *look]

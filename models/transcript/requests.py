@@ -65,10 +65,13 @@ class Transcripts:
         before = [create(), *map(persist, batches)]
         return Scenario("transcript", "a read of a long chat", before, [writes, [read()]])
 
-    def apart(self, names: Sequence[str]) -> Scenario:
-        """A chat each. They may still share a counter or a key."""
+    def apart(self, names: Sequence[str], writes: int = 1) -> Scenario:
+        """A chat each. They may still share a counter, a key or a lock."""
         chats = {name: f"{CHAT}-{name}" for name in names}
-        actors = [[persist([message(f"{name}1")], chat)] for name, chat in chats.items()]
+        actors = [
+            [persist([message(f"{name}{n}")], chat) for n in range(1, writes + 1)]
+            for name, chat in chats.items()
+        ]
         before = [create(chat) for chat in chats.values()]
         after = [each for chat in chats.values() for each in self.look(chat)]
         return Scenario("transcript", "persists to different chats", before, actors, after)

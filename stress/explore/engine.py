@@ -28,6 +28,7 @@ _SMALL = 1500
 _ENOUGH_FAILURES = 5
 #: Schedules spent on each try at shrinking, and on each part of a contention finding.
 _SHRINK_SCHEDULES = 300
+_LONGEST_SCRIPT = 4
 _UNSEEN = (
     "None of its SQL for {} reached the explorer's gate. A store must connect with the URL that it "
     "is given, and on SQLite through Python's sqlite3."
@@ -215,9 +216,11 @@ def polished(theatre: Theatre, invariant: str, witness: Witness, smaller: bool =
 
 def parts_of(scenario: Scenario) -> Iterator[Scenario]:
     """A crowd's scenario, cut down to each pair of its actors, and then to each three."""
+    # A long script repeats one call, and has far too many schedules as it is.
+    scripts = [each[:1] if len(each) > _LONGEST_SCRIPT else each for each in scenario.actors]
     for size in (2, 3):
         seen = set()
-        for actors in itertools.combinations(scenario.actors, size):
+        for actors in itertools.combinations(scripts, size):
             # Actors that make the same operations stand in for one another, after the first few.
             kinds = tuple(tuple(each.op for each in script) for script in actors)
             if kinds not in seen or (size == 2 and len(scenario.actors) <= 5):

@@ -1,6 +1,6 @@
 """The explorer's scenarios, derived from what the contract lets a target offer.
 
-Every pair of operations meets on one message or chat, from each starting state, with arguments that
+Pairs of operations meet on one message or chat, from each starting state, with arguments that
 are distinct, equal, and crossed. Each actor looks after it writes: some faults are legal while two
 operations overlap, and show only to a witness who comes after one of them. Writes to
 different messages or chats meet too, since a store may keep something that they share.

@@ -99,6 +99,8 @@ class SqliteStage(Stage):
                 seat.state, seat.in_transaction, player.waits_for = "", in_transaction, ()
             case ("stray", sql):
                 self.unseen.stray(player.name, Statement(sql, read_statement(sql)))
+            case ("bypass", sql):
+                self.unseen.bypass(player.name, sql)
             case ("parallel",):
                 self.unseen.parallel()
             case ("other file", name):

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 
 from .statements import Statement
 
+_BYPASS = (
+    "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
+    "not be stepped."
+)
+
 
 @dataclass
 class Unseen:
@@ -27,6 +32,11 @@ class Unseen:
         if self.minds_strays and statement.reading.kind not in ("begin", "end", "chatter"):
             self.first_stray = self.first_stray or (owner, _brief(statement))
             self.gap("SQL was sent while no operation was in flight, and was not stepped.")
+
+    def bypass(self, owner: str, what: str) -> None:
+        if self.minds_strays:
+            self.first_stray = self.first_stray or (owner, what[:80])
+            self.doubts[_BYPASS] = None
 
     def unsteppable(self, statement: Statement, harmless: bool) -> None:
         text = f"`{_brief(statement)}` commits as it runs, so it could not be stepped."

@@ -28,11 +28,13 @@ def refuse_strays(stage: Stage, setup: str) -> None:
         return
     owner, sql = stray
     where = f"on a connection of function {owner}, while that function was not running"
-    if owner == setup:
+    if stage.database.kind == "sqlite":
+        where = "past sqlite3.connect, or on a thread that was not running a function"
+    elif owner == setup:
         where = "through the URL that the set-up got, or a connection that the set-up had opened"
     raise Inconclusive(
-        f"SQL went round the scheduler: `{sql}` was sent {where}. {_OWN_URL}, with Python's sqlite3"
-        " on SQLite, and wait for the answer before it returns."
+        f"SQL went round the scheduler: `{sql}` was sent {where}. {_OWN_URL}, and wait for "
+        "the answer before it returns."
     )
 
 

@@ -30,7 +30,7 @@ def race(
     timeout: float = 10.0,
     budget: float | None = None,
 ) -> Coverage:
-    """Run the functions against each other in every interleaving of their SQL statements.
+    """Run the functions against each other through the interleavings of their SQL statements.
 
     `setup` and each function take a database URL, and may be async. `check(url)` or
     `check(url, results)` judges each schedule; without one, the results and the tables must be

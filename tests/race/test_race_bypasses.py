@@ -162,7 +162,7 @@ def test_what_outlasts_the_restore_on_postgres(server_url, sql, words):
         race(counter, script(sql), increment, db=server_url)
 
 
-def test_a_server_that_dies_is_no_race():
+def test_a_server_that_dies_is_no_race(postgres):
     crashed = []
 
     def crashes_once(url):

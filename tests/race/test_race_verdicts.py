@@ -232,7 +232,7 @@ def test_bad_input_names_its_cause(arguments, options, words):
         race(*arguments, **{"db": "sqlite", **options})
 
 
-def test_one_private_server_serves_a_process_and_goes_with_it(tmp_path):
+def test_one_private_server_serves_a_process_and_goes_with_it(postgres):
     program = """
 import os, sys, psycopg
 import deadheat.stress

@@ -1,11 +1,11 @@
 """report.html in headless Chromium."""
 
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 import sample_results as samples
 from playwright.sync_api import sync_playwright
+from programs import need
 
 from deadheat.reports.files import write_reports
 
@@ -27,10 +27,7 @@ WORST_CONTRAST = """() => {
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        pytest.fail("These tests need chromium on PATH. Install it.", pytrace=False)
+    path = need("Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

@@ -105,3 +105,16 @@ class Alchemy(Immediate):
 
 class BrokenAlchemy(Alchemy):
     begin = "begin"
+
+
+class HalfSeen(Immediate):
+    """It reads through a connection that the gate never met."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.reader = sqlite3.Connection(self.path)
+
+    def claim(self, message, handle):
+        if self.reader.execute(FIND, (message,)).fetchall():
+            return False
+        return bool(self.db.execute(INSERT, (message, handle)))

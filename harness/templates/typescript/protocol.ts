@@ -10,6 +10,8 @@ export interface Declarations {
   ttl?: number;
   waive?: string[];
   promises?: string[];
+  sticky?: boolean;
+  ids?: string;
 }
 
 export async function serve(operations: Operations, declared: Declarations = {}): Promise<never> {
