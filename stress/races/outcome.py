@@ -7,7 +7,7 @@ import datetime
 import enum
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import PurePath
@@ -182,7 +182,7 @@ class _Trees:
         if isinstance(value, Set):
             return Group("set", tuple(map(self.of, value)))
         # asyncpg's rows are no Sequence.
-        if isinstance(value, Sequence) or (
+        if isinstance(value, Sequence | ValuesView) or (
             _is_native(type(value)) and hasattr(value, "values") and hasattr(value, "keys")
         ):
             return Group(

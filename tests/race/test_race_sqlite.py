@@ -51,7 +51,7 @@ class Program:
         self.mode, self.calls = rng.choice(MODES), [*rng.choices(CALLS, k=5), "db.close()"]
 
     def open(self, url):
-        db = sqlite3.connect(url.removeprefix("sqlite:///"), PATIENCE, **self.mode)
+        db = sqlite3.connect(url.removeprefix("sqlite:///"), timeout=PATIENCE, **self.mode)
         db.row_factory = lambda _, row: row[0]
         self.answers, self.errors, self.ticks = [], [], []
         db.create_function("tick", 0, lambda: self.ticks.append(0) or len(self.ticks))
@@ -187,6 +187,21 @@ def test_two_readers_on_kept_connections_raise_no_alarm(mode):
     assert race(counter, read, read, db="sqlite").exhaustive
     for db in kept.values():
         db.close()
+
+
+@pytest.mark.parametrize("mode", MODES[1:], ids=str)
+def test_a_waiting_commit_goes_on_between_a_readers_transactions(mode):
+    def repeating(sql, times):
+        def function(url):
+            with connect(url, timeout=1, **mode) as db:
+                for _ in range(times):
+                    db.execute(sql).fetchall()
+                    db.commit()
+
+        return function
+
+    reader, writer = repeating("select n from counter", 2), repeating("delete from counter", 1)
+    assert race(counter, reader, writer, db="sqlite").exhaustive
 
 
 def test_where_no_busy_handler_can_be_set_races_are_found_and_a_pass_says_so(monkeypatch):
