@@ -1,4 +1,4 @@
-"""The mutation benchmark, on the mutants that only one scenario each can kill."""
+"""The mutation benchmark's rules, and its way from a rule to a verdict."""
 
 import importlib
 from pathlib import Path
@@ -14,14 +14,13 @@ def mutants(monkeypatch):
     return importlib.import_module("mutants")
 
 
-def test_a_takeover_that_forgets_its_message_or_its_room_is_killed(mutants):
-    made = mutants.mutants_of(mutants.REFERENCE, "sqlite", "claims")
-    of_the_takeover = {
-        each.site: each for each in made if each.statement.startswith("UPDATE dh_cl")
-    }
-    assert mutants.fate(of_the_takeover["dh_claim.message = :id"]) == ("killed", "model: expiry")
-    in_any_room = of_the_takeover["dh_member.room = :in_room"]
-    assert mutants.fate(in_any_room) == ("killed", "explore: eligibility")
+def test_a_takeover_that_forgets_its_message_is_made_and_killed(mutants):
+    [mutant] = [
+        each
+        for each in mutants.mutants_of(mutants.REFERENCE, "sqlite", "claims")
+        if each.statement.startswith("UPDATE dh_claim") and each.site == "dh_claim.message = :id"
+    ]
+    assert mutants.fate(mutant) == ("killed", "model: expiry")
 
 
 def test_each_term_of_a_condition_is_dropped_by_itself(mutants):

@@ -135,6 +135,7 @@ def test_a_correct_store_passes(check, store, engines, flags):
         ("real_callers:BrokenReadsInPages", "explore", "atomic-batch"),
         ("real_callers:BrokenJoinsOnce", "model", "no-leaked-error"),
         ("real_callers:BrokenRacingJoins", "explore", "no-leaked-error"),
+        ("real_callers:BrokenAnyRoom", "explore", "eligibility"),
         ("real_callers:BrokenTokensNotSticky", "explore", "release-rights"),
         ("real_callers:BrokenStickyRelease", "explore", "release-rights"),
         *((f"transcripts:{name}", "model", invariant) for name, invariant in SEQUENTIAL.items()),

@@ -46,11 +46,13 @@ class Rooms(Leases):
         sql = "insert into post (room, author) values (%s, %s) returning id"
         return self.db.execute(sql, (room, author)).fetchone()[0]
 
-    def claim(self, message, handle):
+    def is_eligible(self, message, handle):
         sql = """select from post join member using (room)
             where id = %s and handle = %s and author <> handle"""
-        eligible = self.db.execute(sql, (message, handle)).rowcount
-        return bool(eligible) and super().claim(str(message), handle)
+        return self.db.execute(sql, (message, handle)).rowcount > 0
+
+    def claim(self, message, handle):
+        return self.is_eligible(message, handle) and super().claim(str(message), handle)
 
 
 class BrokenJoinsOnce(Rooms):
@@ -60,6 +62,25 @@ class BrokenJoinsOnce(Rooms):
 class BrokenRacingJoins(Rooms):
     enter = """insert into member (room, handle) select * from (values (%s, %s)) new (r, h)
         where not exists (select from member where (room, handle) = (r, h))"""
+
+
+class BrokenAnyRoom(Rooms):
+    """Its write makes sure that the caller is still a member, but not of which room."""
+
+    def leave(self, room, handle):
+        self.db.execute("delete from member where room = %s and handle = %s", (room, handle))
+
+    def inbox(self, handle):
+        sql = """select post.id, holder from lease join post on lease.id = post.id::text
+            where author = %s order by post.id"""
+        rows = self.db.execute(sql, (handle,))
+        return [{"kind": "claimed", "message": message, "by": by} for message, by in rows]
+
+    def claim(self, message, handle):
+        sql = """insert into lease select %s, handle from member where handle = %s for share
+            on conflict do nothing"""
+        eligible = self.is_eligible(message, handle)
+        return eligible and self.db.execute(sql, (str(message), handle)).rowcount == 1
 
 
 class Tokens(Expiring):
