@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from .contracts import OPERATIONS
 from .history import Operation
 
 _MOST_ITEMS = 8
@@ -26,7 +27,9 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def call_text(op: str, args: Mapping[str, Any]) -> str:
-    return f"{op}({', '.join(_value(value) for key, value in args.items() if key != 'text')})"
+    """In the order of the operation's parameters, whatever order a history has them in."""
+    keys = [key for key in OPERATIONS.get(op, args) if key in args and key != "text"]
+    return f"{op}({', '.join(_value(args[key]) for key in keys)})"
 
 
 def result_text(operation: Operation) -> str:
