@@ -189,7 +189,7 @@ def deadheat(server, folder, seconds, target, processes):
 
 
 def main():
-    from deadheat.targets.databases import open_databases
+    from deadheat.targets.database_choice import open_databases
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -209,9 +209,9 @@ def main():
             for _ in range(args.rounds)
         ]
     medians = [*map(median, zip(*rounds, strict=True))]
-    (bench, *reference, plain), (bench_leases, *ours) = medians[:4], medians[4:]
+    (context, *reference, plain), (bench_leases, *ours) = medians[:4], medians[4:]
     comparisons = [
-        ("reference", reference, "pgbench", bench, 0.25),
+        ("reference", reference, "pgbench", context, 0.25),
         ("reference", reference[:1], "plain Locust, pooled engine", plain, 1.5),
         ("`Leases`", ours, "pgbench", bench_leases, 0.25),
     ]

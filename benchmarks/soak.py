@@ -16,10 +16,10 @@ from pathlib import Path
 from deadheat.harness.replay_file import read_replay
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenarios import scenarios
-from deadheat.targets.databases import open_databases
+from deadheat.targets.database_choice import open_databases
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-from exploring import compare_reductions, theatre_for
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
+from exploring import compare_reductions, runner_for
 
 
 def deadheat(*args):
@@ -59,8 +59,8 @@ def replays(times):
             replay = read_replay(Path(finding["replay"]))
             db = "sqlite" if replay.database == "sqlite" else server.private.url
             schedule = [ord(name) - ord("a") for name in replay.schedule]
-            with theatre_for(replay.target, db, replay.scenario.contract) as theatre, busy_cores():
-                shows = (theatre.once(replay.scenario, schedule)[1] for _ in range(int(times)))
+            with runner_for(replay.target, db, replay.scenario.contract) as runner, busy_cores():
+                shows = (runner.once(replay.scenario, schedule)[1] for _ in range(int(times)))
                 count = sum(replay.invariant in show.judgement.violations for show in shows)
             verdicts = [
                 deadheat("replay", finding["replay"], target, "--db", db)["verdict"]
@@ -77,9 +77,9 @@ def reductions(most, *targets):
     for target in targets or ["reference"]:
         for db in ("sqlite", "postgres") if target == "reference" else ("postgres",):
             for contract in ("claims", "transcript") if target == "reference" else ("claims",):
-                with theatre_for(target, db, contract) as theatre:
-                    chosen = scenarios(contract, theatre.bench.profile, triples=True)
-                    compared, full, reduced = compare_reductions(theatre, chosen, int(most))
+                with runner_for(target, db, contract) as runner:
+                    chosen = scenarios(contract, runner.context.profile, triples=True)
+                    compared, full, reduced = compare_reductions(runner, chosen, int(most))
                 print(
                     f"{target}, {db}, {contract}: the same outcomes in all {compared} of "
                     f"{len(chosen)} scenarios small enough; {reduced} schedules, not {full}",

@@ -173,7 +173,7 @@ def text(x, y, words, anchor="middle", more=""):
 
 
 def tables(results, args):
-    from deadheat.targets.postgres import find_binaries
+    from deadheat.targets.postgres.private_server import find_binaries
 
     server = subprocess.check_output([find_binaries() / "postgres", "--version"], text=True)
     first = next(iter(results.values()))

@@ -6,11 +6,11 @@ import argparse
 import random
 from collections.abc import Sequence
 
+from ..models.errors import NotInstalled
 from ..models.result import RegressionOutcome, Result
 from ..reference.regressions import Regression
 from ..reports.terminal import regression_line
-from ..stress.bench import Settings
-from ..targets.lab import NoPostgres
+from ..stress.context import Settings
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
 from .progress import Progress
@@ -39,19 +39,19 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
         for entry in entries:
             try:
                 name = f"regression:{entry.name}"
-                subject = session.examine(name, (), (), entry.contract, "sqlite")
-            except NoPostgres as error:
+                inspected = session.examine(name, (), (), entry.contract, "sqlite")
+            except NotInstalled as error:
                 session.reasons.append(str(error))
                 continue
             engines = [engine for engine in entry.engines if engine in (args.engine or [engine])]
-            jobs[entry] = plan(subject, engines, settings)
+            jobs[entry] = plan(inspected, engines, settings)
         session.run([job for own in jobs.values() for job in own], watch=watch)
 
     result = Result(command="regressions", verdict="pass", target="regressions", seed=seed)
     for entry, own in jobs.items():
         findings = [finding for finding in findings_of(own) if finding.invariant == entry.breaks]
         if own:
-            result.notes += write_replays(findings, own[0].subject, settings, args.out)
+            result.notes += write_replays(findings, own[0].inspected, settings, args.out)
         for finding in findings:
             finding.where = f"{entry.name}: {finding.where}"
         result.findings += findings

@@ -37,7 +37,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _configured(name: str, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    module = importlib.import_module(f".commands.{name}", __package__)
+    where = f"..reference.service.{name}_command" if name in ("serve", "chat") else None
+    module = importlib.import_module(where or f".commands.{name}", __package__)
     module.configure(parser)
     parser.set_defaults(run=module.run)
     return parser

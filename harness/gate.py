@@ -9,34 +9,33 @@ from itertools import product
 from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
-from ..stress.bench import Bench, Settings
 from ..stress.contend import run_contend
+from ..stress.context import EngineContext, Settings
 from ..stress.crashes import run_crashes
 from ..stress.explore.engine import run_explore
-from ..stress.explore.stage import why_not_explorable
 from ..stress.faults import run_faults
-from ..stress.model import run_model
-from ..targets.lab import Subject
+from ..stress.sequential import run_model
+from ..targets.environment import InspectedTarget
 from .jobs import Job, side_by_side
 
 
-def plan(subject: Subject, engines: Sequence[str], settings: Settings) -> list[Job]:
+def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings) -> list[Job]:
     # The explorer has by far the most to do, so it is split among the cores.
     shares = side_by_side()
-    works: dict[str, list[Callable[[Bench], None]]] = {
+    works: dict[str, list[Callable[[EngineContext], None]]] = {
         "model": [run_model],
         "contend": [run_contend],
         "explore": [partial(run_explore, share=(n, shares)) for n in range(shares)],
         "faults": [run_faults],
     }
-    jobs, service = [], subject.target.kind == "http"
-    for engine, source, contract in product(works, subject.sources, subject.contracts):
+    jobs, service = [], inspected.target.kind == "http"
+    for engine, source, contract in product(works, inspected.sources, inspected.contracts):
         for work in works[engine] if engine in engines else ():
             run = Run(engine, contract, source.kind)
             if engine in ("explore", "faults"):
-                run.not_checked = why_not_explorable(subject.target, source.kind)
+                run.not_checked = source.why_not_steppable(inspected.target)
             ended, alone = run.not_checked is not None, service or engine == "contend"
-            jobs.append(Job(subject, source, settings, run, work, alone, ended=ended))
+            jobs.append(Job(inspected, source, settings, run, work, alone, ended=ended))
     return jobs
 
 
@@ -65,11 +64,11 @@ def caveat(runs: Sequence[Run]) -> str:
 
 
 def plan_crashes(
-    subject: Subject, crashes: int, settings: Settings, only: Scenario | None = None
+    inspected: InspectedTarget, crashes: int, settings: Settings, only: Scenario | None = None
 ) -> list[Job]:
     if not crashes:
         return []
-    ours = [source for source in subject.sources if source.private is not None]
+    ours = [source for source in inspected.sources if source.is_ours]
     if not ours:
         raise UsageError(
             "--server-crashes stops the server, so it works only on one that deadheat starts. "
@@ -77,8 +76,15 @@ def plan_crashes(
         )
     work = partial(run_crashes, crashes=crashes, only=only)
     return [
-        Job(subject, ours[0], settings, Run("faults", contract, "postgres"), work, own_server=True)
-        for contract in subject.contracts
+        Job(
+            inspected,
+            ours[0],
+            settings,
+            Run("faults", contract, ours[0].kind),
+            work,
+            own_server=True,
+        )
+        for contract in inspected.contracts
     ]
 
 
@@ -86,7 +92,7 @@ def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
     """The jobs that make up each run."""
     groups: dict[object, list[Job]] = {}
     for job in jobs:
-        key = (id(job.subject), id(job.source), job.run.engine, job.run.contract, job.own_server)
+        key = (id(job.inspected), id(job.source), job.run.engine, job.run.contract, job.own_server)
         groups.setdefault(key, []).append(job)
     return list(groups.values())
 
@@ -131,5 +137,5 @@ def stop_at_a_hang(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.ended and job.run.engine == "model" and "progress" in job.findings:
             for other in jobs:
-                if other.subject is job.subject and other.run.contract == job.run.contract:
+                if other.inspected is job.inspected and other.run.contract == job.run.contract:
                     other.cut_short("It was stopped, since an operation never ends.")

@@ -20,14 +20,14 @@ from dataclasses import dataclass, field
 
 from ..models.errors import UsageError
 from ..models.result import Finding, Run
-from ..stress.bench import Bench, Settings, Stuck
-from ..stress.explore.trace import with_last_statement
+from ..stress.context import EngineContext, Settings, Stuck
+from ..stress.explore.last_statement import with_last_statement
 from ..targets import cores
 from ..targets.channel import Channel
-from ..targets.databases import Databases, open_databases
-from ..targets.lab import Lab, Subject
-from ..targets.postgres import DURABLE
-from ..targets.store import OutOfConnections, TargetDied
+from ..targets.database_choice import open_databases
+from ..targets.databases import Databases
+from ..targets.environment import Environment, InspectedTarget
+from ..targets.stores.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
 _REPORT_EVERY = 0.2
@@ -37,11 +37,11 @@ _OUTAGE_LAG = 2.0
 
 @dataclass(eq=False)
 class Job:
-    subject: Subject
+    inspected: InspectedTarget
     source: Databases
     settings: Settings
     run: Run
-    work: Callable[[Bench], None]
+    work: Callable[[EngineContext], None]
     #: A service has one clock, and contention needs every core, so some jobs cannot share.
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
@@ -66,7 +66,7 @@ def side_by_side() -> int:
 
 
 def run_jobs(
-    lab: Lab, jobs: Sequence[Job], watch: Callable[[], None], deadline: float | None = None
+    env: Environment, jobs: Sequence[Job], watch: Callable[[], None], deadline: float | None = None
 ) -> list[str]:
     """`watch` is called after each report, and may cut jobs short. Returns any outages."""
     outages = _Outages(jobs)
@@ -87,7 +87,7 @@ def run_jobs(
                     if job.run.engine == "explore":
                         job.core = next(c for c in spare if all(c != j.core for j in running))
                     with deferred_signals():
-                        running[job] = _start(lab, job, [end for _, end in running.values()])
+                        running[job] = _start(env, job, [end for _, end in running.values()])
             ready, _, _ = select.select([channel for _, channel in running.values()], [], [], 0.1)
             for job, (_, channel) in running.items():
                 if channel in ready:
@@ -150,7 +150,7 @@ def _reap(pid: int, channel: Channel) -> None:
         channel.close()
 
 
-def _start(lab: Lab, job: Job, others: list[Channel]) -> tuple[int, Channel]:
+def _start(env: Environment, job: Job, others: list[Channel]) -> tuple[int, Channel]:
     ours, theirs = Channel.pair()
     gc.freeze()
     pid = os.fork()
@@ -161,7 +161,7 @@ def _start(lab: Lab, job: Job, others: list[Channel]) -> tuple[int, Channel]:
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
             threading.Thread(target=_end_with_parent, args=[theirs], daemon=True).start()
-            _work(lab, job, theirs)
+            _work(env, job, theirs)
         except UsageError as error:
             theirs.send("usage", str(error))
         except Exception:
@@ -177,38 +177,38 @@ def _end_with_parent(channel: Channel) -> None:
     os._exit(0)
 
 
-def _work(lab: Lab, job: Job, channel: Channel) -> None:
+def _work(env: Environment, job: Job, channel: Channel) -> None:
     due = 0.0
 
-    def report(bench: Bench, finding: Finding | None) -> None:
+    def report(context: EngineContext, finding: Finding | None) -> None:
         nonlocal due
         if finding is not None or time.monotonic() >= due:
             due = time.monotonic() + _REPORT_EVERY
-            channel.send("progress", bench.run, bench.spans, finding)
+            channel.send("progress", context.run, context.spans, finding)
 
     with ExitStack() as stack:
         source = job.source
         if job.own_server:
-            source = stack.enter_context(open_databases("postgres", DURABLE))
+            source = stack.enter_context(open_databases(source.kind, durable=True))
         database = stack.enter_context(source.scratch())
-        bench = Bench(lab, job.subject, source, database, job.settings, job.run, report)
+        context = EngineContext(env, job.inspected, source, database, job.settings, job.run, report)
         if job.core is not None:
-            bench.core = job.core
+            context.core = job.core
             cores.keep_on(job.core)
         try:
-            bench.set_up()
-            job.work(bench)
+            context.set_up()
+            job.work(context)
         except Stuck:
-            bench.run.exhaustive = False
-            bench.run.inconclusive = "It stopped at an operation that never ended."
-            if (hang := bench.findings.get("progress")) and "last statement" not in hang.summary:
-                hang.summary = with_last_statement(hang.summary, bench)
-                bench.publish(hang)
+            context.run.exhaustive = False
+            context.run.inconclusive = "It stopped at an operation that never ended."
+            if (hang := context.findings.get("progress")) and "last statement" not in hang.summary:
+                hang.summary = with_last_statement(hang.summary, context)
+                context.publish(hang)
         except OutOfConnections as full:
-            bench.close()
-            raise UsageError(with_last_statement(str(full), bench, full.op)) from None
+            context.close()
+            raise UsageError(with_last_statement(str(full), context, full.op)) from None
         except TargetDied as death:
-            raise UsageError(with_last_statement(str(death), bench)) from None
+            raise UsageError(with_last_statement(str(death), context)) from None
         finally:
-            bench.close()
-    channel.send("end", bench.run, bench.spans, None)
+            context.close()
+    channel.send("end", context.run, context.spans, None)

@@ -99,9 +99,9 @@ def deliver(result: Result, args: argparse.Namespace) -> int:
     from ..models import jsontext
     from ..models.errors import UsageError
     from ..models.result import EXIT_CODES
-    from ..models.wording import printable
     from ..reports.files import write_reports
     from ..reports.terminal import render
+    from ..reports.text import printable
 
     out = getattr(args, "out", None)
     try:

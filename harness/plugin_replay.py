@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ..models.errors import UsageError
-from ..models.wording import printable
+from ..reports.text import printable
 from .plugin import chosen_database
 from .plugin_gate import fail, judge_verdict, located, run_replay
 from .replay_file import read_replay

@@ -21,8 +21,8 @@ from ..models.scenario import Scenario
 from ..reports.files import write_file
 
 if TYPE_CHECKING:
-    from ..stress.bench import Settings
-    from ..targets.lab import Subject
+    from ..stress.context import Settings
+    from ..targets.environment import InspectedTarget
 
 FORMAT = 1
 SUFFIX = ".replay.json"
@@ -53,10 +53,10 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def write_replays(
-    findings: Iterable[Finding], subject: Subject, settings: Settings, out: Path
+    findings: Iterable[Finding], inspected: InspectedTarget, settings: Settings, out: Path
 ) -> list[str]:
     """Give each finding its file, and the command that plays it. Returns why any has none."""
-    name, failures = subject.target.name, []
+    name, failures = inspected.target.name, []
     for finding in findings:
         if finding.scenario is None:
             continue
@@ -68,8 +68,8 @@ def write_replays(
             engine=finding.engine,
             database=finding.database,
             seed=settings.seed,
-            ttl=subject.profile.lifetime if finding.contract == "claims" else None,
-            waive=sorted(subject.profile.waive),
+            ttl=inspected.profile.lifetime if finding.contract == "claims" else None,
+            waive=sorted(inspected.profile.waive),
             preemptions=settings.preemptions,
             schedule=finding.schedule,
             fault=finding.fault,

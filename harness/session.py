@@ -9,7 +9,7 @@ from typing import Self
 from ..models.contracts import Profile
 from ..models.result import Result, conclude
 from ..reports.files import prepare_folder
-from ..targets.lab import Lab, Subject
+from ..targets.environment import Environment, InspectedTarget
 from ..targets.secrets import hide
 from .gate import findings_of, grouped, merged, stop_at_a_hang
 from .jobs import Job, run_jobs
@@ -29,19 +29,19 @@ class Session:
         self.jobs: list[Job] = []
         self.reasons: list[str] = []
         self.notes: list[str] = []
-        self.subject: Subject | None = None
+        self.inspected: InspectedTarget | None = None
         self._command, self._args, self._seed = command, args, seed
         self._name = hide(getattr(args, "target", None) or "")
-        self._lab = Lab(args.timeout)
+        self._env = Environment(args.timeout)
         prepare_folder(args.out)
 
     def __enter__(self) -> Self:
-        self._lab.__enter__()
+        self._env.__enter__()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
         ignore_signals()
-        self._lab.close()
+        self._env.close()
         if kind is not KeyboardInterrupt:
             return False
         self.reasons.append(INTERRUPTED)
@@ -56,17 +56,17 @@ class Session:
         waive: Iterable[str] = (),
         contract: str | None = None,
         preferred: str | None = None,
-    ) -> Subject:
+    ) -> InspectedTarget:
         target = resolve_target(name, getattr(self._args, "header", None) or ())
         self._name = target.name
         if target.kind == "http":
             Progress([]).say(_SERVICE)
-        self.subject = self._lab.examine(target, databases, waive, contract, preferred)
-        self.notes += self.subject.hints
-        if self.subject.skipped:
+        self.inspected = self._env.examine(target, databases, waive, contract, preferred)
+        self.notes += self.inspected.hints
+        if self.inspected.skipped:
             # The reference is a demonstration. A user's store has not passed on half its databases.
-            (self.notes if name == REFERENCE else self.reasons).append(self.subject.skipped)
-        return self.subject
+            (self.notes if name == REFERENCE else self.reasons).append(self.inspected.skipped)
+        return self.inspected
 
     def run(
         self,
@@ -83,18 +83,18 @@ class Session:
                 watch(progress)
             progress.update()
 
-        self.reasons += run_jobs(self._lab, jobs, on_report, deadline)
+        self.reasons += run_jobs(self._env, jobs, on_report, deadline)
         on_report()
 
     def result(self, replaying: bool = False) -> Result:
-        subject, findings = self.subject, findings_of(self.jobs)
-        if subject is not None and not replaying and self.jobs:
-            self.notes += write_replays(findings, subject, self.jobs[0].settings, self._args.out)
+        inspected, findings = self.inspected, findings_of(self.jobs)
+        if inspected is not None and not replaying and self.jobs:
+            self.notes += write_replays(findings, inspected, self.jobs[0].settings, self._args.out)
         return conclude(
             self._command,
             self._name,
-            subject.profile if subject else Profile(),
-            subject.contracts if subject else [],
+            inspected.profile if inspected else Profile(),
+            inspected.contracts if inspected else [],
             [merged(group) for group in grouped(self.jobs)],
             findings,
             seed=self._seed,

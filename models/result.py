@@ -20,6 +20,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NOTHING_CONTENDED, ONLY_SAMPLED = "nothing contended", "races were only sampled"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+FaultKind = Literal["kill", "cut", "lose-reply"]
 Status = Literal["held", "violated", "waived", "not-checked"]
 
 
@@ -43,7 +44,7 @@ class Step(msgspec.Struct, omit_defaults=True):
 
 
 class Fault(msgspec.Struct, frozen=True):
-    kind: Literal["kill", "cut", "lose-reply"]
+    kind: FaultKind
     #: The step of the actor's operation, from 1, at which it strikes.
     step: int
 

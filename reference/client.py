@@ -10,8 +10,8 @@ from typing import Any, Literal, Self, TypeVar, cast
 
 import httpx
 
-from .protocol import DEFAULT_URL, MAX_WAIT, is_loopback
 from .results import Claimed, ClaimOutcome, Entry, Held, Lost, Message, Receipt, Refused, Released
+from .service.protocol import DEFAULT_URL, MAX_WAIT, is_loopback
 
 __all__ = ["Client"]
 

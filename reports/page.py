@@ -9,9 +9,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ..models import lanes
 from ..models.result import Finding, Result
-from . import charts, story, tables
+from . import charts, lanes, story, tables
 from .text import for_a_file, operation_text
 
 # These bound the page, however long the run was. report.json has everything.

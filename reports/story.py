@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..models.contracts import INVARIANTS
 from ..models.history import Operation
-from ..models.lanes import both_ends
 from ..models.result import Finding, Result
+from .lanes import both_ends
 
 
 class Span(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..models.contracts import INVARIANTS
-from ..models.lanes import both_ends
 from ..models.load import LoadStep
 from ..models.result import Result, Run
+from .lanes import both_ends
 
 #: So that a status can be told from the others without colour.
 MARKS = {

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import TextIO
 
 from ..models.history import Operation
-from ..models.lanes import lanes
 from ..models.result import Finding, RegressionOutcome, Result, Run
-from ..models.wording import call_text
 from . import story
+from .lanes import lanes
 from .load_table import load_blocks
-from .text import clipped, operation_text, printable
+from .text import call_text, clipped, operation_text, printable
 
 _COLOURS = {
     **dict.fromkeys(("held", "PASS"), "32"),

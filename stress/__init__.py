@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .races.front import race
+    from .races.api import race
     from .races.verdicts import Coverage, Inconclusive, RaceFound
 
 __all__ = ["Coverage", "Inconclusive", "RaceFound", "race"]
@@ -15,6 +15,7 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, since every engine's import passes through here."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .races import front, verdicts
+    from .races import api as front
+    from .races import verdicts
 
     return front.race if name == "race" else getattr(verdicts, name)

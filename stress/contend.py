@@ -16,11 +16,11 @@ from ..models.judgement import Violation
 from ..models.scenario import WRITES, Request, Scenario, actor_name
 from ..targets.actor import Actor, dismiss
 from ..targets.case import Case, Instance
-from ..targets.store import TargetDied
-from .bench import Bench, is_stuck
+from ..targets.stores.store import TargetDied
+from .alternating import run_relays
+from .context import EngineContext, is_stuck
 from .crowds import crowds
 from .explore.engine import pin_down
-from .relay import run_relays
 
 #: Rounds in which writers overlapped, shared among a contract's scenarios.
 _ROUNDS = 140
@@ -30,7 +30,6 @@ _FEWEST_TRIES = 20
 #: A large scenario gets one in this many of the rounds.
 _LARGE_SHARE = 10
 _RERUNS = 20
-_DEADLOCK_MS = 20
 #: Time for the barrier to wake each actor.
 _WAKE_NS = 60_000
 _LONGEST_HEAD_START = 2_000_000
@@ -39,11 +38,11 @@ _LONGEST_HEAD_START = 2_000_000
 class Crowd:
     """The actors, and the barrier: a pipe on which all wait, and one write to it that frees all."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, context: EngineContext) -> None:
+        self._context = context
         self._wait, self._release = os.pipe()
         self._actors: list[Actor] = []
-        self._random = random.Random(bench.settings.seed)
+        self._random = random.Random(context.settings.seed)
         #: Nanoseconds that the last round's quickest write took.
         self._quickest = 0
         #: Called once the actors are off.
@@ -54,14 +53,16 @@ class Crowd:
     def gather(self, count: int) -> list[Actor]:
         for index in range(count):
             if index == len(self._actors) or not self._actors[index].alive:
-                self._actors[index : index + 1] = self._bench.hire([actor_name(index)], self._wait)
+                self._actors[index : index + 1] = self._context.start_actor(
+                    [actor_name(index)], self._wait
+                )
         return self._actors[:count]
 
     def cases(self, scenario: Scenario) -> Iterator[Case]:
         def instance_of(index: int) -> Instance:
-            return partial(self.gather(index + 1)[index].calls, timeout=self._bench.timeout)
+            return partial(self.gather(index + 1)[index].calls, timeout=self._context.timeout)
 
-        return self._bench.cases(scenario, instance_of)
+        return self._context.cases(scenario, instance_of)
 
     def disband(self) -> None:
         dismiss(self._actors)
@@ -82,7 +83,7 @@ class Crowd:
             actor.doing = f"in {' or '.join(dict.fromkeys(each.op for each in script))}"
             actor.tell("race", [(each.op, args) for each, args in calls], loops, delay)
         for actor in actors:
-            actor.expect(self._bench.timeout)
+            actor.expect(self._context.timeout)
         moment = time.monotonic_ns() + _WAKE_NS * len(actors)
         os.write(self._release, moment.to_bytes(8) * len(actors))
         if self.meanwhile is not None:
@@ -97,7 +98,7 @@ class Crowd:
     def _collect(
         self, case: Case, scripts: dict[Actor, Iterator[Request]], readers: set[Actor]
     ) -> None:
-        timeout = self._bench.timeout
+        timeout = self._context.timeout
         busy = {actor.channel.fileno(): actor for actor in scripts}
         poll = select.poll()
         for descriptor in busy:
@@ -130,36 +131,40 @@ class Crowd:
                     del busy[descriptor]
 
 
-def run_contend(bench: Bench) -> None:
-    scenarios = bench.playable(crowds(bench.run.contract, bench.profile, bench.settings.actors))
-    contend(bench, scenarios, bench.settings.rounds or max(_ROUNDS // len(scenarios), 20))
-    bench.run.covered += f"; {run_relays(bench)} sequences in turn"
+def run_contend(context: EngineContext) -> None:
+    scenarios = context.playable(
+        crowds(context.run.contract, context.profile, context.settings.actors)
+    )
+    contend(context, scenarios, context.settings.rounds or max(_ROUNDS // len(scenarios), 20))
+    context.run.covered += f"; {run_relays(context)} sequences in turn"
 
 
-def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
+def contend(context: EngineContext, scenarios: Sequence[Scenario], wanted: int) -> None:
     """Play each scenario until its writers have overlapped in `wanted` rounds."""
-    if bench.database.kind == "postgres" and bench.database.url:
-        from ..targets.server import hasten_deadlocks
-
-        hasten_deadlocks(bench.database, _DEADLOCK_MS)
-    crowd, run = Crowd(bench), bench.run
+    context.source.prepare_for_contention(context.database)
+    crowd, run = Crowd(context), context.run
     crowd.gather(max(len(scenario.actors) for scenario in scenarios))
     rounds = contended = 0
-    with bench.working():
+    with context.working():
         for scenario in scenarios:
             overlaps = failures = 0
             enough = math.ceil(wanted / _LARGE_SHARE) if scenario.is_large else wanted
             for number, case in enumerate(crowd.cases(scenario), 1):
-                raced = _play(bench, crowd, scenario, case)
+                raced = _play(context, crowd, scenario, case)
                 rounds += 1
                 run.overlapped += overlapping(raced)
                 overlaps += _overlapped(raced)
-                judgement = bench.judge(case)
-                for violation in bench.news(judgement):
+                judgement = context.judge(case)
+                for violation in context.news(judgement):
                     _report(
-                        bench, crowd, scenario, violation, f"{scenario.name}, round {number}", case
+                        context,
+                        crowd,
+                        scenario,
+                        violation,
+                        f"{scenario.name}, round {number}",
+                        case,
                     )
-                bench.stop_if_stuck(case)
+                context.stop_if_stuck(case)
                 failures += bool(judgement.violations)
                 if (
                     overlaps >= enough
@@ -170,12 +175,12 @@ def contend(bench: Bench, scenarios: Sequence[Scenario], wanted: int) -> None:
             contended += overlaps
             if overlaps < enough and not failures:
                 how = f"overlapped in only {overlaps}" if overlaps else "never overlapped, in any"
-                bench.gap(f'The actors of "{scenario.name}" {how} of its {number} rounds.')
+                context.gap(f'The actors of "{scenario.name}" {how} of its {number} rounds.')
     crowd.disband()
     run.covered = (
         f"{rounds} rounds of {len(scenarios)} scenarios, writers overlapping in {contended}"
     )
-    if not contended and not bench.findings:
+    if not contended and not context.findings:
         run.inconclusive = (
             f"No two writes overlapped in {rounds} rounds, so nothing was contended. Run it on two "
             "or more cores."
@@ -188,23 +193,28 @@ def _overlapped(raced: Sequence[Operation]) -> bool:
     return overlapping(writes if len({op.actor for op in writes}) > 1 else raced) > 0
 
 
-def _play(bench: Bench, crowd: Crowd, scenario: Scenario, case: Case) -> list[Operation]:
+def _play(context: EngineContext, crowd: Crowd, scenario: Scenario, case: Case) -> list[Operation]:
     raced = [] if is_stuck(case.history) else crowd.race(scenario, case)
     if not is_stuck(case.history):
-        bench.perform(case, "last", scenario.after)
+        context.perform(case, "last", scenario.after)
     return raced
 
 
 def _report(
-    bench: Bench, crowd: Crowd, scenario: Scenario, violation: Violation, where: str, case: Case
+    context: EngineContext,
+    crowd: Crowd,
+    scenario: Scenario,
+    violation: Violation,
+    where: str,
+    case: Case,
 ) -> None:
-    finding = bench.finding(violation, scenario, where)
-    bench.publish(finding, final=False)
-    if not pin_down(bench, finding) and not is_stuck(case.history):
+    finding = context.finding(violation, scenario, where)
+    context.publish(finding, final=False)
+    if not pin_down(context, finding) and not is_stuck(case.history):
         repeats = 0
         for again in itertools.islice(crowd.cases(scenario), _RERUNS):
-            _play(bench, crowd, scenario, again)
-            repeats += violation.invariant in bench.judge(again, counted=False).violations
-            bench.stop_if_stuck(again)
+            _play(context, crowd, scenario, again)
+            repeats += violation.invariant in context.judge(again, counted=False).violations
+            context.stop_if_stuck(again)
         finding.repeated = (repeats, _RERUNS)
-    bench.publish(finding)
+    context.publish(finding)

@@ -8,31 +8,30 @@ import time
 from ..models.scenario import Scenario
 from ..models.sticky import after_losing_the_instances
 from ..targets.case import Case
-from .bench import Bench
 from .contend import Crowd
+from .context import EngineContext
 from .crowds import crowds
 
 #: Rounds played whole before each crash, so that there are acknowledged writes to lose.
 _ROUNDS_BEFORE = 3
 
 
-def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> None:
-    server, run = bench.source.private, bench.run
-    assert server is not None
-    scenarios = [only] if only else crowds(run.contract, bench.profile, bench.settings.actors)
+def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = None) -> None:
+    run, restarts = context.run, []
+    scenarios = [only] if only else crowds(run.contract, context.profile, context.settings.actors)
     scenarios = [
         each
-        for each in bench.playable(scenarios)
+        for each in context.playable(scenarios)
         # After a crash, a look may not rely on a chat or a member that was being made.
         if each.after and all(script[0].op not in ("create_chat", "join") for script in each.actors)
     ]
-    chance, crowd = random.Random(bench.settings.seed), Crowd(bench)
+    chance, crowd = random.Random(context.settings.seed), Crowd(context)
 
     def crash() -> None:
         time.sleep(chance.uniform(0, 0.004))
-        server.stop()
+        restarts.append(context.source.crash())
 
-    with bench.working():
+    with context.working():
         for number in range(1, crashes + 1):
             picked = [chance.choice(scenarios) for _ in range(_ROUNDS_BEFORE + 1)]
             # Every `advance` comes first: one made later would age the other cases unrecorded.
@@ -45,16 +44,18 @@ def run_crashes(bench: Bench, crashes: int, only: Scenario | None = None) -> Non
                 crowd.meanwhile, crowd.faulty = crash if last else None, last
                 crowd.race(scenario, case)
             crowd.disband()
-            bench.director.end()
-            server.start()
+            context.director.end()
+            restarts.pop()()
             for scenario, case in played:
                 case.homes.clear()
-                bench.perform(case, "fresh", after_losing_the_instances(scenario, bench.profile))
-                for violation in bench.news(bench.judge(case)):
+                context.perform(
+                    case, "fresh", after_losing_the_instances(scenario, context.profile)
+                )
+                for violation in context.news(context.judge(case)):
                     where = f"{scenario.name}, server crash {number}"
-                    finding = bench.finding(violation, scenario, where)
+                    finding = context.finding(violation, scenario, where)
                     finding.server_crashes = crashes
-                    bench.publish(finding)
-                bench.stop_if_stuck(case)
+                    context.publish(finding)
+                context.stop_if_stuck(case)
             run.schedules += 1
     run.covered = f"{crashes} crash{'es' * (crashes != 1)} of the server, with durability on"

@@ -5,24 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ..models.history import Error, Operation
-from ..models.result import Fault, Finding
+from ..models.result import Fault, FaultKind, Finding
 from ..models.scenario import Scenario
 from ..models.shrink import shrink
 from ..models.sticky import after_losing_the_instances
-from .bench import Bench, is_stuck
+from .context import EngineContext, is_stuck
 from .explore.engine import note_unseen
-from .explore.theatre import Show, Theatre, open_theatre
+from .explore.runner import ScenarioRunner, ScheduleResult, open_runner
 from .mishaps import mishaps, warm_up
-from .model import RERUNS
+from .sequential import RERUNS
 
-_Kind = Literal["kill", "cut", "lose-reply"]
-_KINDS: dict[str, tuple[_Kind, ...]] = {
-    "postgres": ("cut", "lose-reply", "kill"),
-    "sqlite": ("lose-reply", "kill"),
-}
 _NOTES = {
     "kill": "the process is killed",
     "cut": "the connection is cut",
@@ -36,26 +31,26 @@ _SHORT_BATCH = 10
 
 
 @dataclass
-class Strike:
-    show: Show
+class FaultRun:
+    show: ScheduleResult
     #: None if the operation ended before the fault could strike.
     fault: Fault | None
 
 
-class Saboteur:
-    def __init__(self, theatre: Theatre) -> None:
-        self._theatre, self._bench, self._stage = theatre, theatre.bench, theatre.stage
-        self._warm_up = warm_up(self._bench.run.contract, self._bench.profile)
+class FaultInjector:
+    def __init__(self, runner: ScenarioRunner) -> None:
+        self._runner, self._context, self._scheduler = runner, runner.context, runner.scheduler
+        self._warm_up = warm_up(self._context.run.contract, self._context.profile)
         #: Whether the victim has been warmed up, and whether it has lived through a fault.
         self._ready = self._scarred = False
 
-    def strikes(self, scenario: Scenario, counted: bool) -> Iterator[Strike]:
+    def strikes(self, scenario: Scenario, counted: bool) -> Iterator[FaultRun]:
         if _batch_size(scenario.actors[0][0].args) > _SHORT_BATCH:
             yield (strike := self.strike(scenario, Fault("lose-reply", 1), counted))
             if strike.fault is not None:
                 yield self.strike(scenario, Fault("kill", strike.fault.step + 1), counted)
             return
-        for kind in _KINDS[self._bench.database.kind]:
+        for kind in self._context.source.faults:
             step = 1
             while step <= _MOST_STEPS:
                 strike = self.strike(scenario, Fault(kind, step), counted)
@@ -64,89 +59,89 @@ class Saboteur:
                     break
                 step = strike.fault.step + 1
 
-    def strike(self, scenario: Scenario, fault: Fault, counted: bool) -> Strike:
+    def strike(self, scenario: Scenario, fault: Fault, counted: bool) -> FaultRun:
         self._prepare_victim()
-        bench, case = self._bench, next(self._theatre.cases(scenario))
+        context, case = self._context, next(self._runner.cases(scenario))
         struck: list[Fault] = []
         operations = {}
         if not is_stuck(case.history):
-            operations = self._theatre.act(case, scenario.actors, lambda: self._act(fault, struck))
-        log = self._stage.log if operations else []
+            operations = self._runner.act(case, scenario.actors, lambda: self._act(fault, struck))
+        log = self._scheduler.log if operations else []
         if not struck and self._scarred and any(op.error for op in operations.get("a", [])):
             # Perhaps the work of an earlier cut, on another connection of its pool.
             self._replace_victim()
             return self.strike(scenario, fault, counted)
         if struck:
-            self._ready, self._scarred = False, self._stage.players[0].actor.alive
+            self._ready, self._scarred = False, self._scheduler.players[0].actor.alive
             case.history += _excused(operations["a"][0])
         if not is_stuck(case.history):
             case.homes.clear()
-            after = after_losing_the_instances(scenario, bench.profile)
-            for operation in bench.perform(case, "fresh", after):
+            after = after_losing_the_instances(scenario, context.profile)
+            for operation in context.perform(case, "fresh", after):
                 # The contract does not say that this is safe to repeat.
                 if operation.op == "leave" and operation.outcome in ("failed", "rejected"):
                     operation.error = Error("unknown")
-        bench.run.schedules += counted and bool(struck)
-        show = Show(scenario, case, bench.judge(case, counted), log, operations, "")
-        return Strike(show, struck[0] if struck else None)
+        context.run.schedules += counted and bool(struck)
+        show = ScheduleResult(scenario, case, context.judge(case, counted), log, operations, "")
+        return FaultRun(show, struck[0] if struck else None)
 
     def _prepare_victim(self) -> None:
         """A store need not recover from a cut connection; one that does not is replaced."""
         for _ in range(0 if self._ready else 2):
-            case = self._bench.new_case()
+            case = self._context.new_case()
             for request in self._warm_up:
                 if all(operation.error is None for operation in case.history):
-                    self._theatre.act(case, [[request]], self._run_freely)
+                    self._runner.act(case, [[request]], self._run_freely)
             self._ready = all(operation.error is None for operation in case.history)
             if self._ready:
                 return
             self._replace_victim()
 
     def _replace_victim(self) -> None:
-        self._stage.kill(self._stage.players[0], Error("unknown"))
+        self._scheduler.kill(self._scheduler.players[0], Error("unknown"))
         self._ready = self._scarred = False
 
     def _run_freely(self) -> None:
-        [victim] = self._stage.players
+        [victim] = self._scheduler.players
         if not victim.done:
-            self._stage.begin(victim, stepping=False)
-            self._stage.settle()
+            self._scheduler.begin(victim, stepping=False)
+            self._scheduler.settle()
             self._finish()
 
     def _finish(self) -> None:
-        while self._stage.players[0].acting:
-            self._stage.wait_out()
+        while self._scheduler.players[0].acting:
+            self._scheduler.wait_out()
 
     def _act(self, fault: Fault, struck: list[Fault]) -> None:
         """A reply is lost at the first commit from the fault's step on."""
-        stage, [victim] = self._stage, self._stage.players
+        scheduler, [victim] = self._scheduler, self._scheduler.players
         if victim.done:
             return
-        stage.begin(victim)
-        stage.settle()
+        scheduler.begin(victim)
+        scheduler.settle()
         for step in range(1, _MOST_STEPS + _PER_MESSAGE * _batch_size(victim.script[0][1]) + 1):
-            if (statement := stage.held(victim)) is None:
+            if (statement := scheduler.held(victim)) is None:
                 break
             if step >= fault.step and (fault.kind != "lose-reply" or statement.commits):
                 struck.append(Fault(fault.kind, step))
                 self._inject(fault.kind)
                 break
-            stage.step(victim)
+            scheduler.step(victim)
         if victim.acting:
-            stage.set_free(victim)
-        stage.settle()
+            scheduler.set_free(victim)
+        scheduler.settle()
         self._finish()
 
-    def _inject(self, kind: _Kind) -> None:
-        stage, [victim] = self._stage, self._stage.players
+    def _inject(self, kind: FaultKind) -> None:
+        scheduler, [victim] = self._scheduler, self._scheduler.players
         if kind == "lose-reply":
-            stage.run_unheard(victim)
+            scheduler.run_unheard(victim)
         if victim.acting:
-            stage.note(victim, note=_NOTES[kind])
+            scheduler.note(victim, note=_NOTES[kind])
             if kind == "kill":
-                stage.kill(victim, Error("unknown"))
+                scheduler.kill(victim, Error("unknown"))
             else:
-                stage.cut(victim)
+                scheduler.cut(victim)
 
 
 def _batch_size(args: dict[str, Any]) -> int:
@@ -171,32 +166,34 @@ def _excused(operation: Operation) -> list[Operation]:
     return []
 
 
-def run_faults(bench: Bench) -> None:
-    strike_all(bench, mishaps(bench.run.contract, bench.profile))
+def run_faults(context: EngineContext) -> None:
+    strike_all(context, mishaps(context.run.contract, context.profile))
 
 
-def strike_all(bench: Bench, scenarios: Sequence[Scenario], first: Fault | None = None) -> None:
+def strike_all(
+    context: EngineContext, scenarios: Sequence[Scenario], first: Fault | None = None
+) -> None:
     """`first` is a fault that is known to hurt the first scenario; if it still does, stop there."""
-    run = bench.run
-    with open_theatre(bench) as theatre:
-        saboteur = Saboteur(theatre)
-        theatre.cast(scenarios[0])
-        with bench.working():
+    run = context.run
+    with open_runner(context) as runner:
+        injector = FaultInjector(runner)
+        runner.ensure_actors(scenarios[0])
+        with context.working():
             if first is not None:
-                theatre.stage.tracing = True
-                strike = saboteur.strike(scenarios[0], first, counted=True)
-                theatre.stage.tracing = False
-                for violation in bench.news(strike.show.judgement):
-                    bench.publish(_finding(bench, violation.invariant, strike))
-                if bench.findings:
+                runner.scheduler.tracing = True
+                strike = injector.strike(scenarios[0], first, counted=True)
+                runner.scheduler.tracing = False
+                for violation in context.news(strike.show.judgement):
+                    context.publish(_finding(context, violation.invariant, strike))
+                if context.findings:
                     return
             for scenario in scenarios:
-                for strike in saboteur.strikes(scenario, counted=True):
-                    for violation in bench.news(strike.show.judgement):
-                        _report(theatre, saboteur, violation.invariant, strike)
-                    bench.stop_if_stuck(strike.show.case)
+                for strike in injector.strikes(scenario, counted=True):
+                    for violation in context.news(strike.show.judgement):
+                        _report(runner, injector, violation.invariant, strike)
+                    context.stop_if_stuck(strike.show.case)
                 run.scenarios += 1
-        note_unseen(theatre)
+        note_unseen(runner)
     run.exhaustive = bool(run.schedules) and not run.gaps
     run.covered = f"{run.schedules} faults in {len(scenarios)} scenarios"
     if not run.schedules:
@@ -206,37 +203,39 @@ def strike_all(bench: Bench, scenarios: Sequence[Scenario], first: Fault | None 
         )
 
 
-def _finding(bench: Bench, invariant: str, strike: Strike) -> Finding:
+def _finding(context: EngineContext, invariant: str, strike: FaultRun) -> Finding:
     show, fault = strike.show, strike.fault
     how = f"{fault.kind} at step {fault.step}" if fault else "no fault"
-    finding = bench.finding(
+    finding = context.finding(
         show.judgement.violations[invariant], show.scenario, f"{show.scenario.name}, {how}"
     )
     finding.operations, finding.steps, finding.fault = show.case.history, show.steps(), fault
     return finding
 
 
-def _report(theatre: Theatre, saboteur: Saboteur, invariant: str, strike: Strike) -> None:
-    bench, original = theatre.bench, strike.show.scenario
+def _report(
+    runner: ScenarioRunner, injector: FaultInjector, invariant: str, strike: FaultRun
+) -> None:
+    context, original = runner.context, strike.show.scenario
     stuck = is_stuck(strike.show.case.history)
-    bench.publish(_finding(bench, invariant, strike), final=stuck)
+    context.publish(_finding(context, invariant, strike), final=stuck)
     if stuck:
         return
     fault = strike.fault or Fault("kill", sys.maxsize)
 
     def fails(candidate: Scenario) -> bool:
         nonlocal strike
-        again = saboteur.strike(candidate, fault, counted=False)
-        bench.stop_if_stuck(again.show.case)
+        again = injector.strike(candidate, fault, counted=False)
+        context.stop_if_stuck(again.show.case)
         if failed := invariant in again.show.judgement.violations:
             strike = again
         return failed
 
-    scenario = shrink(original, bench.profile, fails, tries=40)
+    scenario = shrink(original, context.profile, fails, tries=40)
     repeats = sum(fails(scenario) for _ in range(RERUNS - 1))
-    theatre.stage.tracing = True
+    runner.scheduler.tracing = True
     repeats += fails(scenario)
-    theatre.stage.tracing = False
-    finding = _finding(bench, invariant, strike)
+    runner.scheduler.tracing = False
+    finding = _finding(context, invariant, strike)
     finding.shrunk_from, finding.repeated = original, (repeats, RERUNS)
-    bench.publish(finding)
+    context.publish(finding)

@@ -10,24 +10,23 @@ from ..models.claims.requests import AUTHOR, Claims
 from ..models.errors import UsageError
 from ..models.result import Fault
 from ..models.scenario import NO_SUCH_MESSAGE, Request, Scenario, actor_name
-from ..targets.lab import Subject
-from .bench import Bench
+from ..targets.environment import InspectedTarget
 from .contend import contend
+from .context import EngineContext
 from .explore.engine import Witness, explore_all, parts_of, polished
-from .explore.stage import why_not_explorable
-from .explore.theatre import open_theatre
+from .explore.runner import open_runner
 from .faults import strike_all
-from .model import RERUNS, play_alone
+from .sequential import RERUNS, play_alone
 
 _ROUNDS = 300
 
 
-def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
+def fitted(scenario: Scenario, inspected: InspectedTarget, ttl: float | None) -> Scenario:
     """The same scenario for a target that may have another ttl, or want its messages posted."""
-    profile = subject.profile
+    profile = inspected.profile
     if lacking := sorted({each.op for each in scenario.requests()} - profile.ops):
         raise UsageError(
-            f"The replay uses {', '.join(lacking)}, which {subject.target.name} does not offer. "
+            f"The replay uses {', '.join(lacking)}, which {inspected.target.name} does not offer. "
             "Name the target that it was found on."
         )
     if scenario.contract != "claims":
@@ -60,51 +59,51 @@ def fitted(scenario: Scenario, subject: Subject, ttl: float | None) -> Scenario:
 
 
 def run_replay(
-    bench: Bench,
+    context: EngineContext,
     scenarios: Sequence[Scenario],
     schedule: Sequence[str],
     fault: Fault | None,
     beyond_explorer: bool,
 ) -> None:
     """`scenarios` are the shrunk one and, if it differs, the one that it was shrunk from."""
-    run = bench.run
-    if not (scenarios := bench.playable(scenarios)):
+    run = context.run
+    if not (scenarios := context.playable(scenarios)):
         run.inconclusive = "Two instances act as one handle in it, and the target is sticky."
         return
     scenario = scenarios[0]
-    unreachable = why_not_explorable(bench.target, bench.database.kind)
+    unreachable = context.why_not_steppable
     if not scenario.actors:
-        with bench.working():
+        with context.working():
             for each in [*scenarios] * RERUNS:
-                play_alone(bench, each)
+                play_alone(context, each)
     elif len(scenario.actors) == 1 and unreachable:
         run.inconclusive = f"No fault can be injected: {unreachable}"
     elif len(scenario.actors) == 1:
-        strike_all(bench, scenarios, fault)
+        strike_all(context, scenarios, fault)
     elif unreachable or beyond_explorer:
-        contend(bench, scenarios[-1:], _ROUNDS)
-        if not bench.findings:
+        contend(context, scenarios[-1:], _ROUNDS)
+        if not context.findings:
             why = unreachable or "the explorer could not reproduce it when it was found."
             run.inconclusive = f"It did not recur under contention, which proves little, and {why}"
     elif not schedule:
-        explore_all(bench, [part for each in scenarios for part in parts_of(each)])
-    elif not _still_fails(bench, scenario, schedule):
-        explore_all(bench, scenarios)
+        explore_all(context, [part for each in scenarios for part in parts_of(each)])
+    elif not _still_fails(context, scenario, schedule):
+        explore_all(context, scenarios)
 
 
-def _still_fails(bench: Bench, scenario: Scenario, schedule: Sequence[str]) -> bool:
+def _still_fails(context: EngineContext, scenario: Scenario, schedule: Sequence[str]) -> bool:
     numbers = {actor_name(index): index for index in range(len(scenario.actors))}
     prefix = [numbers.get(name, -1) for name in schedule]
-    with open_theatre(bench) as theatre:
-        theatre.cast(scenario)
-        theatre.stage.careful = True
-        with bench.working():
+    with open_runner(context) as runner:
+        runner.ensure_actors(scenario)
+        runner.scheduler.careful = True
+        with context.working():
             # A store's first calls may send statements that the recorded ones did not.
             for number in (1, 2):
-                performance, show = theatre.once(scenario, prefix, counted=True)
+                performance, show = runner.once(scenario, prefix, counted=True)
                 witness = Witness(performance, show, number)
                 for invariant in show.judgement.violations:
-                    bench.publish(polished(theatre, invariant, witness, smaller=False))
-                if bench.findings:
+                    context.publish(polished(runner, invariant, witness, smaller=False))
+                if context.findings:
                     return True
     return False

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from ..models.errors import UsageError
 from ..models.history import Error
 from .channel import Channel
-from .databases import Database
+from .database import Database
 from .host import Pace
 from .launcher import Launcher
 from .secrets import hide
-from .store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
+from .stores.store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
 from .target import Target
 
 #: Importing a large package, or compiling a program, may take this many timeouts.

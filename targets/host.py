@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..models.errors import UsageError
 from .channel import Channel
 from .cores import keep_on
-from .python_store import declarations, load, summary, users_line
-from .store import Store, TargetDied, open_store
+from .stores.kinds import open_store
+from .stores.python import declarations, load, summary, users_line
+from .stores.store import Store, TargetDied
 from .target import Target
 
 if TYPE_CHECKING:
-    from .sqlite_gate import Gate
+    from .sqlite.holder import Gate
 
 #: Whether SQLite statements wait for the scheduler, and whether it wants their rows counted.
 Pace = Literal["free", "stepped", "traced"]
@@ -56,7 +57,7 @@ class Host:
     def _open(self, target: Target, url: str, environment: Mapping[str, str], gated: bool) -> None:
         os.environ.update(environment)
         if gated:
-            from .sqlite_connect import install, watch_ungated_connections
+            from .sqlite.connect import install, watch_ungated_connections
 
             self.gate = install(url, self._channel)
         self.store = open_store(target, url)

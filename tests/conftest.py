@@ -2,18 +2,16 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import dataclass
 
 import pytest
+from paths import DEADHEAT
 from programs import list_what_was_left_out, need
 
-from deadheat.targets.databases import open_databases
+from deadheat.targets.database_choice import open_databases
 
 # Our own plugin would run the replay files there, and they are meant to fail.
 collect_ignore = ["stored"]
-
-DEADHEAT = [sys.executable, "-P", "-m", "deadheat.harness"]
 
 
 @pytest.fixture(autouse=True)

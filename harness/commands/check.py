@@ -62,17 +62,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     from ...models.result import ENGINES
-    from ...stress.bench import Settings
+    from ...stress.context import Settings
     from ..gate import caveat, plan, plan_crashes, unmet_requests
     from ..session import Session
 
     seed = random.randrange(1_000_000) if args.seed is None else args.seed
     settings = Settings(seed, args.actors, args.preemptions, args.rounds)
     with Session("check", args, seed) as session:
-        subject = session.examine(args.target, args.db or (), args.waive or (), args.contract)
-        jobs = plan(subject, args.engine or ENGINES, settings)
+        inspected = session.examine(args.target, args.db or (), args.waive or (), args.contract)
+        jobs = plan(inspected, args.engine or ENGINES, settings)
         session.reasons += unmet_requests(jobs) if args.engine else []
-        jobs += plan_crashes(subject, args.server_crashes, settings)
+        jobs += plan_crashes(inspected, args.server_crashes, settings)
         session.run(jobs, None if args.budget is None else started + args.budget)
     result = session.result()
     if result.verdict == "pass":

@@ -16,7 +16,7 @@ from .. import options
 
 if TYPE_CHECKING:
     from ...stress.load.sweep import Sweep
-    from ...targets.lab import Subject
+    from ...targets.environment import InspectedTarget
     from ...targets.target import Target
 
 _MOST_CLAIMERS = 10_000
@@ -83,11 +83,11 @@ def run(args: argparse.Namespace) -> int:
     from ...models.result import NOTHING_CONTENDED, ONLY_SAMPLED, conclude
     from ...reports.files import prepare_folder
     from ...reports.text import printable
-    from ...stress.bench import Settings
+    from ...stress.context import Settings
     from ...stress.load.findings import missed_limits
     from ...stress.load.sweep import Course, Sweep
     from ...targets.secrets import hide
-    from ...targets.store import TargetDied
+    from ...targets.stores.store import TargetDied
     from ..naming import REFERENCE, resolve_target
     from ..replay_file import write_replays
     from ..signals import ignore_signals
@@ -116,16 +116,16 @@ def run(args: argparse.Namespace) -> int:
         finally:
             ignore_signals()
             live.clear()
-    subject, findings = sweep.subject, list(sweep.findings.values())
+    inspected, findings = sweep.inspected, list(sweep.findings.values())
     notes: list[str] = []
-    if subject is not None:
-        notes += [*subject.hints, *write_replays(findings, subject, Settings(seed=0), args.out)]
-        if subject.skipped:
-            (notes if args.target == REFERENCE else sweep.reasons).append(subject.skipped)
+    if inspected is not None:
+        notes += [*inspected.hints, *write_replays(findings, inspected, Settings(seed=0), args.out)]
+        if inspected.skipped:
+            (notes if args.target == REFERENCE else sweep.reasons).append(inspected.skipped)
     result = conclude(
         "load",
         target.name,
-        subject.profile if subject else Profile(),
+        inspected.profile if inspected else Profile(),
         [WORKLOADS[sweep.workload]],
         list(sweep.runs.values()),
         [*findings, *missed_limits(sweep.steps, args.max_p99, args.min_rate)],
@@ -157,8 +157,7 @@ def _lead(
 ) -> None:
     from ...stress.load.preparation import Preparation
     from ...stress.load.swarm import Layout, Swarm
-    from ...targets.lab import Lab
-    from ...targets.postgres import DURABLE, FAST
+    from ...targets.environment import Environment
 
     def listening(port: int) -> None:
         if expected:
@@ -179,21 +178,20 @@ def _lead(
     swarm = stack.enter_context(Swarm(layout))
     # A store may keep a few connections, or close one while it opens the next.
     connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
-    settings = {**(FAST if args.no_fsync else DURABLE), "max_connections": str(connections)}
-    lab = stack.enter_context(Lab(args.timeout, settings))
+    env = stack.enter_context(Environment(args.timeout, not args.no_fsync, connections))
     contract = args.workload and WORKLOADS[args.workload]
-    subject = lab.examine(target, args.db or (), args.waive or (), contract)
-    workload = args.workload or ("herd" if "claims" in subject.contracts else "hot-chat")
-    _check_databases(args, subject)
-    preparation = Preparation(lab, subject, workload, args.isolate)
+    inspected = env.examine(target, args.db or (), args.waive or (), contract)
+    workload = args.workload or ("herd" if "claims" in inspected.contracts else "hot-chat")
+    _check_databases(args, inspected)
+    preparation = Preparation(env, inspected, workload, args.isolate)
     # Entered before the lab, yet it must end before the lab's server does.
     stack.callback(swarm.end)
     swarm.gather(listening)
-    sweep.run(lab, subject, preparation, swarm)
+    sweep.run(env, inspected, preparation, swarm)
 
 
-def _check_databases(args: argparse.Namespace, subject: Subject) -> None:
-    private = any(source.private for source in subject.sources)
+def _check_databases(args: argparse.Namespace, inspected: InspectedTarget) -> None:
+    private = any(source.is_ours for source in inspected.sources)
     if args.expect_workers and private:
         raise UsageError(
             "Workers that are started separately cannot reach a private server. Give the master "
@@ -205,8 +203,8 @@ def _check_databases(args: argparse.Namespace, subject: Subject) -> None:
 
 def _work(args: argparse.Namespace, target: Target) -> int:
     from ...stress.load.swarm import Layout, Swarm
-    from ...targets.databases import kind_of
-    from ...targets.server import Server
+    from ...targets.database_choice import kind_of
+    from ...targets.postgres.server import Server
 
     servers = [each for each in args.db or () if kind_of(each) == "postgres" and "://" in each]
     for url in servers:

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     from ...models.errors import UsageError
     from ...models.result import Run
     from ...reports.text import printable
-    from ...stress.bench import Settings
+    from ...stress.context import Settings
     from ...stress.replay import fitted, run_replay
     from ..gate import plan_crashes
     from ..jobs import Job
@@ -48,13 +48,13 @@ def run(args: argparse.Namespace) -> int:
     settings = Settings(replay.seed, preemptions=bound)
     contract, name = replay.scenario.contract, args.target or replay.target
     with Session("replay", args, replay.seed) as session:
-        subject = session.examine(name, args.db or (), replay.waive, contract, replay.database)
-        if not subject.profile.holds(replay.invariant):
+        inspected = session.examine(name, args.db or (), replay.waive, contract, replay.database)
+        if not inspected.profile.holds(replay.invariant):
             session.reasons.append(
                 f"The target no longer promises {replay.invariant}, so that was not checked."
             )
         scenarios = [
-            fitted(scenario, subject, replay.ttl)
+            fitted(scenario, inspected, replay.ttl)
             for scenario in filter(None, (replay.scenario, replay.shrunk_from))
         ]
         work = partial(
@@ -65,12 +65,12 @@ def run(args: argparse.Namespace) -> int:
             beyond_explorer=replay.beyond_explorer,
         )
         jobs = [
-            Job(subject, source, settings, Run(replay.engine, contract, source.kind), work)
-            for source in subject.sources
+            Job(inspected, source, settings, Run(replay.engine, contract, source.kind), work)
+            for source in inspected.sources
         ]
         if replay.server_crashes > 0:
             crashes = min(max(replay.server_crashes, 5), 50)
-            jobs = plan_crashes(subject, crashes, settings, scenarios[0])
+            jobs = plan_crashes(inspected, crashes, settings, scenarios[0])
         session.run(jobs)
     result = session.result(replaying=True)
     for finding in result.findings:

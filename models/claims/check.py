@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
-from ..search import Trail, search, unwind
+from ..linearizability import Trail, search, unwind
 from .context import Clock, Inboxes, Rooms
 from .explain import evidence, explain
 from .past import earlier_joins, first_states
-from .spec import ClaimCall, Rules, Spec, State
+from .specification import ClaimCall, Rules, Spec, State
 
 #: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
 _MOST_EXPLAINED = 200

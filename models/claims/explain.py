@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import islice
 
 from ..history import Operation
-from ..search import Block, Search, search, unwind
-from .spec import ClaimCall, Spec, State
+from ..linearizability import Block, Search, search, unwind
+from .specification import ClaimCall, Spec, State
 
 #: Where the search gets stuck is often only a symptom. If the calls fit once one of these is
 #: waived, that one is the cause. A stale membership check shows through an inbox, hence the order.

@@ -10,7 +10,7 @@ from itertools import islice
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
-from ..search import Broken, Search, search, unwind
+from ..linearizability import Broken, Search, search, unwind
 from .chat import Chat
 from .log import Log
 from .messages import check_messages

@@ -21,7 +21,7 @@ from .requests import (
     read,
     turn,
 )
-from .tours import ODD, ORDINARY, OTHER, ROLES, rejections
+from .sequences import ODD, ORDINARY, OTHER, ROLES, rejections
 
 _PICK = st.integers(0, 11)
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
-from ..search import Block, search, unwind
+from ..linearizability import Block, search, unwind
 from .chat import Chat
 from .log import Log, Row
 from .rejections import has_odd_text

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ..contracts import Profile
 from ..history import NEVER
-from ..search import Broken
+from ..linearizability import Broken
 from .chat import Chat
 from .log import Row
 from .rejections import has_odd_text

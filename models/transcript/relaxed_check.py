@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ..judgement import Judgement
-from ..search import Block, Broken, Search, search, unwind
+from ..linearizability import Block, Broken, Search, search, unwind
 from .chat import Chat
 from .log import Row
 from .order import check_order

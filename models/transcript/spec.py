@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..history import Operation
 from ..jsontext import fingerprint
-from ..search import Broken, Call
+from ..linearizability import Broken, Call
 from ..shapes import describe
 from .log import Log, Row
 

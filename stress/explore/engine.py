@@ -12,14 +12,13 @@ from ...models.history import overlapping
 from ...models.result import Finding
 from ...models.scenario import WRITES, Scenario, actor_name
 from ...models.shrink import shrink, with_own_handles
-from ..bench import Bench, is_stuck
-from ..model import RERUNS
-from .explorer import NOT_INTERLEAVED
-from .play import Performance
+from ..context import EngineContext, is_stuck
+from ..sequential import RERUNS
+from .exploration import NOT_INTERLEAVED
+from .runner import ScenarioRunner, ScheduleResult, open_runner
 from .scenarios import scenarios
+from .schedule import Schedule
 from .search import preemptions
-from .stage import why_not_explorable
-from .theatre import Show, Theatre, open_theatre
 
 #: Past the bound, a scenario is searched to the end if that takes no more than its share of this.
 #: Whoever lowers the bound wants it quick, and gets a tenth.
@@ -39,8 +38,8 @@ _UNSEEN = (
 class Witness:
     """A schedule that breaks an invariant."""
 
-    performance: Performance
-    show: Show
+    performance: Schedule
+    show: ScheduleResult
     number: int
 
     @property
@@ -52,14 +51,14 @@ class Witness:
         return not self.show.cycle and any(turn.by_chance for turn in self.performance.turns)
 
 
-def run_explore(bench: Bench, share: tuple[int, int] = (0, 1)) -> None:
+def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None:
     """`share` is which of how many equal parts of the scenarios to take."""
-    every = scenarios(bench.run.contract, bench.profile, triples=bench.settings.actors > 2)
-    every = bench.playable(every)
+    every = scenarios(context.run.contract, context.profile, triples=context.settings.actors > 2)
+    every = context.playable(every)
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda s: (s.is_large, len(s.actors), s.actors[0][0] == s.actors[1][0]))
-    small = _SMALL if bench.settings.preemptions > 1 else _SMALL // 10
-    explore_all(bench, _shares(every, share[1])[share[0]], small // len(every))
+    small = _SMALL if context.settings.preemptions > 1 else _SMALL // 10
+    explore_all(context, _shares(every, share[1])[share[0]], small // len(every))
 
 
 def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
@@ -71,23 +70,24 @@ def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
     return shares
 
 
-def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
-    run = bench.run
-    run.preemptions, run.exhaustive = bench.settings.preemptions, not chosen
+def explore_all(context: EngineContext, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
+    run = context.run
+    run.preemptions, run.exhaustive = context.settings.preemptions, not chosen
     if not chosen:
         return
     gated: dict[str, bool] = {}
-    with open_theatre(bench) as theatre:
-        theatre.cast(max(chosen, key=lambda scenario: len(scenario.actors)))
-        bench.gather_backends()
-        with bench.working():
+    with open_runner(context) as runner:
+        runner.ensure_actors(max(chosen, key=lambda scenario: len(scenario.actors)))
+        if context.core is not None:
+            context.source.keep_on(context.core, context.database)
+        with context.working():
             # Most races take one preemption, so every scenario gets that far before any goes on.
-            searches = [_explore(theatre, scenario, small, gated) for scenario in chosen]
+            searches = [_explore(runner, scenario, small, gated) for scenario in chosen]
             for search in searches * 2:
                 next(search, None)
                 if gated and not any(gated.values()):
                     break
-        note_unseen(theatre)
+        note_unseen(runner)
     if unseen := [op for op, seen in gated.items() if not seen]:
         run.inconclusive = run.inconclusive or _UNSEEN.format(" and ".join(unseen))
     run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive and not run.gaps
@@ -95,53 +95,53 @@ def explore_all(bench: Bench, chosen: Sequence[Scenario], small: int = _SMALL) -
 
 
 def _explore(
-    theatre: Theatre, scenario: Scenario, small: int, gated: dict[str, bool]
+    runner: ScenarioRunner, scenario: Scenario, small: int, gated: dict[str, bool]
 ) -> Iterator[None]:
     """Pauses once, on reaching two preemptions."""
-    bench, run = theatre.bench, theatre.bench.run
-    exploration = theatre.explore(scenario, bench.settings.preemptions, small, counted=True)
+    context, run = runner.context, runner.context.run
+    exploration = runner.explore(scenario, context.settings.preemptions, small, counted=True)
     witnesses: dict[str, Witness] = {}
-    failures, paused, theatre.stage.careful = 0, False, False
+    failures, paused, runner.scheduler.careful = 0, False, False
     for number, (performance, show) in enumerate(exploration, 1):
         run.overlapped += overlapping(itertools.chain(*show.operations.values()))
         _note_gated(show, gated)
         witness = Witness(performance, show, number)
         failures += bool(show.judgement.violations)
         for invariant in show.judgement.violations:
-            if invariant not in bench.findings or invariant in witnesses:
+            if invariant not in context.findings or invariant in witnesses:
                 witnesses[invariant] = witness
-                bench.publish(_finding(bench, invariant, witness), final=False)
+                context.publish(_finding(context, invariant, witness), final=False)
                 # One that chance had a hand in is kept only in case no better one turns up.
                 if not witness.by_chance:
-                    bench.publish(polished(theatre, invariant, witnesses.pop(invariant)))
+                    context.publish(polished(runner, invariant, witnesses.pop(invariant)))
         if failures >= _ENOUGH_FAILURES or is_stuck(show.case.history):
             break
         if exploration.depth > 1 and not paused and not witnesses:
-            paused, careful = True, theatre.stage.careful
+            paused, careful = True, runner.scheduler.careful
             yield
-            theatre.stage.careful = careful
+            runner.scheduler.careful = careful
     run.scenarios += 1
     run.exhausted += exploration.exhausted
     run.missed += exploration.missed
     if exploration.cut:
-        bench.gap(f'Only the first {number} schedules of "{scenario.name}" were played.')
+        context.gap(f'Only the first {number} schedules of "{scenario.name}" were played.')
     if not (exploration.interleaved or failures or exploration.erratic):
         run.inconclusive = run.inconclusive or NOT_INTERLEAVED
     if exploration.erratic and not run.inconclusive:
         run.inconclusive = f"{exploration.erratic} (Scenario: {scenario.name}.)"
     for invariant, witness in witnesses.items():
-        bench.publish(polished(theatre, invariant, witness))
-    bench.stop_if_stuck(show.case)
+        context.publish(polished(runner, invariant, witness))
+    context.stop_if_stuck(show.case)
 
 
-def note_unseen(theatre: Theatre) -> None:
-    bench, unseen = theatre.bench, theatre.stage.unseen
+def note_unseen(runner: ScenarioRunner) -> None:
+    context, unseen = runner.context, runner.scheduler.unseen
     for text in unseen.gaps:
-        bench.gap(text)
-    bench.run.inconclusive = bench.run.inconclusive or next(iter(unseen.doubts), None)
+        context.gap(text)
+    context.run.inconclusive = context.run.inconclusive or next(iter(unseen.doubts), None)
 
 
-def _note_gated(show: Show, gated: dict[str, bool]) -> None:
+def _note_gated(show: ScheduleResult, gated: dict[str, bool]) -> None:
     """For each operation that wrote, whether any of its statements has ever been held."""
     spoke = {(entry.actor, entry.index) for entry in show.log if entry.statement is not None}
     for actor, operations in show.operations.items():
@@ -152,12 +152,12 @@ def _note_gated(show: Show, gated: dict[str, bool]) -> None:
                 gated[operation.op] = gated.get(operation.op, False) or (actor, index) in spoke
 
 
-def _finding(bench: Bench, invariant: str, witness: Witness) -> Finding:
+def _finding(context: EngineContext, invariant: str, witness: Witness) -> Finding:
     show, count = witness.show, preemptions(witness.performance.turns)
     where = (
         f"{show.scenario.name}, schedule {witness.number}, {count} preemption{'s' * (count != 1)}"
     )
-    finding = bench.finding(show.judgement.violations[invariant], show.scenario, where)
+    finding = context.finding(show.judgement.violations[invariant], show.scenario, where)
     if show.cycle and invariant in ("no-leaked-error", "progress"):
         finding.summary = f"{finding.summary}\n{show.cycle}"
     finding.operations, finding.steps = show.case.history, show.steps()
@@ -165,10 +165,10 @@ def _finding(bench: Bench, invariant: str, witness: Witness) -> Finding:
     return finding
 
 
-def _find(theatre: Theatre, scenario: Scenario, invariant: str, bound: int) -> Witness | None:
+def _find(runner: ScenarioRunner, scenario: Scenario, invariant: str, bound: int) -> Witness | None:
     """The failing schedule with the fewest preemptions, and if possible none left to chance."""
     found = None
-    shows = itertools.islice(theatre.explore(scenario, bound, 0, counted=False), _SHRINK_SCHEDULES)
+    shows = itertools.islice(runner.explore(scenario, bound, 0, counted=False), _SHRINK_SCHEDULES)
     for number, (performance, show) in enumerate(shows, 1):
         if invariant in show.judgement.violations:
             found = found or Witness(performance, show, number)
@@ -179,35 +179,37 @@ def _find(theatre: Theatre, scenario: Scenario, invariant: str, bound: int) -> W
     return found
 
 
-def polished(theatre: Theatre, invariant: str, witness: Witness, smaller: bool = True) -> Finding:
+def polished(
+    runner: ScenarioRunner, invariant: str, witness: Witness, smaller: bool = True
+) -> Finding:
     """Shrink it, count how often it repeats, and trace it to its source lines."""
-    bench, original = theatre.bench, witness.show.scenario
+    context, original = runner.context, witness.show.scenario
     if is_stuck(witness.show.case.history):
-        return _finding(bench, invariant, witness)
+        return _finding(context, invariant, witness)
 
     def fails(candidate: Scenario) -> bool:
         nonlocal witness
-        found = _find(theatre, candidate, invariant, preemptions(witness.performance.turns))
+        found = _find(runner, candidate, invariant, preemptions(witness.performance.turns))
         if found is None or (found.by_chance and not witness.by_chance):
             return False
         witness = found
         return True
 
-    scenario = shrink(original, bench.profile, fails, tries=40) if smaller else original
+    scenario = shrink(original, context.profile, fails, tries=40) if smaller else original
     if smaller and (plainer := with_own_handles(scenario)) != scenario and fails(plainer):
         scenario = plainer
     repeats, schedule, traced = 0, witness.schedule, False
     for _ in range(RERUNS if smaller else 1):
-        theatre.stage.tracing = not traced
-        performance, show = theatre.once(scenario, schedule)
+        runner.scheduler.tracing = not traced
+        performance, show = runner.once(scenario, schedule)
         if invariant in show.judgement.violations:
             repeats += 1
             if not traced:
                 witness, traced = Witness(performance, show, witness.number), True
         if is_stuck(show.case.history):
             break
-    theatre.stage.tracing = False
-    finding = _finding(bench, invariant, witness)
+    runner.scheduler.tracing = False
+    finding = _finding(context, invariant, witness)
     if len(scenario.actors) < len(original.actors):
         finding.where = f"part of {finding.where}"
     finding.shrunk_from, finding.repeated = original, (repeats, RERUNS) if smaller else None
@@ -228,15 +230,15 @@ def parts_of(scenario: Scenario) -> Iterator[Scenario]:
                 yield replace(scenario, actors=list(actors))
 
 
-def pin_down(bench: Bench, finding: Finding) -> bool:
+def pin_down(context: EngineContext, finding: Finding) -> bool:
     """Turn a contention finding into one that repeats, if the explorer can reach it."""
-    if finding.scenario is None or why_not_explorable(bench.target, bench.database.kind):
+    if finding.scenario is None or context.why_not_steppable:
         return False
-    with open_theatre(bench) as theatre:
+    with open_runner(context) as runner:
         for part in parts_of(finding.scenario):
-            witness = _find(theatre, part, finding.invariant, max(bench.settings.preemptions, 2))
+            witness = _find(runner, part, finding.invariant, max(context.settings.preemptions, 2))
             if witness is not None:
-                pinned = polished(theatre, finding.invariant, witness)
+                pinned = polished(runner, finding.invariant, witness)
                 schedule = pinned.where[pinned.where.rindex(", schedule ") :]
                 pinned.where = f"{finding.where}; then stepped{schedule}"
                 for name in pinned.__struct_fields__:

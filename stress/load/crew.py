@@ -14,7 +14,7 @@ from gevent.lock import Semaphore  # type: ignore[import-untyped]
 from ...models.errors import UsageError
 from ...models.history import Error
 from ...targets.secrets import hide
-from ...targets.store import TargetDied
+from ...targets.stores.store import TargetDied
 from .lines import Line
 from .protocol import IN_ROUNDS, Arrival, Plan, Problem, Record, Round
 

@@ -11,9 +11,10 @@ from ...models import jsontext
 from ...models.errors import UsageError
 from ...models.history import Error
 from ...targets.actor import START_TIMEOUTS, Actor, dismiss
-from ...targets.databases import Database
+from ...targets.database import Database
 from ...targets.launcher import Launcher
-from ...targets.store import TargetDied, open_store
+from ...targets.stores.kinds import open_store
+from ...targets.stores.store import TargetDied
 from ...targets.target import Target
 
 #: The result, the error, and when the call started and ended.

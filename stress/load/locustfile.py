@@ -16,8 +16,7 @@ from ...models.errors import UsageError
 from ...models.history import Error
 from ...models.load import WORKLOADS
 from ...models.result import EXIT_CODES, conclude
-from ...targets.lab import Lab
-from ...targets.postgres import DURABLE
+from ...targets.environment import Environment
 from ...targets.secrets import hide
 from ...targets.target import Target, parse_target
 from .audit import audit
@@ -77,16 +76,16 @@ class _Test:
         user, runner = self._user, self._environment.runner
         try:
             with ExitStack() as stack:
-                lab = stack.enter_context(Lab(user.timeout, DURABLE))
+                env = stack.enter_context(Environment(user.timeout, durable=True))
                 choices = [user.db] if user.db else []
-                subject = lab.examine(
+                inspected = env.examine(
                     self._target, choices, (), WORKLOADS[user.workload], "postgres"
                 )
-                preparation = Preparation(lab, subject, user.workload, user.isolate)
+                preparation = Preparation(env, inspected, user.workload, user.isolate)
                 self._plan, _database = stack.enter_context(
-                    preparation.step(subject.sources[0], 0, None)
+                    preparation.step(inspected.sources[0], 0, None)
                 )
-                self._folder = Path(tempfile.mkdtemp(dir=lab.folder))
+                self._folder = Path(tempfile.mkdtemp(dir=env.folder))
                 self._stack = stack.pop_all()
         except UsageError as error:
             _log.error("%s", hide(str(error)))
@@ -96,7 +95,7 @@ class _Test:
         workers = [Worker("local", True, True)]
         if isinstance(runner, MasterRunner):
             # Each worker has the locustfile, and so the password of any server but a private one.
-            private = subject.sources[0].private is not None
+            private = inspected.sources[0].is_ours
             workers = [Worker(client.id, False, private) for client in runner.clients.ready]
         self._step = self._director.step(self._plan, workers, self._folder)
         self._step.begin()

@@ -11,25 +11,28 @@ from ...models.claims.requests import Claims
 from ...models.errors import UsageError
 from ...models.load import WORKLOADS
 from ...targets.actor import Actor, dismiss
-from ...targets.databases import Database, Databases
+from ...targets.database import Database
+from ...targets.databases import Databases
+from ...targets.environment import Environment, InspectedTarget, set_up
 from ...targets.ids import accepted_id
-from ...targets.lab import Lab, Subject, set_up
 from ...targets.launcher import shareable
 from .probe import yields
 from .protocol import Plan
 
 
 class Preparation:
-    def __init__(self, lab: Lab, subject: Subject, workload: str, isolate: bool) -> None:
-        can = Claims(subject.profile)
+    def __init__(
+        self, env: Environment, inspected: InspectedTarget, workload: str, isolate: bool
+    ) -> None:
+        can = Claims(inspected.profile)
         if workload == "churn" and not (can.releases or can.expires):
             raise UsageError(
                 f"The churn workload needs release(message, handle) or advance(seconds), and "
-                f"{subject.target.name} offers neither. Add one, or use --workload herd."
+                f"{inspected.target.name} offers neither. Add one, or use --workload herd."
             )
         # An id as the workers will make them, so that a pattern with no room is refused here.
-        accepted_id(subject.profile, f"{'f' * 8}-w100u100-1000000")
-        self._lab, self._subject, self.workload = lab, subject, workload
+        accepted_id(inspected.profile, f"{'f' * 8}-w100u100-1000000")
+        self._env, self._inspected, self.workload = env, inspected, workload
         self._isolated = dict.fromkeys(("sqlite", "postgres"), True) if isolate else {}
         self._modules: list[str] = []
 
@@ -38,7 +41,11 @@ class Preparation:
         self, source: Databases, claimers: int, rate: float | None
     ) -> Iterator[tuple[Plan, Database]]:
         """Each step has a new database, so that none is slowed by the rows of those before it."""
-        target, profile, timeout = self._subject.target, self._subject.profile, self._lab.timeout
+        target, profile, timeout = (
+            self._inspected.target,
+            self._inspected.profile,
+            self._env.timeout,
+        )
         if source.kind not in self._isolated:
             with self._database(source) as database:
                 contract = WORKLOADS[self.workload]
@@ -63,15 +70,15 @@ class Preparation:
 
     @contextmanager
     def _database(self, source: Databases) -> Iterator[Database]:
-        target, timeout = self._subject.target, self._lab.timeout
+        target, timeout = self._inspected.target, self._env.timeout
         with source.scratch() as database:
-            actor = Actor.launch(self._lab.launcher, "setup")
+            actor = Actor.launch(self._env.launcher, "setup")
             try:
                 actor.open(target, database)
                 actor.expect(timeout)
                 # A service has one database for all steps, and is set up once.
                 if database.url or not self._modules:
-                    set_up(actor, target, self._subject.profile, timeout)
+                    set_up(actor, target, self._inspected.profile, timeout)
                 actor.tell("describe")
                 self._modules = shareable(actor.expect(timeout)[1])
             finally:

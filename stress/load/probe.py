@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ...models.contracts import Profile
-    from ...targets.databases import Database
-    from ...targets.store import Store
+    from ...targets.database import Database
+    from ...targets.stores.store import Store
     from ...targets.target import Target
 
 _CALLS = 24
@@ -80,7 +80,7 @@ def _trial(target: Target, profile: Profile, contract: str, url: str) -> bool:
 
     import greenlet  # type: ignore[import-untyped]
 
-    from ...targets.store import open_store
+    from ...targets.stores.kinds import open_store
     from .waiting import make_psycopg_yield
 
     waits = blocks = calls = blocked = 0

@@ -17,7 +17,7 @@ from gevent.event import Event  # type: ignore[import-untyped]
 
 from ...models import jsontext
 from ...models.errors import UsageError
-from ...targets.databases import Database
+from ...targets.database import Database
 from ...targets.launcher import Launcher
 from ...targets.secrets import remember
 from ...targets.target import Target

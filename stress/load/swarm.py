@@ -16,7 +16,7 @@ from typing import Any, Self
 from ...models.errors import UsageError
 from ...targets.channel import Channel
 from ...targets.secrets import hide
-from ...targets.store import TargetDied
+from ...targets.stores.store import TargetDied
 from ...targets.target import Target
 from .protocol import Plan
 from .recording import Recording

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -12,12 +13,11 @@ from ...models.errors import UsageError
 from ...models.load import LoadStep
 from ...models.result import Finding, Run
 from ...targets.databases import Databases
-from ...targets.lab import Lab, Subject
+from ...targets.environment import Environment, InspectedTarget
 from ...targets.secrets import hide
-from ...targets.store import TargetDied
+from ...targets.stores.store import TargetDied
 from .audit import Audit, audit, lacks_connections
 from .findings import finding_of, place
-from .gauge import Gauge
 from .preparation import Preparation
 from .protocol import IN_ROUNDS, Plan, Problem
 from .recording import Recording
@@ -48,19 +48,21 @@ class Sweep:
     runs: dict[str, Run] = field(default_factory=dict)
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
-    subject: Subject | None = None
+    inspected: InspectedTarget | None = None
     workload: str = "herd"
     #: Whether any user has been started.
     begun: bool = False
 
-    def run(self, lab: Lab, subject: Subject, preparation: Preparation, swarm: Swarm) -> None:
+    def run(
+        self, env: Environment, inspected: InspectedTarget, preparation: Preparation, swarm: Swarm
+    ) -> None:
         """Raises TargetDied or UsageError if a step cannot be finished."""
-        self.subject, self.workload = subject, preparation.workload
+        self.inspected, self.workload = inspected, preparation.workload
         # Repeats are whole sweeps, so that a passing disturbance cannot hit all of one step's.
         repeats = range(1, self.course.repeats + 1)
-        for source, repeat, claimers in product(subject.sources, repeats, self.course.claimers):
+        for source, repeat, claimers in product(inspected.sources, repeats, self.course.claimers):
             try:
-                with tempfile.TemporaryDirectory(dir=lab.folder) as folder:
+                with tempfile.TemporaryDirectory(dir=env.folder) as folder:
                     if not self._step(preparation, swarm, source, claimers, repeat, Path(folder)):
                         return
             except UsageError as error:
@@ -84,15 +86,15 @@ class Sweep:
         def watch(phase: str, operations: int) -> bool:
             self.on_progress(name, phase, operations)
             if phase == "measuring":
-                gauge.sample()
-            return gauge.server_is_up()
+                monitor.sample()
+            return monitor.server_is_up()
 
         self.on_progress(name, "starting", 0)
         with (
             preparation.step(source, claimers, course.rate) as (plan, database),
-            Gauge(database) as gauge,
+            closing(source.monitor(database)) as monitor,
         ):
-            if (free := gauge.free_connections()) is not None and claimers > free:
+            if (free := monitor.free_connections()) is not None and claimers > free:
                 raise UsageError(
                     f"{claimers} claimers need a connection each, and the server has {free} to "
                     f"spare. {_MORE_CONNECTIONS}"
@@ -104,11 +106,11 @@ class Sweep:
                 # Nothing may still be writing to the database when it is removed.
                 swarm.end()
                 raise
-            if not gauge.server_is_up(ask=True):
+            if not monitor.server_is_up(ask=True):
                 recording.problem = Problem("The PostgreSQL server went away. See its log.")
             if recording.problem or recording.stuck:
                 swarm.end()
-            durability = gauge.durability()
+            durability = monitor.durability()
         self.on_progress(name, "checking", recording.records)
         history = self._history_path(plan)
         found = audit(plan, recording, history, folder)
@@ -120,7 +122,7 @@ class Sweep:
         _raise_unless_whole(name, recording, found, swarm)
         step = found.figures.step(plan, claimers)
         step.repeat, step.history, step.workers = repeat, str(history), len(recording.tracks)
-        step.durability, step.lock_waits = durability, gauge.lock_waits()
+        step.durability, step.lock_waits = durability, monitor.lock_waits()
         step.generator_cpu = round(max(track.busy for track in recording.tracks), 2)
         step.warnings = warnings_for(step, found.figures.contending)
         run = self.runs.setdefault(source.kind, Run("load", found.run.contract, source.kind))

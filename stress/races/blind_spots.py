@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from .course import Lap
-from .likeness import Hidden, Likeness, Value, results_of
+from .equivalence import Hidden, Likeness, Value, results_of
 from .outcome import Fixed, Group, Node
+from .runner import Lap
 
 Columns = dict[str, Node]
 

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable
 
-from ..explore.stage import Entry, Stage
+from ...targets.stepping.scheduler import Entry, Scheduler
 from .threads import thread_positions
 from .verdicts import Inconclusive
 
@@ -23,12 +23,12 @@ _BEYOND_THE_DATABASE = re.compile(
 )
 
 
-def refuse_strays(stage: Stage, setup: str) -> None:
-    if (stray := stage.unseen.first_stray) is None:
+def refuse_strays(scheduler: Scheduler, setup: str) -> None:
+    if (stray := scheduler.unseen.first_stray) is None:
         return
     owner, sql = stray
     where = f"on a connection of function {owner}, while that function was not running"
-    if stage.database.kind == "sqlite":
+    if scheduler.database.kind == "sqlite":
         where = "past sqlite3.connect, or on a thread that was not running a function"
     elif owner == setup:
         where = "through the URL that the set-up got, or a connection that the set-up had opened"
@@ -59,19 +59,19 @@ class SharedThreads:
     run only one after the other.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._at_rest: dict[threading.Thread, tuple[object, int]] = {}
         self._occupied: str | None = None
-        stage.on_away = self._look
+        scheduler.on_away = self._look
 
     def begin(self) -> None:
         self._at_rest = thread_positions()
 
     def _look(self) -> None:
-        stage = self._stage
-        waiting = any(player.away and not player.listens for player in stage.players)
-        if waiting and any(map(stage.held, stage.players)):
+        scheduler = self._scheduler
+        waiting = any(player.away and not player.listens for player in scheduler.players)
+        if waiting and any(map(scheduler.held, scheduler.players)):
             for thread, position in thread_positions().items():
                 if self._at_rest.get(thread, position) != position:
                     self._occupied = thread.name

@@ -13,11 +13,11 @@ from typing import Any
 from ...models.errors import UsageError
 from ...models.result import missed_choices
 from ...models.scenario import actor_name
-from ...targets.python_store import summary
-from ..explore.explorer import NOT_INTERLEAVED, Exploration
-from ..explore.play import Performance
-from . import telling
-from .course import Course, Entrants, Lap
+from ...targets.stores.python import summary
+from ..explore.exploration import NOT_INTERLEAVED, Exploration
+from ..explore.schedule import Schedule
+from . import failure_text as failure_text
+from .runner import Course, Entrants, Lap
 from .serial import SECOND_OPINIONS, SerialOutcomes
 from .servers import databases, forget
 from .verdicts import Coverage, Inconclusive, RaceFound
@@ -39,7 +39,9 @@ def judge(entrants: Entrants, db: str, limits: Limits, pinned: Sequence[int] | N
     with ExitStack() as stack:
         source = stack.enter_context(databases(db))
         try:
-            course = Course(entrants, stack.enter_context(source.scratch()), limits.timeout, stack)
+            course = Course(
+                entrants, source, stack.enter_context(source.scratch()), limits.timeout, stack
+            )
             return _Judge(course, limits).search(pinned)
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the functions.
@@ -64,7 +66,7 @@ class _Judge:
         if pinned is not None:
             self._examine(self._course.interleaved(pinned), "the pinned schedule")
 
-        def perform(prefix: Sequence[int], _: bool) -> tuple[Performance, Lap]:
+        def perform(prefix: Sequence[int], _: bool) -> tuple[Schedule, Lap]:
             lap = self._course.interleaved(prefix)
             return lap.performance, lap
 
@@ -78,7 +80,7 @@ class _Judge:
             unreadable = unreadable or [lap] * bool(lap.outcome.unreadable)
         seconds = time.monotonic() - start
         self._refuse_an_empty_pass(exploration, unreadable)
-        notes = [*self._course.stage.unseen.gaps]
+        notes = [*self._course.scheduler.unseen.gaps]
         notes += [missed_choices(exploration.missed)] * bool(exploration.missed)
         return Coverage(
             self._course.kind,
@@ -95,7 +97,7 @@ class _Judge:
         self._course.refuse_bypasses()
         if exploration.erratic:
             raise Inconclusive(f"{exploration.erratic} A cache can be emptied in reset=.")
-        for doubt in self._course.stage.unseen.doubts:
+        for doubt in self._course.scheduler.unseen.doubts:
             raise Inconclusive(f"{doubt} Race what it does as statements of their own.")
         if not exploration.interleaved:
             raise Inconclusive(NOT_INTERLEAVED)
@@ -141,7 +143,10 @@ class _Judge:
     def _refuse_the_idle(self, laps: list[Lap]) -> None:
         """Functions that do nothing, or always fail, would pass in every schedule."""
         for index, function in enumerate(self._entrants.functions):
-            who, error = f"{actor_name(index)}: {telling.name_of(function)}", laps[0].results[index]
+            who, error = (
+                f"{actor_name(index)}: {failure_text.name_of(function)}",
+                laps[0].results[index],
+            )
             fails = all(lap.raised[index] for lap in laps)
             spoke = any(
                 entry.actor == actor_name(index) and entry.statement is not None
@@ -171,18 +176,18 @@ class _Judge:
     def _fault(self, lap: Lap, opinions: int = 0) -> str | None:
         """What is wrong with the lap, if anything."""
         if lap.stuck:
-            return telling.hang(lap)
+            return failure_text.hang(lap)
         if self._was_spoilt_by_our_delay(lap):
             return None
         if (serial := self._serial) is not None:
             if serial.admits(lap, opinions):
                 return None
             orders = dict(zip(self._orders, serial.laps, strict=True))
-            return telling.unlike(lap, orders, serial.differences)
+            return failure_text.unlike(lap, orders, serial.differences)
         for index, result in enumerate(lap.results):
             if lap.raised[index] and not self._is_expected(result):
-                return telling.raised(index, result)
-        return telling.objection(lap.objection[0]) if lap.objection else None
+                return failure_text.raised(index, result)
+        return failure_text.objection(lap.objection[0]) if lap.objection else None
 
     def _was_spoilt_by_our_delay(self, lap: Lap) -> bool:
         """Whether a function gave up on a lock that we made it wait for. One that goes on to write
@@ -209,9 +214,9 @@ class _Judge:
     def _examine(self, lap: Lap, where: str) -> None:
         if (fault := self._fault(lap, SECOND_OPINIONS)) is None:
             return
-        stage, schedule, repeats, runs = self._course.stage, lap.schedule, 0, 0
+        scheduler, schedule, repeats, runs = self._course.scheduler, lap.schedule, 0, 0
         while not lap.stuck and runs < RERUNS and time.monotonic() < self._deadline:
-            stage.tracing, runs = not repeats, runs + 1
+            scheduler.tracing, runs = not repeats, runs + 1
             again = self._course.interleaved(schedule)
             if (same := self._fault(again)) is not None:
                 if not repeats or again.stuck:
@@ -219,8 +224,8 @@ class _Judge:
                 repeats += 1
         repeated = (repeats, runs) if runs else None
         where = f"{self._course.kind}, {where}"
-        text = telling.failure(lap, self._entrants, where, fault, repeated)
-        raise RaceFound(text, telling.letters(lap), lap.results, repeated)
+        text = failure_text.failure(lap, self._entrants, where, fault, repeated)
+        raise RaceFound(text, failure_text.letters(lap), lap.results, repeated)
 
 
 def _state_of(error: Any) -> str:

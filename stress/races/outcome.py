@@ -14,7 +14,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Literal, NamedTuple
 
-from .snapshot import ID_IN_TEXT, Change, Key, Move, Row
+from ...targets.snapshot import ID_IN_TEXT, Change, Key, Move, Row
 
 FLOAT_DIGITS = 14
 _DEEPEST, _DEEPEST_PUBLIC = 100, 9

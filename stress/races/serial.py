@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from .blind_spots import blind_spots
-from .course import Course, Lap
-from .likeness import Likeness
+from .equivalence import Likeness
 from .outcome import FLOAT_DIGITS
+from .runner import Course, Lap
 
 #: Further rounds of the serial orders, before an outcome is believed to be none of theirs.
 SECOND_OPINIONS = 5
@@ -98,7 +98,7 @@ class SerialOutcomes:
         # The twin went another way, so it cannot vouch for this one. If that was the server's
         # choice, as of a deadlock's victim, it is no evidence against it either.
         if any(turn.by_chance for turn in lap.performance.turns):
-            self._course.stage.unseen.gap(_UNREPEATED)
+            self._course.scheduler.unseen.gap(_UNREPEATED)
             return True
         return False
 

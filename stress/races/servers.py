@@ -8,7 +8,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from ...targets.databases import Database, Databases, kind_of, open_databases
+from ...targets.database import Database
+from ...targets.database_choice import kind_of, open_databases
+from ...targets.databases import Databases
 
 _lock = threading.Lock()
 _open: dict[str, Databases] = {}

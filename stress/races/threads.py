@@ -13,11 +13,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ...targets import sqlite_connect
 from ...targets.actor import Actor
 from ...targets.channel import Channel
 from ...targets.host import Host
-from ...targets.store import Answer
+from ...targets.sqlite import connect as sqlite_connect
+from ...targets.stores.store import Answer
 
 _NAME = "race "
 

@@ -6,7 +6,7 @@ import jwt
 import pytest
 
 from deadheat.reference.client import Client
-from deadheat.reference.tokens import Grant, Signer
+from deadheat.reference.service.tokens import Grant, Signer
 
 SECRET = "only for these tests, and long enough"
 SIGNER = Signer(SECRET)

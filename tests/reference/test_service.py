@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from deadheat.models.contracts import OPERATIONS
 from deadheat.reference import Entry, Receipt, Store
 from deadheat.reference.client import Client
-from deadheat.reference.protocol import MAX_BODY
-from deadheat.reference.service import Service
+from deadheat.reference.service.app import Service
+from deadheat.reference.service.protocol import MAX_BODY
 
 JSON = {"Content-Type": "application/json"}
 

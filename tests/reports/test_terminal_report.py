@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import sample_results as samples
 
-from deadheat.models.lanes import lanes
 from deadheat.models.result import Step
-from deadheat.models.sqltext import abridged, with_values
+from deadheat.reports.lanes import lanes
+from deadheat.reports.sqltext import abridged, with_values
 from deadheat.reports.terminal import render
 
 

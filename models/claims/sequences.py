@@ -1,0 +1,130 @@
+"""Fixed sequences of claims, so that no rule is left to the luck of a seed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..contracts import Profile
+from ..scenario import NAMES, NO_SUCH_MESSAGE, Request, request
+from .requests import AUTHOR, OTHER_ROOM, Claims, claim, dm, leave, release
+
+#: More receipts than the usual page holds.
+_MANY = 105
+
+
+def sequences(profile: Profile) -> Iterator[list[Request]]:
+    can = Claims(profile)
+    start, look = can.start("abc"), can.inbox(AUTHOR, "a", "b", "c")
+    again = [claim("a")] if can.repeats else []
+    yield [*start, claim("a"), *look, claim("b"), *look, *again, *look, claim("c")]
+    if can.releases:
+        second = [*can.post("m2"), claim("a", "m2")]
+        yield [*start, *second, claim("a"), release("a"), claim("b"), claim("c", "m2"), *look]
+        yield [*start, claim("a"), release("a"), claim("a"), claim("b"), *look]
+        yield [*start, claim("a"), claim("b"), release("a"), claim("b"), claim("a"), *look]
+    if can.rights:
+        yield [
+            *start,
+            release("a"),
+            claim("a"),
+            release("b"),
+            claim("c"),
+            release("a"),
+            release("a"),
+        ]
+    if can.rights and can.rooms:
+        yield [*start, claim("a"), release(AUTHOR), claim("b"), release("a"), claim("c"), *look]
+        yield [*start, claim("a"), *again, release(AUTHOR), claim("a"), *look]
+        yield [*start, release(AUTHOR), release("a", NO_SUCH_MESSAGE)]
+    if can.expires:
+        yield from _expiry_tours(can, start, look)
+    if can.rooms:
+        yield [*start, *can.join("a"), claim("a"), *can.join(["a", AUTHOR]), claim("b"), *look]
+    if can.refusals:
+        yield from _refusal_tours(can, start, look)
+    # Names that differ only slightly are still different messages and different handles.
+    script = can.join([AUTHOR, *NAMES])
+    for name in NAMES:
+        others = [other for other in NAMES if other != name]
+        script += [*can.post(name), claim(name, name)]
+        script += [release(other, name) for other in others if can.rights]
+        script += [claim(other, name) for other in others]
+    yield [*script, *can.inbox(AUTHOR, *NAMES)]
+    if can.posts and can.inboxes:
+        many = [f"m{n}" for n in range(1, _MANY + 1)]
+        script = [each for name in many for each in (*can.post(name), claim("a", name))]
+        yield [*can.join([AUTHOR, "a"]), *script, *can.inbox(AUTHOR)]
+
+
+def _expiry_tours(
+    can: Claims, start: list[Request], look: list[Request]
+) -> Iterator[list[Request]]:
+    nearly, over = can.ticks(can.live_ticks), can.ticks(1)
+    held = [*start, claim("a")]
+    takeover = [nearly, claim("b"), over, claim("b"), claim("a"), *look]
+    yield [*held, *takeover, nearly, claim("c"), over, claim("c"), *look]
+    yield [*held, can.expire(), claim("a"), *look, nearly, claim("b"), over, claim("b"), *look]
+    yield [*held, *(each for handle in "bab" for each in (can.expire(), claim(handle))), *look]
+    # Taking over one of a holder's expired claims leaves the other as it is.
+    both = [*held, *can.post("m2"), claim("a", "m2"), can.expire()]
+    yield [*both, claim("b"), claim("c", "m2"), claim("a", "m2"), *look]
+    # A claim's life starts when it is made, not when the message was posted.
+    yield [*start, can.expire(), claim("a"), nearly, claim("b")]
+    if can.repeats:
+        yield [*held, nearly, claim("a"), over, claim("b"), *look]
+    if can.rights:
+        yield [*held, can.expire(), claim("b"), release("a"), claim("c"), release("b"), claim("c")]
+        yield [*held, can.expire(), release("b"), release("a"), claim("b"), *look]
+        yield [*held, nearly, release("a"), claim("b"), nearly, claim("c"), *look]
+    if can.leaves:
+        yield [
+            *held,
+            leave("a"),
+            leave("c"),
+            can.expire(),
+            claim("c"),
+            claim("a"),
+            claim("b"),
+            *look,
+        ]
+    if can.refusals:
+        yield [*held, can.expire(), claim(AUTHOR), claim("stranger"), claim("b"), *look]
+    if can.exact:
+        last, edge = (request("advance", seconds=s) for s in (round(can.ttl - 0.001, 3), 0.001))
+        yield [
+            *held,
+            last,
+            claim("b"),
+            edge,
+            claim("b"),
+            request("advance", seconds=can.ttl),
+            claim("c"),
+        ]
+
+
+def _refusal_tours(
+    can: Claims, start: list[Request], look: list[Request]
+) -> Iterator[list[Request]]:
+    refused = [claim(AUTHOR), claim("stranger"), claim("elsewhere"), claim("a", NO_SUCH_MESSAGE)]
+    start = [*start, *can.join(["elsewhere", "a"], OTHER_ROOM)]
+    yield [*start, *refused, *look, claim("a"), *refused, claim("stranger", NO_SUCH_MESSAGE), *look]
+    if can.leaves:
+        yield [*start, *can.join("a"), leave("a"), claim("a"), claim("b"), *look]
+    if can.dms:
+        claims = [claim(handle, "d1") for handle in ("a", "b", AUTHOR, "stranger")]
+        yield [*start, dm("d1", "a"), *claims, claim("a"), *look]
+    if can.leaves:
+        yield [
+            *start,
+            leave("a"),
+            claim("a"),
+            *can.join("a"),
+            claim("a"),
+            leave(AUTHOR),
+            claim(AUTHOR),
+        ]
+        yield [*start, *can.post("m2"), claim("a"), leave("a"), claim("a", "m2"), *look]
+        yield [*start, leave("a", OTHER_ROOM), claim("a"), leave("a"), claim("b"), *look]
+    if can.leaves and can.rights:
+        yield [*start, claim("a"), leave("a"), release("a"), claim("b"), claim("a")]
+        yield [*start, claim("a"), leave(AUTHOR), release(AUTHOR), claim("b"), *look]

@@ -1,0 +1,1 @@
+"""The reference store as an HTTP service."""

@@ -1,0 +1,222 @@
+"""The reference store over HTTP, as an ASGI application."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ...models.contracts import OPERATIONS
+from ..results import Claimed, Receipt
+from ..store import Store
+from ..validation import MAX_DEPTH, check_name, milliseconds
+from . import openapi
+from .protocol import MAX_BODY, MAX_WAIT, is_loopback
+from .tokens import Grant, Signer
+
+#: How many store calls run at once, and so how many database connections are open.
+THREADS = 16
+#: How often the service looks for receipts that another process has written.
+POLL_SECONDS = 0.25
+
+_log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, store: Store, signer: Signer | None = None) -> None:
+        self._store = store
+        self._signer = signer
+        self._threads = ThreadPoolExecutor(THREADS)
+        #: Each waiting request's handle, and how many receipts it has seen.
+        self._waiting: dict[asyncio.Event, tuple[str, int]] = {}
+        self._poller: asyncio.Task[None] | None = None
+        #: Set this to make waiting requests return, so that the server can stop.
+        self.stopping = False
+        self._ops = [name for name in OPERATIONS if name != "advance" or store.test_clock]
+        self._routes: dict[str, Callable[..., Any]] = {
+            **{f"/ops/{name}": getattr(store, name) for name in self._ops},
+            "/ops/inbox": self.inbox,
+            "/ops/describe": self.describe,
+            **({"/token": signer.exchange} if signer else {}),
+        }
+        self._signatures = {path: openapi.arguments(call) for path, call in self._routes.items()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = _reply(200, await self._answer(Request(scope, receive)))
+        except ClientDisconnect:
+            return
+        except HTTPException as refusal:
+            response = _error(refusal.status_code, "rejected", refusal.detail)
+            response.headers.update(refusal.headers or {})
+        except PermissionError as refusal:
+            response = _error(403, "rejected", str(refusal))
+        except ValueError as rejection:
+            response = _error(400, "rejected", str(rejection))
+        except Exception as error:
+            _log.error("%r failed: %s", scope["path"], str(error).partition("\n")[0])
+            response = _error(503, "failed", f"{type(error).__name__}; see the service's log")
+        await response(scope, receive, send)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def describe(self) -> dict[str, Any]:
+        """What this store offers and promises."""
+        return {
+            "ops": self._ops,
+            "databases": [self._store.database],
+            "ttl": self._store.ttl,
+            "waive": [],
+            "promises": ["gapless", "any-text"] + ["exact-clock"] * self._store.test_clock,
+        }
+
+    async def inbox(self, handle: str, after: int = 0, wait: float = 0) -> list[Receipt]:
+        """The receipts beyond the first `after`. If there are none, waits up to `wait` seconds."""
+        deadline = time.monotonic() + min(milliseconds("wait", wait) / 1000, MAX_WAIT)
+        news = asyncio.Event()
+        self._waiting[news] = check_name("handle", handle), after
+        try:
+            while True:
+                news.clear()  # before the read, so that a win during it is not slept through
+                receipts: list[Receipt] = await self._thread(self._store.inbox, handle, after)
+                left = deadline - time.monotonic()
+                if receipts or left <= 0 or self.stopping:
+                    return receipts
+                if self._poller is None or self._poller.done():
+                    self._poller = asyncio.create_task(self._poll())
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(news.wait(), left)
+        finally:
+            del self._waiting[news]
+
+    async def _poll(self) -> None:
+        """Wake the requests whose inboxes another process has added to."""
+        while self._waiting:
+            await asyncio.sleep(POLL_SECONDS)
+            waiting = dict(self._waiting)
+            try:
+                handles = list({handle for handle, _ in waiting.values()})
+                sizes = await self._thread(self._store.inbox_sizes, handles)
+                woken = [news for news, (to, seen) in waiting.items() if sizes.get(to, 0) > seen]
+            except Exception:
+                # Each reads again by itself, and so gets the error if it lasts.
+                woken = list(waiting)
+            for news in waiting if self.stopping else woken:
+                news.set()
+
+    async def _answer(self, request: Request) -> object:
+        grant = self._admit(request)
+        path = request.scope["path"]
+        if path == "/openapi.json" and request.method == "GET":
+            return openapi.document(self._routes, secured=self._signer is not None)
+        if path not in self._routes:
+            raise HTTPException(404, _MISSING.get(path, "no such operation; see /openapi.json"))
+        if request.method != "POST":
+            raise HTTPException(405, "use POST", {"Allow": "POST"})
+        name, arguments = path.rpartition("/")[2], await _arguments(request)
+        try:
+            self._signatures[path].bind(**arguments)
+        except TypeError:
+            names = ", ".join(self._signatures[path].parameters) or "none"
+            raise ValueError(f"the arguments of {name} are: {names}") from None
+        if name == "token":
+            return {"ok": self._routes[path](grant, **arguments)}
+        if grant:
+            grant.permit(name, arguments)
+        return {"ok": await self._call(name, arguments)}
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> object:
+        if name == "inbox":
+            return await self.inbox(**arguments)
+        if name in ("claim", "release") and type(arguments["message"]) not in (int, str):
+            raise ValueError("message must be a message id")
+        result = await self._thread(self._routes[f"/ops/{name}"], **arguments)
+        if isinstance(result, Claimed):
+            for news, (handle, _) in self._waiting.items():
+                if handle in (result.author, result.previous_holder):
+                    news.set()
+        return result
+
+    def _thread(self, call: Callable[..., Any], /, *args: Any, **named: Any) -> asyncio.Future[Any]:
+        job = partial(call, *args, **named)
+        return asyncio.get_running_loop().run_in_executor(self._threads, job)
+
+    def _admit(self, request: Request) -> Grant | None:
+        if self._signer is None:
+            # A browser adds Origin to every POST. A page that has pointed its own name at
+            # loopback still sends that name as the Host.
+            if "origin" in request.headers or not is_loopback(_host(request)):
+                raise PermissionError("without a secret, only programs on this machine may call")
+            return None
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        try:
+            if scheme.lower() != "bearer":
+                raise PermissionError("this service needs a token")
+            return self._signer.verify(token.strip())
+        except PermissionError as refusal:
+            raise HTTPException(401, str(refusal), {"WWW-Authenticate": "Bearer"}) from None
+
+
+_MISSING = {
+    "/ops/advance": "advance exists only with --test-clock",
+    "/token": "this service has no secret, and so no tokens",
+}
+
+
+def _host(request: Request) -> str:
+    try:
+        return urlsplit("//" + request.headers.get("host", "")).hostname or ""
+    except ValueError:
+        return ""
+
+
+async def _arguments(request: Request) -> dict[str, Any]:
+    # An HTML form cannot send this type, and a script on another origin must ask first.
+    kind = request.headers.get("content-type", "").partition(";")[0]
+    if kind.strip().lower() != "application/json":
+        raise HTTPException(415, "Content-Type must be application/json")
+    too_large = HTTPException(413, f"the body must be at most {MAX_BODY} bytes")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise too_large
+    try:
+        # The standard library's parser, because the faster ones refuse lone surrogates.
+        arguments = json.loads(body or "{}")
+    except RecursionError:
+        raise ValueError(f"a message may nest at most {MAX_DEPTH} levels") from None
+    except ValueError:
+        raise ValueError("the body is not valid JSON") from None
+    if not isinstance(arguments, dict):
+        raise ValueError("the body must be a JSON object of arguments")
+    return arguments
+
+
+def _fields(result: Any) -> dict[str, Any]:
+    values = ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result))
+    return {name: value for name, value in values if value is not None}
+
+
+def _reply(status: int, content: object) -> Response:
+    return Response(json.dumps(content, default=_fields), status, media_type="application/json")
+
+
+def _error(status: int, kind: str, message: str) -> Response:
+    return _reply(status, {"error": {"kind": kind, "message": message}})

@@ -1,0 +1,132 @@
+"""A schedule as text: a column for each actor, a row for each step."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from ..models.result import Step
+from .sqltext import abridged, with_values
+from .text import printable
+
+_MOST_STEPS = 60
+_NARROWEST, _WIDEST, _GAP = 32, 100, 3
+#: For a result such as `  → 0 rows`, to the right of the SQL.
+_RESULT = 10
+_BOUNDS = ("begin", "commit", "rollback", "(goes on)")
+
+Item = TypeVar("Item")
+
+
+class Row(NamedTuple):
+    number: int
+    step: Step
+    #: Whether it is the first step of an operation other than the one at the head of its lane.
+    opens: bool
+
+
+def both_ends(items: Sequence[Item], most: int) -> Iterator[Item | int]:
+    """The items; of too many, the first and the last with the number left out between them."""
+    if len(items) <= most + 1:
+        yield from items
+    else:
+        half = most // 2
+        yield from items[:half]
+        yield len(items) - 2 * half
+        yield from items[-half:]
+
+
+def heads(steps: Sequence[Step]) -> dict[str, str]:
+    """Each actor, in the order of the lanes, with its first operation."""
+    return dict(sorted({step.actor: step.operation for step in reversed(steps)}.items()))
+
+
+def rows(steps: Sequence[Step]) -> list[Row]:
+    current, found = heads(steps), []
+    for number, step in enumerate(steps, 1):
+        found.append(Row(number, step, current[step.actor] != step.operation))
+        current[step.actor] = "" if step.returned else step.operation
+    return found
+
+
+def lanes(steps: Sequence[Step], width: int) -> list[str]:
+    if not steps:
+        return []
+    first = heads(steps)
+    room = min(max((width - 5 + _GAP) // len(first), _NARROWEST), _WIDEST) - _GAP
+    shown = list(both_ends(rows(steps), _MOST_STEPS))
+    statements = {row.number: _sql(row.step, room) for row in shown if isinstance(row, Row)}
+    ends = [len(lines[-1]) for lines in statements.values()]
+    column = max((end for end in ends if end <= room - _RESULT), default=0)
+
+    cells: list[tuple[str, str, str]] = []
+    sources = dict.fromkeys(first, "")
+    for row in shown:
+        if isinstance(row, int):
+            cells.append(("…", next(iter(first)), f"({row:,} steps left out)"))
+            continue
+        step = row.step
+        if row.opens:
+            cells += [("", step.actor, line) for line in _fit(_title(step), room)]
+        lines = _with_results(statements[row.number], step, column, room)
+        # A store that sends everything through one function would repeat that line at every step.
+        moved = step.source not in ("", sources[step.actor])
+        if moved and not step.sql.lower().startswith(_BOUNDS):
+            sources[step.actor] = step.source
+            lines.append(f"  at {printable(step.source)}")
+        cells += [("" if at else str(row.number), step.actor, t) for at, t in enumerate(lines)]
+
+    titles = [_fit(f"{actor}: {operation}", room) for actor, operation in first.items()]
+    texts = [*(text for _, _, text in cells), *(line for title in titles for line in title)]
+    size = min(max(map(len, texts)), room) + _GAP
+    indents = {actor: " " * size * index for index, actor in enumerate(first)}
+    top = [
+        " " * 5 + "".join(f"{title[at] if at < len(title) else '':{size}}" for title in titles)
+        for at in range(max(map(len, titles)))
+    ]
+    body = [f"{number:>3}  {indents[actor]}{text}" for number, actor, text in cells]
+    return [line.rstrip() for line in top + body]
+
+
+def _title(step: Step) -> str:
+    return f"{step.actor}: {step.operation}"
+
+
+def _fit(text: str, room: int, most: int | None = 3) -> list[str]:
+    return textwrap.wrap(
+        printable(" ".join(text.split())),
+        room,
+        subsequent_indent="  ",
+        max_lines=most,
+        placeholder=" …",
+        break_on_hyphens=False,
+    )
+
+
+def _sql(step: Step, room: int) -> list[str]:
+    """Aims at two lines at most, with space left on the last for the result."""
+    sql, others = with_values(step.sql, step.parameters)
+    sql = abridged(sql, max(2 * (room - 4) - _RESULT, 80), 200)
+    values = _fit(f"[{', '.join(others)}]", room - 2, 2) if others else []
+    lines = _fit(sql, room, None)
+    if step.result and lines and len(lines[-1]) > room - _RESULT:
+        lines = _fit(abridged(sql, len(sql) - len(lines[-1]) + room - _RESULT, 200), room, None)
+    return [*lines, *(f"  {line}" for line in values)] or [""]
+
+
+def _with_results(sql: list[str], step: Step, column: int, room: int) -> list[str]:
+    lines = [*sql]
+    effect = f"waits for {', '.join(step.waits_for)}" if step.waits_for else ""
+    effect = effect or (step.result and f"→ {step.result}")
+    for tail in filter(None, (effect, step.returned and f"⇒ {step.returned}")):
+        tail, last = printable(" ".join(tail.split())), lines[-1]
+        if not last:
+            lines[-1:] = _fit(tail, room)
+        elif len(last) + 2 + len(tail) <= room:
+            lines[-1] = f"{last:{min(column, room - 2 - len(tail))}}  {tail}"
+        elif 2 + len(tail) <= room:
+            lines.append(f"{'':{min(column + 2, room - len(tail))}}{tail}")
+        else:
+            lines += [f"  {line}" for line in _fit(tail, room - 2)]
+    return lines

@@ -1,0 +1,37 @@
+"""The last statement of an operation that hung or died where nobody was watching its SQL."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ...models.errors import UsageError
+from ...targets.secrets import hide
+from ..context import EngineContext
+from .runner import open_runner
+from .schedule import play
+
+#: It has had its full timeout once. This is only to see how far it gets.
+_SECONDS = 2.0
+
+
+def with_last_statement(text: str, context: EngineContext, op: str = "") -> str:
+    """Add to the first line of `text`, if the same requests fail again when they are watched."""
+    headline, newline, log = text.partition("\n")
+    return f"{headline}{_last_words(context, op)}{newline}{log}"
+
+
+def _last_words(context: EngineContext, op: str) -> str:
+    """Of the request that fails, or of the first `op`."""
+    if context.playing is None or context.why_not_steppable:
+        return ""
+    case = context.new_case()
+    context.source.await_room(context.database, context.timeout)
+    with suppress(UsageError), open_runner(context, context.timeout) as runner:
+        scheduler = runner.scheduler
+        scheduler.ensure_actors(["a"])
+        scheduler.timeout = min(context.timeout, _SECONDS)
+        for request in context.playing.requests():
+            runner.act(case, [[request]], lambda: play(scheduler, ()))
+            if not scheduler.players[0].actor.alive or request.op == op:
+                return hide(case.plain(scheduler.last_words(scheduler.players[0])))
+    return ""

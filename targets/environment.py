@@ -1,0 +1,227 @@
+"""Everything that one command starts: the launcher, the databases, and a look at the target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from ..models.contracts import (
+    CONTRACTS,
+    DECLARATIONS,
+    OPERATIONS,
+    Profile,
+    misspellings,
+    parse_profile,
+)
+from ..models.errors import NotInstalled, UsageError
+from .actor import Actor, dismiss
+from .database import Database
+from .database_choice import kind_of, open_databases
+from .databases import Databases, ServiceDatabase
+from .ids import alphabets_for, keep_hypothesis_files_in
+from .launcher import Launcher, shareable
+from .stores.store import TargetDied
+from .target import Target
+from .workspace import workspace
+
+DEFAULT_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True)
+class InspectedTarget:
+    """A target that has been looked at, and is ready to be run."""
+
+    target: Target
+    profile: Profile
+    contracts: list[str]
+    sources: list[Databases]
+    #: Why a database that the target names is not among the sources.
+    skipped: str | None = None
+    #: About names in the target that are nearly those of operations or declarations.
+    hints: Sequence[str] = ()
+
+
+class Environment(ExitStack):
+    def __init__(
+        self,
+        timeout: float = DEFAULT_TIMEOUT,
+        durable: bool = False,
+        connections: int | None = None,
+    ) -> None:
+        """`durable` and `connections` are for the databases, as in `open_databases`."""
+        super().__init__()
+        self.timeout = timeout
+        self._open = partial(open_databases, durable=durable, connections=connections)
+        self._sources: dict[str, Databases] = {}
+
+    def __enter__(self) -> Self:
+        self.folder = self.enter_context(workspace())
+        self.launcher = self.enter_context(Launcher())
+        return self
+
+    def source(self, choice: str) -> Databases:
+        choice = choice if "://" in choice else kind_of(choice)
+        if choice not in self._sources:
+            self._sources[choice] = self.enter_context(self._open(choice))
+        return self._sources[choice]
+
+    def examine(
+        self,
+        target: Target,
+        choices: Sequence[str] = (),
+        waive: Iterable[str] = (),
+        contract: str | None = None,
+        preferred: str | None = None,
+    ) -> InspectedTarget:
+        """`choices` are values of `--db`. With none, it runs on the `preferred` database if the
+        target names that one, and otherwise on all that it names."""
+        Profile().waiving(waive)
+        kinds = [kind_of(choice) for choice in choices]
+        if target.kind == "http":
+            return self._examine_service(target, choices, waive, contract)
+        named = self._named_databases(target, choices)
+        if not choices and preferred in named:
+            choices = [preferred]
+        for kind in kinds:
+            if kind not in named:
+                raise UsageError(
+                    f"{target.name} runs on {' and '.join(named)}, not on {kind}. Drop that --db, "
+                    f'or add "{kind}" to its databases.'
+                )
+        sources, skipped = [], None
+        for choice in dict.fromkeys(choices or named):
+            try:
+                sources.append(self.source(choice))
+            except NotInstalled as error:
+                if choices or len(named) == 1:
+                    raise
+                skipped = f"It was not checked on {choice}: {error}"
+        with sources[0].scratch() as database:
+            declared = self._describe(target, database)
+        return _inspected(self.folder, target, declared, waive, contract, sources, skipped)
+
+    def _examine_service(
+        self, target: Target, choices: Sequence[str], waive: Iterable[str], contract: str | None
+    ) -> InspectedTarget:
+        declared = self._describe(target, Database("postgres", ""))
+        profile = parse_profile(declared, target.name)
+        if any("://" in choice for choice in choices):
+            raise UsageError(
+                "A service has its own database. Leave out --db with an http:// target."
+            )
+        kind = kind_of(choices[0]) if choices else profile.databases[0]
+        if declared.get("databases") and not {*map(kind_of, choices)} <= {*profile.databases}:
+            raise UsageError(f"{target.name} runs on {profile.databases[0]}. Leave out --db.")
+        return _inspected(self.folder, target, declared, waive, contract, [ServiceDatabase(kind)])
+
+    def _named_databases(self, target: Target, choices: Sequence[str]) -> tuple[str, ...]:
+        if target.kind == "python":
+            actor = Actor.launch(self.launcher, "setup")
+            try:
+                actor.what, actor.doing = target.name, "being imported"
+                actor.tell("inspect", target)
+                declared, modules = actor.expect(self.timeout)
+                self.launcher.preload(shareable(modules))
+            finally:
+                actor.end()
+            return parse_profile(declared, target.name).databases
+        # A program says which databases it wants only once it runs, and may connect before that.
+        failures: list[UsageError] = []
+        for choice in [*choices[:1], "postgres", "sqlite"][: 1 if choices else 2]:
+            try:
+                with self.source(choice).scratch() as database:
+                    return parse_profile(self._describe(target, database), target.name).databases
+            except (NotInstalled, TargetDied) as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _describe(self, target: Target, database: Database) -> dict[str, Any]:
+        actor = Actor.launch(self.launcher, "setup")
+        try:
+            actor.open(target, database)
+            actor.expect(self.timeout)
+            actor.tell("describe")
+            declared, modules = actor.expect(self.timeout)
+            self.launcher.preload(shareable(modules))
+            return dict(declared)
+        finally:
+            dismiss([actor])
+
+
+def set_up(actor: Actor, target: Target, profile: Profile, timeout: float) -> None:
+    """Call the store's `setup`, which must come first on each database."""
+    if "setup" not in profile.ops:
+        return
+    actor.begin("setup", {})
+    reply = actor.reply(actor.await_start(timeout))
+    if reply.error is not None:
+        raise UsageError(
+            f"{target.name}: setup failed: {' '.join(reply.error.message.split())[:500]}. "
+            "Fix it so that it works on an empty database."
+        )
+
+
+def _inspected(
+    folder: Path,
+    target: Target,
+    declared: Mapping[str, Any],
+    waive: Iterable[str],
+    contract: str | None,
+    sources: list[Databases],
+    skipped: str | None = None,
+) -> InspectedTarget:
+    profile = parse_profile({**declared, "partial": None}, target.name).waiving(waive)
+    operations = misspellings([*profile.ops, *declared.get("methods", ())], ["setup", *OPERATIONS])
+    keys = misspellings([*declared, *declared.get("attributes", ())], DECLARATIONS)
+    hints = [
+        f"{target.name} has {given}, which is no {kind} and was ignored. Did you mean {meant}?"
+        for kind, slips in (("operation", operations), ("declaration", keys))
+        for given, meant in slips.items()
+    ]
+    try:
+        contracts = _contracts(target, declared, contract)
+    except UsageError as error:
+        raise UsageError("\n".join([str(error), *hints])) from None
+    if profile.ids is not None:
+        keep_hypothesis_files_in(folder)
+        profile = replace(profile, id_alphabets=alphabets_for(profile.ids, target.name))
+    return InspectedTarget(target, profile, contracts, sources, skipped, hints)
+
+
+def _contracts(target: Target, declared: Mapping[str, Any], only: str | None) -> list[str]:
+    ops = set(declared["ops"] or ())
+    offered = []
+    for contract in CONTRACTS.values():
+        has = [op for op in contract.operations if op in ops]
+        lacks = [op for op in contract.required if op not in ops]
+        if only not in (None, contract.name):
+            continue
+        if not lacks:
+            offered.append(contract.name)
+            continue
+        # A lone `read` or `release` beside a whole other contract is just a method of its own.
+        alone = not any(ops.issuperset(other.required) for other in CONTRACTS.values())
+        if only or len(has) > 1 or "persist" in has or (has and alone):
+            needed = ", ".join(f"{op}({', '.join(OPERATIONS[op])})" for op in lacks)
+            raise UsageError(
+                f"{target.name} lacks {needed}, which the {contract.name} contract requires. "
+                f"Add {'it' if len(lacks) == 1 else 'them'}."
+            )
+    if not offered:
+        raise UsageError(
+            f"{target.name} offers neither contract. Give it claim(message, handle), or "
+            "create_chat(chat), persist(chat, messages) and read(chat)."
+        )
+    for op, signature in declared.get("unfit", {}).items():
+        if op == "setup" or any(op in CONTRACTS[name].operations for name in offered):
+            raise UsageError(
+                f"{target.name}: {op}{signature} is called with keywords, as "
+                f"{op}({', '.join(OPERATIONS.get(op, ()))}). Give its parameters those names."
+            )
+    return offered

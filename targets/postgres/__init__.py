@@ -1,0 +1,1 @@
+"""PostgreSQL: its servers, the proxy that holds its statements, and its snapshots."""

@@ -1,0 +1,141 @@
+"""The sockets of one proxied session."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..stepping.poller import Poller
+from .session import Session
+from .wire import WireError, query
+
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Link:
+    def __init__(
+        self,
+        client: socket.socket,
+        connect: Callable[[], socket.socket],
+        session: Session,
+        poller: Poller,
+    ) -> None:
+        self.session = session
+        self.closed = False
+        #: Set to lose whatever the server says next.
+        self.deaf = False
+        self._client: socket.socket | None = client
+        self._server: socket.socket | None = None
+        self._connect, self._poller = connect, poller
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.setblocking(False)
+        poller.readers[client.fileno()] = self._read_client
+
+    @property
+    def busy(self) -> bool:
+        """Also while its backend is on the way out: it holds its locks until its socket closes."""
+        working = self.session.busy and not self.session.awaits_rows
+        return not self.closed and (working or self._client is None)
+
+    def advance(self) -> None:
+        if self._client is not None:
+            self.session.advance()
+            self._flush()
+
+    def interject(self, sql: bytes) -> None:
+        """Run a query of our own in the client's idle session. `resume` once it is not busy."""
+        self.deaf = True
+        self.session.from_client(query(sql))
+        self._flush()
+
+    def resume(self) -> None:
+        self.session.to_client.clear()
+        self.deaf = False
+
+    def cut(self) -> None:
+        """As a broken network would: the client sees the end, and so does the server."""
+        self._close_client()
+        self.session.held = None
+        if self._server is None:
+            self.closed = True
+        else:
+            self._poller.writers.pop(self._server.fileno(), None)
+            with suppress(OSError):
+                self._server.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._close_client()
+        if self._server is not None:
+            self._poller.forget(self._server.fileno())
+            self._server.close()
+        self._server, self.closed = None, True
+
+    def _close_client(self) -> None:
+        if self._client is not None:
+            self._poller.forget(self._client.fileno())
+            self._client.close()
+            self._client = None
+
+    def _read_client(self) -> None:
+        assert self._client is not None
+        data = receive(self._client)
+        try:
+            if data:
+                self.session.from_client(data)
+                self._flush()
+        except WireError:
+            data = b""
+        if data == b"":
+            self.cut()
+
+    def _read_server(self) -> None:
+        assert self._server is not None
+        data = receive(self._server)
+        if data and self._client is not None:
+            self.session.from_server(data)
+        elif data == b"":
+            self.session.server_closed()
+        self._flush()
+        if data == b"":
+            self.close()
+
+    def _flush(self) -> None:
+        session = self.session
+        if self._client is None:
+            return
+        if session.to_server:
+            if self._server is None:
+                self._server = self._connect()
+                self._server.setblocking(False)
+                self._poller.readers[self._server.fileno()] = self._read_server
+            self._send(self._server, session.to_server)
+        if session.to_client and not self.deaf:
+            self._send(self._client, session.to_client)
+
+    def _send(self, sock: socket.socket, buffer: bytearray) -> None:
+        try:
+            del buffer[: sock.send(buffer)]
+        except _NOT_YET:
+            pass
+        except OSError:
+            # The reading side will see the end.
+            buffer.clear()
+        if buffer:
+            self._poller.writers[sock.fileno()] = self._flush
+        else:
+            self._poller.writers.pop(sock.fileno(), None)
+
+
+def receive(sock: socket.socket) -> bytes | None:
+    """None if there is nothing yet, and no bytes at the end of the stream."""
+    try:
+        data = sock.recv(1 << 16)
+        while isinstance(sock, ssl.SSLSocket) and sock.pending():
+            data += sock.recv(1 << 16)
+    except _NOT_YET:
+        return None
+    except OSError:
+        return b""
+    return data

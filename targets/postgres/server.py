@@ -1,0 +1,226 @@
+"""Scratch databases on a PostgreSQL server. We write to no database that we did not create."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import select
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlencode
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+
+from ...models.errors import UsageError
+from .. import cores
+from ..database import Database
+from ..databases import Databases, Monitor
+from ..disk import full_folder, tells_of_a_full_disk
+from ..secrets import hide, remember
+from ..snapshot import Snapshot
+from ..stepping.scheduler import Scheduler, StartActor
+from ..stores.store import OUT_OF_CONNECTIONS
+from .admin import PLAIN_LOOPBACK, connect, hasten_deadlocks
+from .monitor import ServerMonitor
+from .private_server import DURABLE, FAST, PrivateServer, private_server
+from .scheduler import PostgresScheduler
+from .snapshot import PostgresSnapshot
+
+_SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
+_DEADLOCK_MS = 20
+#: With fewer sessions than this, a database has room for a few more.
+_CROWDED = 50
+
+
+def _backends(database: Database) -> list[int]:
+    with connect(database) as admin:
+        others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
+
+
+class Server(Databases):
+    kind = "postgres"
+    faults = ("cut", "lose-reply", "kill")
+
+    def __init__(self, url: str, private: PrivateServer | None = None) -> None:
+        self.private, self.is_ours = private, private is not None
+        self._run = f"deadheat_{secrets.token_hex(8)}"
+        self._lost: str | None = None
+        self._environment = PLAIN_LOOPBACK if private else {}
+        url = "postgresql://" + url.split("://", 1)[1]
+        if "@" in url:
+            written = url[len("postgresql://") :].rpartition("@")[0].partition(":")[2]
+            remember(written)
+            remember(unquote(written))
+        try:
+            # An unescaped @ or / in a password would move part of it to where errors quote it.
+            if url.partition("?")[0].count("@") > 1 or re.match(r"\w+://[^@]*/[^?]*@", url):
+                raise psycopg.ProgrammingError
+            self._parts = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+        except (psycopg.Error, UnicodeError):
+            raise UsageError(
+                "The database URL is not valid. Write it as postgresql://USER:PASSWORD@HOST:PORT/"
+                "DATABASE, with any of @ / : % ? in the password percent-encoded."
+            ) from None
+        remember(self._parts.get("password"))
+        remember(self._parts.get("sslpassword"))
+        self._entry = Database("postgres", url, self._environment)
+
+    def __enter__(self) -> Self:
+        # While a session with this name lasts, other runs leave our scratch databases alone.
+        self._presence = connect(self._entry, application_name=self._run)
+        with suppress(psycopg.Error):
+            self._presence.execute("SET idle_session_timeout = 0")
+        self._parts.setdefault("user", self._presence.info.user)
+        with suppress(psycopg.Error):
+            self._sweep(self._presence)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._presence.close()
+        if self.private is None:
+            with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
+                # A worker that was stopped may have left its CREATE DATABASE running.
+                admin.execute(
+                    "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+                    " WHERE application_name = %s",
+                    [self._run],
+                )
+                self._sweep(admin)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Database]:
+        name = f"{self._run}_{secrets.token_hex(4)}"
+        with connect(self._entry, application_name=self._run) as admin:
+            self._create(admin, name)
+        try:
+            yield Database("postgres", self._url(name), self._environment)
+        finally:
+            with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
+                _drop(admin, name)
+
+    def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
+        return PostgresScheduler(database, start_actor, timeout)
+
+    def snapshot(self, database: Database) -> Snapshot:
+        return PostgresSnapshot(database)
+
+    def monitor(self, database: Database) -> Monitor:
+        return ServerMonitor(database)
+
+    def crash(self) -> Callable[[], None]:
+        assert self.private is not None
+        self.private.stop()
+        return self.private.start
+
+    def prepare_for_contention(self, database: Database) -> None:
+        hasten_deadlocks(database, _DEADLOCK_MS)
+
+    def keep_on(self, core: int, database: Database) -> None:
+        for pid in _backends(database) if self.is_ours else ():
+            cores.keep_on(core, pid)
+
+    def await_room(self, database: Database, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            with suppress(UsageError):
+                if len(_backends(database)) < _CROWDED:
+                    return
+            time.sleep(0.05)
+
+    def outage(self, error: str | None = None) -> str | None:
+        what = self._lost = self._lost or self._ended_our_session() or self._refuses(error)
+        log = self.private.last_lines() if what and self.private else ""
+        if tells_of_a_full_disk(f"{error} {log}"):
+            return full_folder(self.private.place) if self.private else "The server's disk is full."
+        return what and (
+            f"The PostgreSQL server stopped or restarted, through no fault of the target ({what}). "
+            + (f"The end of its log:\n{log}" if self.private else "Its own log will say why.")
+        )
+
+    def _ended_our_session(self) -> str | None:
+        """A crash of any backend ends all sessions. An idle one hears nothing else of note."""
+        try:
+            if select.select([self._presence], [], [], 0)[0]:
+                self._presence.execute("SELECT")
+        except psycopg.Error as error:
+            return hide(str(error).partition("\n")[0])
+        return None
+
+    def _refuses(self, error: str | None) -> str | None:
+        """One that is shutting down keeps its sessions, and takes no new ones."""
+        if error is None:
+            return None
+        try:
+            connect(self._entry).close()
+        except UsageError as refusal:
+            if not OUT_OF_CONNECTIONS.search(str(refusal)):
+                return str(refusal).partition(". Check")[0]
+        return None
+
+    def _create(self, admin: psycopg.Connection[Any], name: str) -> None:
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE template0").format(sql.Identifier(name))
+        try:
+            try:
+                admin.execute(create + sql.SQL(" ENCODING 'UTF8'"))
+            except psycopg.errors.InvalidParameterValue:
+                admin.execute(create + sql.SQL(" ENCODING 'UTF8' LOCALE 'C'"))
+        except psycopg.errors.InsufficientPrivilege:
+            role = sql.Identifier(admin.info.user).as_string(admin)
+            raise UsageError(
+                f"The role {role} may not create the scratch database that deadheat works in. "
+                f"Have a superuser grant that: ALTER ROLE {role} CREATEDB;"
+            ) from None
+        except psycopg.Error as error:
+            raise UsageError(
+                f"Cannot create a scratch database: {hide(str(error))}. Use a server that takes "
+                "writes, reached directly and not through a pooler."
+            ) from None
+
+    def _url(self, name: str) -> str:
+        """Built anew, so that nothing in the user's URL can point a store at their database."""
+        parts = {key: value for key, value in self._parts.items() if key != "dbname"}
+        login = quote(parts.pop("user"), safe="")
+        if "password" in parts:
+            login += ":" + quote(parts.pop("password"), safe="")
+        address = ""
+        if re.fullmatch(r"[\w.:-]+", host := parts.get("host", "")):
+            address = f"[{host}]" if ":" in parts.pop("host") else host
+            address += f":{parts.pop('port')}" if "port" in parts else ""
+        query = f"?{urlencode(parts, quote_via=quote)}" if parts else ""
+        return f"postgresql://{login}@{address}/{name}{query}"
+
+    def _sweep(self, admin: psycopg.Connection[Any]) -> None:
+        """Drop this role's scratch databases whose run has ended."""
+        names = admin.execute(
+            "SELECT datname FROM pg_database WHERE pg_get_userbyid(datdba) = current_user"
+        ).fetchall()
+        live = {row[0] for row in admin.execute("SELECT application_name FROM pg_stat_activity")}
+        for (name,) in names:
+            if (match := _SCRATCH.fullmatch(name)) and (
+                match[1] not in live or (match[1] == self._run and self._presence.closed)
+            ):
+                with suppress(psycopg.Error):
+                    _drop(admin, name)
+
+
+def _drop(admin: psycopg.Connection[Any], name: str) -> None:
+    admin.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
+
+
+@contextmanager
+def open_server(url: str | None, durable: bool, connections: int | None) -> Iterator[Server]:
+    """The user's server, or with no URL a private one."""
+    if url is not None:
+        with Server(url) as server:
+            yield server
+        return
+    settings = {**(DURABLE if durable else FAST)}
+    if connections is not None:
+        settings["max_connections"] = str(connections)
+    with private_server(settings) as private, Server(private.url, private) as server:
+        yield server

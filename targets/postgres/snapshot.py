@@ -1,0 +1,331 @@
+"""A snapshot of a PostgreSQL database, kept in temporary tables that no other session can see.
+
+The database itself stays, and so do the pools that are connected to it. Only the tables that a
+schedule wrote to are rewritten. None of it takes a superuser.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+
+from ...models.errors import UsageError
+from ..database import Database
+from ..snapshot import SCHEMA, Change, Key, Row, Snapshot, move_for, schema_change
+from . import catalogue
+from .admin import connect
+
+#: Once a page is nearly full of dead rows the server reuses their places, and a query without
+#: ORDER BY would give another order. So a table gets a new file before it has taken this much.
+_PAGE_BYTES = 6000
+#: Up to this many, fetching a table's rows is quicker than having the server compare them.
+_FEW_ROWS = 100
+_ROWS = "SELECT row_to_json(t.*)::text FROM ONLY {} t"
+_OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+
+
+@dataclass(eq=False)
+class _Table:
+    oid: int
+    name: str
+    is_view: bool
+    columns: str | None
+    hides_rows: bool
+    floats: list[str]
+    rows: int = 0
+    size: int = 0
+    written: int = 0
+    #: The count of its rows and the sum of their transaction ids, when it is as it should be.
+    stamp: str = ""
+    texts: Counter[str] | None = None
+    reactions: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def copy(self) -> str:
+        return f"pg_temp.deadheat_{self.oid}"
+
+    def parsed(self, text: str) -> Row:
+        """Every number stays exact, unless its column is not."""
+        row: Row = json.loads(text, parse_float=Decimal)
+        return row | {key: float(row[key]) for key in self.floats if row.get(key) is not None}
+
+
+@dataclass
+class _Sequence:
+    oid: int
+    step: int
+    limit: int
+    last: int
+    called: bool
+
+
+class PostgresSnapshot(Snapshot):
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self._db = connect(database, prepare_threshold=None, client_encoding="utf8")
+        self._db.execute(
+            "SET search_path = public; SET lock_timeout = 300; SET statement_timeout = 0;"
+            "SET jit = off; SET enable_seqscan = off; SET synchronous_commit = off"
+        )
+        try:
+            self._db.execute("SET session_replication_role = replica")
+            self._checks_keys = False
+        except psycopg.errors.InsufficientPrivilege:
+            self._checks_keys = True
+        self._tables: dict[int, _Table] = {}
+        self._sequences: list[_Sequence] = []
+        self._moved: set[int] = set()
+        self._dependents: dict[int, list[int]] = {}
+        self._objects: set[int] = set()
+        self._prepared: dict[str, str] = {}
+        self._schema = self._stamps = ""
+        self._surveyed: tuple[bool, list[_Table]] | None = None
+        self._may_truncate = True
+        self._definitions: list[str] | None = None
+        #: The server's processes for our own sessions.
+        self.sessions = [self._db.info.backend_pid]
+
+    def close(self) -> None:
+        self._db.close()
+
+    def take(self) -> None:
+        self._db.execute("DISCARD TEMP; DEALLOCATE ALL")
+        self._prepared.clear()
+        self._tables = self._list_tables()
+        tables = list(self._tables.values())
+        for table in tables:
+            copy = f"CREATE TEMP TABLE {table.copy} AS SELECT * FROM ONLY {table.name}"
+            measure = f"SELECT count(*), coalesce(sum(pg_column_size(t.*)), 0) FROM {table.copy} t"
+            ((table.rows, table.size),) = self._read([copy, measure], [table])
+        for oid, what, mode in self._db.execute(catalogue.REACTIONS):
+            if oid in self._tables:
+                self._tables[oid].reactions.append((f"DISABLE {what}", f"ENABLE {mode} {what}"))
+        self._dependents, self._sequences = {}, []
+        for first, second in self._db.execute(catalogue.DEPENDENTS):
+            self._dependents.setdefault(first, []).append(second)
+        for oid, name, step, limit, cache in self._db.execute(catalogue.SEQUENCES).fetchall():
+            ((last, called),) = self._read([f"SELECT last_value, is_called FROM {name}"])
+            self._sequences.append(_Sequence(oid, step, limit, last, called))
+            self.caches_ids |= cache > 1
+        self._objects = {oid for oid, _ in self._db.execute(catalogue.OBJECTS)}
+        stamps = "".join(
+            f" || (SELECT count(*) || ':' || coalesce(sum(xmin::text::int8), 0) || ',' "
+            f"FROM ONLY {table.name})"
+            for table in tables
+        )
+        self._stamps = f"SELECT ''{stamps}"
+        ((marks, self._schema),) = self._read([f"{self._stamps}, {catalogue.SCHEMA_STAMP}"], tables)
+        self.surprises |= bool(self._read([catalogue.HAS_CODE]))
+        for table, stamp in zip(tables, marks.split(","), strict=False):
+            table.stamp = stamp
+        self._surveyed = True, []
+        self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
+        first, self._definitions = self._definitions, self._define()
+        if first is not None and (change := _left_over(first, self._definitions)):
+            self.left_over = change
+
+    def _define(self) -> list[str]:
+        return [text for (text,) in self._read([self._by_name(catalogue.DEFINITIONS)])]
+
+    def restore(self, shift: int) -> bool:
+        same_schema = self._survey()[0]
+        self.rows_only = False
+        if not same_schema:
+            self._drop_all_but(self._objects)
+        same_schema, changed = self._survey()
+        self._surveyed = None
+        if same_schema and not any(table.is_view for table in changed):
+            # Rows that break a NOT VALID constraint cannot be written again, for one.
+            with suppress(psycopg.errors.IntegrityError, psycopg.ProgrammingError):
+                self._rewrite(changed, shift)
+                return True
+        self._drop_all_but(set())
+        return False
+
+    def changes(self) -> dict[str, Change]:
+        same_schema, changed = self._survey()
+        before = {table.name: table for table in self._tables.values()}
+        after = before
+        if not same_schema:
+            after = {table.name: table for table in self._list_tables().values()}
+        changes = {}
+        if not same_schema:
+            # A new table is compared by its rows, so an empty one is as good as none.
+            made = [(f"table {name} ", f"column {name}.") for name in after.keys() - before.keys()]
+            now = [d for d in self._define() if not any(f"{d} ".startswith(m) for m in made)]
+            changes = schema_change(self._definitions or (), now)
+        for name in [table.name for table in changed] if same_schema else {**before, **after}:
+            old = _ROWS.format(before[name].copy) if name in before else "SELECT '' WHERE false"
+            new = _ROWS.format(name) if name in after else "SELECT '' WHERE false"
+            if same_schema and before[name].rows <= _FEW_ROWS:
+                both = self._compare_here(before[name], old, new)
+            else:
+                sql = f"SELECT ARRAY({new} EXCEPT ALL {old}), ARRAY({old} EXCEPT ALL {new})"
+                script = self._by_name(sql) if same_schema else sql
+                (both,) = self._read([script], [after[name]] if name in after else [])
+            if any(both):
+                added, removed = both
+                changes[name] = Change(
+                    [after[name].parsed(row) for row in added],
+                    [before[name].parsed(row) for row in removed],
+                )
+        return changes
+
+    def _compare_here(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
+        if table.texts is None:
+            table.texts = Counter(text for (text,) in self._read([old]))
+        now = Counter(text for (text,) in self._read([self._by_name(new)], [table]))
+        return [*(now - table.texts).elements()], [*(table.texts - now).elements()]
+
+    def keys(self) -> dict[tuple[str, str], Key]:
+        if self._survey()[0] and len(self._moved) == len(self._sequences):
+            return {}
+        return {
+            (table, column): Key(sequence, draws)
+            for table, column, oid, sequence, draws in self._read([self._by_name(catalogue.KEYS)])
+            if oid not in self._moved
+        }
+
+    def _list_tables(self) -> dict[int, _Table]:
+        return {row[0]: _Table(*row) for row in self._db.execute(catalogue.TABLES)}
+
+    def _survey(self) -> tuple[bool, list[_Table]]:
+        """Whether the schema is as it was, and which tables are not."""
+        if self._surveyed is None:
+            tables = list(self._tables.values())
+            try:
+                sql = (
+                    self._stamps if self.rows_only else f"{self._stamps}, {catalogue.SCHEMA_STAMP}"
+                )
+                ((marks, *rest),) = self._read([self._by_name(sql)], tables)
+                schema = rest[0] if rest else self._schema
+            except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
+                schema, marks = "", ""
+            self.surprises |= schema != self._schema
+            stamps = zip(tables, marks.split(","), strict=False)
+            self._surveyed = schema == self._schema, [t for t, now in stamps if now != t.stamp]
+        return self._surveyed
+
+    def _rewrite(self, changed: list[_Table], shift: int) -> None:
+        truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in changed)
+        tables = self._with_dependents(changed) if truncate or self._checks_keys else changed
+        # Each is one statement, so that foreign keys are checked only when all tables agree again.
+        empty = _together(f"DELETE FROM ONLY {table.name}" for table in tables)
+        if truncate:
+            empty = f"TRUNCATE {', '.join(f'ONLY {table.name}' for table in tables)} CASCADE"
+        fill = _together(
+            f"INSERT INTO {table.name} ({table.columns}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {table.columns} FROM {table.copy}"
+            for table in tables
+            if table.rows and table.columns
+        )
+        script = [step for step in (empty, fill) if step]
+        if off_and_on := [(t.name, *pair) for t in tables for pair in t.reactions]:
+            script = [
+                *(f"ALTER TABLE ONLY {name} {off}" for name, off, _ in off_and_on),
+                *script,
+                "SET CONSTRAINTS ALL IMMEDIATE",
+                *(f"ALTER TABLE ONLY {name} {on}" for name, _, on in off_and_on),
+            ]
+        else:
+            script = [s if s.startswith("TRUNCATE") else self._by_name(s) for s in script]
+        script += self._set_sequences(shift)
+        try:
+            ((xid,),) = self._read([*script, "SELECT txid_current()"], tables, patient=truncate)
+        except psycopg.errors.LockNotAvailable:
+            self._may_truncate = False
+            self._rewrite(changed, shift)
+            return
+        for table in tables:
+            table.stamp = f"{table.rows}:{table.rows * (xid % 2**32)}"
+            # A schedule is reckoned to write three more rows.
+            more = table.size + 3 * (table.size // table.rows if table.rows else 100)
+            table.written = more + (0 if truncate else table.written)
+
+    def _set_sequences(self, shift: int) -> list[str]:
+        self.moves, self._moved, calls = [], set(), []
+        for number, each in enumerate(self._sequences):
+            move = move_for(number, shift, each.last, each.step, each.limit) if shift else None
+            if move is not None:
+                self.moves.append(move)
+                self._moved.add(each.oid)
+            calls.append(
+                f"setval({each.oid}, {each.last + (move.by if move else 0)}, {each.called})"
+            )
+        return [f"SELECT ARRAY[{', '.join(calls)}]"] if calls else []
+
+    def _with_dependents(self, tables: list[_Table]) -> list[_Table]:
+        found = {table.oid for table in tables}
+        while more := {each for oid in found for each in self._dependents.get(oid, ())} - found:
+            found |= more
+        return [table for oid, table in self._tables.items() if oid in found]
+
+    def _drop_all_but(self, kept: set[int]) -> None:
+        for oid, drop in self._read([self._by_name(catalogue.OBJECTS)]):
+            # What cannot be dropped by name goes with the object that it belongs to.
+            with suppress(psycopg.ProgrammingError, psycopg.InternalError):
+                if oid not in kept:
+                    self._read([drop, "SELECT"])
+        if not kept and not self._read(["SELECT FROM pg_namespace WHERE nspname = 'public'"]):
+            self._db.execute("CREATE SCHEMA public")
+        self._surveyed = None
+
+    def _by_name(self, sql: str) -> str:
+        if sql not in self._prepared:
+            name = f"deadheat_{len(self._prepared)}"
+            self._db.execute(f"PREPARE {name} AS {sql}")
+            self._prepared[sql] = f"EXECUTE {name}"
+        return self._prepared[sql]
+
+    def _read(
+        self, script: Sequence[str], tables: Iterable[_Table] = (), patient: bool = False
+    ) -> list[Any]:
+        """Run the statements as one transaction, and return the rows of the last.
+
+        A connection of the set-up that is in the way is ended, unless we are `patient`.
+        """
+        hiding = [f"ALTER TABLE {table.name}" for table in tables if table.hides_rows]
+        script = [*(f"{alter} NO FORCE ROW LEVEL SECURITY" for alter in hiding), *script]
+        after = [f"{alter} FORCE ROW LEVEL SECURITY" for alter in hiding]
+        sql = ";".join([*script, *["SET CONSTRAINTS ALL IMMEDIATE"] * bool(after), *after])
+        for _ in range(20):
+            try:
+                cursor = self._db.execute(sql)
+            except psycopg.errors.LockNotAvailable:
+                if patient:
+                    raise
+                self._db.execute(
+                    f"SELECT pg_terminate_backend(pid, 5000) {_OTHERS} AND state <> 'idle'"
+                    " AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'relation')"
+                )
+            else:
+                for _ in script[1:]:
+                    cursor.nextset()
+                return cursor.fetchall()
+        raise UsageError(
+            "A table stays locked after the functions have ended, so it cannot be restored. Stop "
+            "whatever else they leave running."
+        )
+
+
+def _left_over(first: list[str], again: list[str]) -> str:
+    """What a set-up that ran again has not brought back, or finds still there."""
+    added, removed = schema_change(first, again).get(SCHEMA, ([], []))
+    told = [
+        f"{word} `{row['defines'][:100]}`"
+        for word, rows in (("it has", added), ("it lacks", removed))
+        for row in rows[:1]
+    ]
+    return " and ".join(told)
+
+
+def _together(statements: Iterable[str]) -> str:
+    parts = [f"deadheat_{number} AS ({each})" for number, each in enumerate(statements)]
+    return f"WITH {', '.join(parts)} SELECT" if parts else ""

@@ -1,0 +1,1 @@
+"""SQLite: its files, holding its statements inside an actor, and its snapshots."""

@@ -1,0 +1,215 @@
+"""`sqlite3`'s connection and cursor, with a gate before each statement and otherwise the same."""
+
+from __future__ import annotations
+
+import functools
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, Self, TypeVar, cast
+
+from .holder import Gated
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OWN_MODULES = tuple(f"{__package__}.sqlite_{name}" for name in ("classes", "gate", "waiting"))
+_LEGACY = -1
+
+#: While `connect` runs, its `settings` are the gate and the busy timeout of the new connection. A
+#: subclass's `__init__` may already run statements.
+opening = threading.local()
+
+
+def _leaving_no_frames(method: F) -> F:
+    """An error that the caller keeps must not keep our frames: they would keep the cursor, which
+    would keep a closed connection's locks. `sqlite3`'s own methods have no frames."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **options: Any) -> Any:
+        try:
+            return method(*args, **options)
+        except BaseException as error:
+            del args, options
+            while (trace := error.__traceback__) and trace.tb_frame.f_globals.get(
+                "__name__"
+            ) in _OWN_MODULES:
+                error.__traceback__ = trace.tb_next
+            del trace
+            raise
+
+    return cast(F, call)
+
+
+class GatedCursor(sqlite3.Cursor):
+    connection: GatedConnection
+
+    @_leaving_no_frames
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        return self.connection.deadheat.run(
+            sql, parameters, functools.partial(super().execute, sql, parameters)
+        )
+
+    @_leaving_no_frames
+    def executemany(self, sql: str, rows: Iterable[Any], /) -> Self:
+        db, run, rest = self.connection, super().executemany, enumerate(rows)
+        #: The row that is running, which a statement that is tried again must start with.
+        current: list[Any] = []
+
+        def one_by_one() -> Iterator[Any]:
+            yield from current[:1]
+            for index, row in rest:
+                current[:] = [row]
+                # Outside a transaction each row commits, so others can get in between.
+                if index and not db.in_transaction:
+                    db.deadheat.gate.run_again(db.deadheat, sql, row)
+                yield row
+
+        first = rows[0] if isinstance(rows, list | tuple) and rows else ()
+        return db.deadheat.run(sql, first, lambda: run(sql, one_by_one()))
+
+    @_leaving_no_frames
+    def executescript(self, script: str, /) -> Self:
+        db, run = self.connection, super().executescript
+        if not db.deadheat.gate.shut or not isinstance(script, str):
+            db.deadheat.run(str(script), (), lambda: run(script))
+            return self
+        level, legacy = db.isolation_level, getattr(db, "autocommit", _LEGACY) == _LEGACY
+        if legacy:
+            db.isolation_level = None
+        try:
+            for statement in _statements(script):
+                # A cursor of its own, since a script leaves no rows and no row count behind.
+                cursor = GatedCursor(db)
+                cursor.row_factory = None
+                cursor.execute(statement).fetchall()
+        finally:
+            if legacy and level is not None:
+                db.isolation_level = level
+        return self
+
+    @_leaving_no_frames
+    def fetchone(self) -> Any:
+        row = self.connection.deadheat.call(super().fetchone, retry=False)
+        self._fetched(row is not None)
+        return row
+
+    @_leaving_no_frames
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        fetch = functools.partial(super().fetchmany, self.arraysize if size is None else size)
+        rows = self.connection.deadheat.call(fetch, retry=False)
+        self._fetched(len(rows))
+        return rows
+
+    @_leaving_no_frames
+    def fetchall(self) -> list[Any]:
+        rows = self.connection.deadheat.call(super().fetchall, retry=False)
+        self._fetched(len(rows))
+        return rows
+
+    @_leaving_no_frames
+    def __next__(self) -> Any:
+        self._fetched(0)
+        row = self.connection.deadheat.call(super().__next__, retry=False)
+        self._fetched(1)
+        return row
+
+    def _fetched(self, count: int) -> None:
+        """Rows are counted as the store takes them: reading ahead would end its snapshot early."""
+        gate = self.connection.deadheat.gate
+        if gate.shut and gate.traced and id(self) == gate.last and self.description is not None:
+            gate.channel.send("rows", int(count))
+
+
+def _statements(script: str) -> Iterator[str]:
+    statement = ""
+    for piece in script.split(";"):
+        statement += piece + ";"
+        if sqlite3.complete_statement(statement):
+            if statement.strip("; \t\r\n"):
+                yield statement
+            statement = ""
+    if statement.strip("; \t\r\n"):
+        yield statement.removesuffix(";")
+
+
+class GatedConnection(sqlite3.Connection):
+    @functools.cached_property
+    def deadheat(self) -> Gated:
+        """All that is ours is in this one member, since a store's subclass may use other names."""
+        return Gated(self, *opening.settings)
+
+    def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
+        return super().cursor(mixed(factory, GatedCursor, sqlite3.Cursor))
+
+    @_leaving_no_frames
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return GatedConnection.cursor(self).execute(sql, parameters)
+
+    @_leaving_no_frames
+    def executemany(self, sql: str, rows: Iterable[Any], /) -> Any:
+        return GatedConnection.cursor(self).executemany(sql, rows)
+
+    @_leaving_no_frames
+    def executescript(self, script: str, /) -> Any:
+        return GatedConnection.cursor(self).executescript(script)
+
+    @_leaving_no_frames
+    def commit(self) -> None:
+        _end(self, "COMMIT", super().commit)
+
+    @_leaving_no_frames
+    def rollback(self) -> None:
+        _end(self, "ROLLBACK", super().rollback)
+
+    @_leaving_no_frames
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Going over to autocommit commits."""
+        assign = functools.partial(super().__setattr__, name, value)
+        if (name == "isolation_level" and value is None) or (
+            name == "autocommit" and value is True
+        ):
+            _end(self, "COMMIT", assign)
+        else:
+            assign()
+
+    @_leaving_no_frames
+    def backup(self, *args: Any, **options: Any) -> None:
+        self.deadheat.run("(a backup)", (), functools.partial(super().backup, *args, **options))
+
+    @_leaving_no_frames
+    def blobopen(self, *args: Any, **options: Any) -> Any:
+        return self.deadheat.run(
+            "(a blob)", (), functools.partial(super().blobopen, *args, **options)
+        )
+
+    def close(self) -> None:
+        super().close()
+        self.deadheat.closed = True
+
+    @_leaving_no_frames
+    def __exit__(self, kind: Any, error: Any, trace: Any, /) -> Literal[False]:
+        try:
+            if kind is None:
+                GatedConnection.commit(self)
+        except sqlite3.Error:
+            GatedConnection.rollback(self)
+            raise
+        if kind is not None:
+            GatedConnection.rollback(self)
+        return False
+
+
+def _end(db: GatedConnection, sql: str, action: Callable[[], None]) -> None:
+    if db.in_transaction and getattr(db, "autocommit", _LEGACY) is not True:
+        db.deadheat.run(sql, (), action)
+    else:
+        action()
+
+
+@functools.cache
+def mixed(theirs: Any, ours: type, base: type) -> Any:
+    """A store's own subclass, with ours between it and sqlite3's."""
+    if theirs is base:
+        return ours
+    fits = isinstance(theirs, type) and not issubclass(theirs, ours)
+    return type(theirs.__name__, (theirs, ours), {}) if fits else theirs

@@ -1,0 +1,84 @@
+"""Scratch SQLite databases: a file each."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from ..database import Database
+from ..databases import Databases, Monitor
+from ..disk import full_folder, is_full, tells_of_a_full_disk
+from ..snapshot import Snapshot
+from ..stepping.scheduler import Scheduler, StartActor
+from ..target import Target
+from ..workspace import workspace
+from .scheduler import SqliteScheduler
+from .snapshot import SqliteSnapshot
+
+
+class SqliteFiles(Databases):
+    kind = "sqlite"
+    faults = ("lose-reply", "kill")
+    is_embedded = True
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def scratch(self) -> Iterator[Database]:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            yield Database("sqlite", f"sqlite:///{folder / 'scratch.db'}")
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def outage(self, error: str | None = None) -> str | None:
+        if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):
+            return full_folder(self._folder.parent)
+        return None
+
+    def why_not_steppable(self, target: Target) -> str | None:
+        if target.kind == "exec":
+            return "SQLite has no wire, so its statements can be held only inside a Python store."
+        return None
+
+    def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
+        return SqliteScheduler(database, start_actor, timeout)
+
+    def snapshot(self, database: Database) -> Snapshot:
+        return SqliteSnapshot(database.url)
+
+    def monitor(self, database: Database) -> Monitor:
+        return _FileMonitor(Path(database.url.removeprefix("sqlite:///")))
+
+
+class _FileMonitor(Monitor):
+    def __init__(self, path: Path) -> None:
+        self._uri = f"{path.as_uri()}?mode=rw"
+
+    def durability(self) -> str:
+        mode = "unknown"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self._uri, 1, uri=True)) as file:
+            # Only WAL is kept in the file. Each connection chooses among the other modes.
+            wal = file.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            mode = "WAL" if wal else "rollback"
+        return f"{mode} journal, synchronous as the store sets it"
+
+
+@contextmanager
+def open_files(durable: bool) -> Iterator[SqliteFiles]:
+    with workspace(None if durable else _in_memory()) as folder:
+        yield SqliteFiles(folder)
+
+
+def _in_memory() -> Path | None:
+    """Checks need real files and real locks, but no disk: syncing to one is most of their time."""
+    shared = Path("/dev/shm")
+    if "TMPDIR" in os.environ or not os.access(shared, os.W_OK):
+        return None
+    return shared if shutil.disk_usage(shared).free > 2**29 else None

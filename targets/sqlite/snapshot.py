@@ -1,0 +1,210 @@
+"""A snapshot of a SQLite database: a copy in memory, written back page by page."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+
+from ...models.errors import UsageError
+from ..snapshot import Change, Key, Snapshot, move_for, schema_change
+
+_PRIMARY_KEY = re.compile(
+    r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
+)
+_LARGEST = 2**63 - 1
+_Table = tuple[list[str], Counter[tuple[object, ...]]]
+
+
+class SqliteSnapshot(Snapshot):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        # The class itself, since `connect` is gated while the race lasts.
+        self._live = sqlite3.Connection(
+            url.removeprefix("sqlite:///"), timeout=0.2, isolation_level=None
+        )
+        self._live.text_factory = _text
+        self._copy = self._shifted = _in_memory()
+        self._rows: dict[str, _Table] = {}
+        #: The last id of each table whose counter can be moved.
+        self._counters: dict[str, int] | None = None
+        self._journal = ""
+        self._shift = 0
+
+    def close(self) -> None:
+        for connection in (self._live, self._copy, self._shifted):
+            connection.close()
+
+    def take(self) -> None:
+        _copy(self._live, self._copy)
+        self._journal = self._live.execute("PRAGMA journal_mode").fetchone()[0]
+        self._live.execute("PRAGMA synchronous = OFF")
+        self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
+
+    def restore(self, shift: int) -> bool:
+        if shift != self._shift:
+            self._shift, self.moves = shift, []
+            if shift:
+                self._move_counters(shift)
+        if self._journal != "wal":
+            # It stays in WAL mode if a function has switched to that and keeps a connection open.
+            with suppress(sqlite3.OperationalError):
+                self._live.execute("PRAGMA schema_version").fetchall()
+                if self._live.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
+                    self._live.execute("PRAGMA busy_timeout = 0").fetchall()
+                    self._live.execute("PRAGMA journal_mode = DELETE").fetchall()
+        _copy(self._shifted if shift else self._copy, self._live)
+        return True
+
+    def changes(self) -> dict[str, Change]:
+        before = self._rows = self._rows or _contents(self._copy)
+        after = _contents(self._live)
+        restored = self._shifted if self._shift else self._copy
+        changes = schema_change(_definitions(restored, before), _definitions(self._live, before))
+        for table in {**before, **after}:
+            old_columns, old = before.get(table, ([], Counter()))
+            columns, new = after.get(table, ([], Counter()))
+            if old != new:
+                changes[table] = Change(
+                    [dict(zip(columns, row, strict=True)) for row in (new - old).elements()],
+                    [dict(zip(old_columns, row, strict=True)) for row in (old - new).elements()],
+                )
+        return changes
+
+    def keys(self) -> dict[tuple[str, str], Key]:
+        moved = (self._counters or {}) if self._shift else {}
+        tables, keys = _tables(self._live), {}
+        for table in tables.keys() - moved.keys():
+            if column := _rowid_column(self._live, table):
+                keys[table, column] = Key(table.lower(), True)
+        counted = {key.counter: column.lower() for (_, column), key in keys.items()}
+        for table in tables if keys else ():
+            sql = 'SELECT lower("table"), "from", lower("to") FROM pragma_foreign_key_list(?)'
+            for parent, column, target in self._live.execute(sql, [table]).fetchall():
+                if parent in counted and target in (None, counted[parent]):
+                    keys[table, column] = Key(parent, False)
+        return keys
+
+    def _move_counters(self, shift: int) -> None:
+        if self._counters is None:
+            self._shifted = _in_memory()
+            self._copy.backup(self._shifted)
+            self._counters = _give_counters(self._shifted)
+        for number, (table, last) in enumerate(self._counters.items()):
+            if move := move_for(number, shift, last, 1, _LARGEST):
+                self._shifted.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table])
+                self._shifted.execute(
+                    "INSERT INTO sqlite_sequence VALUES (?, ?)", [table, last + move.by]
+                )
+                self.moves.append(move)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _in_memory() -> sqlite3.Connection:
+    connection = sqlite3.Connection(":memory:", isolation_level=None)
+    connection.text_factory = _text
+    return connection
+
+
+def _copy(source: sqlite3.Connection, destination: sqlite3.Connection) -> None:
+    waits = 0
+
+    def watch(status: int, remaining: int, total: int) -> None:
+        nonlocal waits
+        waits += status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        if waits > 10:
+            raise UsageError(
+                "The database stays locked after the functions have ended, so it cannot be "
+                "restored. Close the cursors and connections that they leave open."
+            )
+
+    source.backup(destination, progress=watch, sleep=0.02)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _tables(db: sqlite3.Connection) -> dict[str, str]:
+    """With their definitions, and without the inner tables of SQLite and of virtual tables."""
+    every = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+    inner = [f"{name}_" for name, sql in every.items() if sql.startswith("CREATE VIRTUAL")]
+    return {
+        name: sql
+        for name, sql in every.items()
+        if not name.startswith("sqlite_")
+        and not (name.startswith(tuple(inner)) and re.match("CREATE TABLE ['\"]", sql))
+    }
+
+
+def _definitions(db: sqlite3.Connection, tables: Collection[str]) -> list[str]:
+    """Without other tables than these: a new one is compared by its rows."""
+    every = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
+    made = [sql for kind, name, sql in every if kind != "table" or name in tables]
+    # Migrations often keep their place in this.
+    [(version,)] = db.execute("PRAGMA user_version")
+    return [*made, f"user_version = {version}"]
+
+
+def _contents(db: sqlite3.Connection) -> dict[str, _Table]:
+    contents = {}
+    for table in _tables(db):
+        try:
+            # This leaves out generated columns, which may call functions that we do not have.
+            columns = [
+                name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])
+            ]
+            rows = db.execute(f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)}")
+            contents[table] = columns, Counter(rows)
+        except sqlite3.Error as error:
+            raise UsageError(
+                f"race() cannot read the table {table} to compare it: {error}. Pass a check."
+            ) from None
+    return contents
+
+
+def _rowid_column(db: sqlite3.Connection, table: str) -> str | None:
+    """The INTEGER PRIMARY KEY, which is the one kind of key that has no index."""
+    key = db.execute("SELECT name FROM pragma_table_info(?) WHERE pk", [table]).fetchall()
+    index = db.execute("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [table]).fetchall()
+    return key[0][0] if len(key) == 1 and not index else None
+
+
+def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
+    """Declare each rowid key AUTOINCREMENT, which has a counter.
+
+    Such a table never reuses an id, so this copy only ever gives a second opinion.
+    """
+    keyed = {
+        table: (sql, column)
+        for table, sql in _tables(db).items()
+        if (column := _rowid_column(db, table))
+    }
+    if not keyed:
+        return {}
+    db.execute("CREATE TABLE _deadheat (id INTEGER PRIMARY KEY AUTOINCREMENT)")
+    db.execute("DROP TABLE _deadheat")
+    counters, drawn = {}, dict(db.execute("SELECT name, seq FROM sqlite_sequence"))
+    for table, (sql, column) in keyed.items():
+        (last,) = db.execute(f"SELECT max({_quoted(column)}) FROM {_quoted(table)}").fetchone()
+        if not re.search(r"\bautoincrement\b", sql, re.IGNORECASE):
+            counted = _PRIMARY_KEY.sub(r"\g<0> AUTOINCREMENT", sql)
+            trial = _in_memory()
+            try:
+                trial.execute(counted)
+                db.execute("PRAGMA writable_schema = ON")
+                db.execute(
+                    "UPDATE sqlite_master SET sql = ? WHERE type = 'table' AND name = ?",
+                    [counted, table],
+                )
+            except sqlite3.Error:
+                continue
+            finally:
+                trial.close()
+        counters[table] = max(last or 0, drawn.get(table, 0))
+    return counters

@@ -1,0 +1,1 @@
+"""Running actors one SQL statement at a time, whichever the database."""

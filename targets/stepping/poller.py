@@ -1,0 +1,32 @@
+"""Waiting on many sockets in one thread."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Callable
+
+
+class Poller:
+    """The sockets that the scheduler waits on, each with what to do when it is ready."""
+
+    def __init__(self) -> None:
+        self.readers: dict[int, Callable[[], None]] = {}
+        self.writers: dict[int, Callable[[], None]] = {}
+
+    def forget(self, descriptor: int) -> None:
+        self.readers.pop(descriptor, None)
+        self.writers.pop(descriptor, None)
+
+    def poll(self, seconds: float) -> bool:
+        """Handle what is ready within this time. False if nothing was."""
+        # select, since poll and epoll cannot wait for less than a millisecond.
+        readable, writable, _ = select.select(self.readers, self.writers, (), seconds)
+        if len(readable) == 1 and not writable:
+            self.readers[readable[0]]()
+            return True
+        for ready, handlers in ((readable, self.readers), (writable, self.writers)):
+            # Looked up first: a handler may close a descriptor, and another may then reuse it.
+            for descriptor, handler in [(each, handlers.get(each)) for each in ready]:
+                if handler is not None and handlers.get(descriptor) is handler:
+                    handler()
+        return bool(readable or writable)

@@ -1,0 +1,1 @@
+"""The kinds of store: a Python class, a program, or a service."""

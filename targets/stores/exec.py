@@ -1,0 +1,146 @@
+"""A store in any language: a child process that speaks JSON lines."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+from ...models import jsontext
+from ...models.errors import UsageError
+from ..target import Target
+from .store import Answer, TargetDied, described, from_reply
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_LOOKS_LIKE_A_REPLY = re.compile(rb'\s*\{\s*"(ok|error)"\s*:')
+
+
+class Replies:
+    """Splits a child's output, however it arrives, into replies and log lines."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._overlong = False
+
+    def feed(self, data: bytes) -> list[dict[str, Any] | bytes]:
+        """Raises ValueError for a reply that is too long or too deep to read."""
+        *ends, rest = data.split(b"\n")
+        found: list[dict[str, Any] | bytes] = []
+        for end in ends:
+            line = bytes(self._partial + end) if self._partial else end
+            found.append(line if self._overlong else _reply_or_log(line))
+            self._partial.clear()
+            self._overlong = False
+        self._partial += rest
+        if len(self._partial) > jsontext.MAX_BYTES:
+            if not self._overlong:
+                _reply_or_log(bytes(self._partial))
+            self._partial.clear()
+            self._overlong = True
+        return found
+
+
+def _reply_or_log(line: bytes) -> dict[str, Any] | bytes:
+    text = line.removeprefix(b"\xef\xbb\xbf")
+    if text.lstrip()[:1] != b"{":
+        return line
+    try:
+        reply = jsontext.loads(text)
+    except jsontext.TooLarge:
+        if _LOOKS_LIKE_A_REPLY.match(text):
+            raise
+        return line
+    except ValueError:
+        return line
+    return reply if "ok" in reply or "error" in reply else line
+
+
+class ExecStore:
+    def __init__(self, target: Target, url: str) -> None:
+        self._target = target
+        self._replies = Replies()
+        self._unread: list[dict[str, Any]] = []
+        words, environment = shlex.split(target.location), dict(os.environ)
+        while len(words) > 1 and _ASSIGNMENT.match(words[0]):
+            name, _, value = words.pop(0).partition("=")
+            environment[name] = value
+        try:
+            self._child = subprocess.Popen(
+                words,
+                bufsize=0,
+                env={**environment, "DATABASE_URL": url},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+        except OSError as error:
+            raise UsageError(
+                f"Cannot run {words[0]}: {error.strerror}. Check the command in {target.name}."
+            ) from None
+        assert self._child.stdin is not None and self._child.stdout is not None
+        self._input, self._output = self._child.stdin, self._child.stdout
+        os.set_blocking(self._input.fileno(), False)
+        # Its first answer shows that it is up, so that starting does not count as an operation.
+        self._declared = described(target, self._ask({"op": "describe"}))
+
+    def describe(self) -> dict[str, Any]:
+        return self._declared
+
+    def call(self, op: str, args: dict[str, Any]) -> Answer:
+        return self._ask({"op": op, "args": args})
+
+    def _ask(self, request: dict[str, Any]) -> Answer:
+        op, unsent = request["op"], jsontext.dumps(request) + b"\n"
+        if self._unread:
+            raise UsageError(
+                f"{self._target.name} answered one request twice. Write one reply per request, "
+                'and no other line of JSON with an "ok" or "error" key.'
+            )
+        while not self._unread:
+            if unsent:
+                try:
+                    unsent = unsent[self._input.write(unsent) or 0 :]
+                except BrokenPipeError:
+                    unsent = b""
+            readable, writable, _ = select.select(
+                [self._output], [self._input] if unsent else [], [], 0.5
+            )
+            if readable:
+                self._read(op)
+            elif not writable and self._child.poll() is not None:
+                raise self._died(op)
+        return from_reply(self._target, op, self._unread.pop(0))
+
+    def _read(self, op: str) -> None:
+        data = self._output.read(1 << 16)
+        if not data:
+            raise self._died(op)
+        try:
+            items = self._replies.feed(data)
+        except ValueError as error:
+            raise UsageError(
+                f"{self._target.name}: cannot read its reply to {op}: {error}."
+            ) from None
+        self._unread += [item for item in items if isinstance(item, dict)]
+        if log := b"".join(item[-4000:] + b"\n" for item in items if isinstance(item, bytes)):
+            with suppress(OSError):
+                os.write(sys.stderr.fileno(), log)
+
+    def _died(self, op: str) -> TargetDied:
+        try:
+            how = f"exited with status {self._child.wait(2)}"
+        except subprocess.TimeoutExpired:
+            how = "closed its output"
+        return TargetDied(f"{self._target.name} {how} before it answered {op}.")
+
+    def close(self) -> None:
+        self._input.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(0.2)
+        self._child.kill()
+        self._child.wait()
+        self._output.close()

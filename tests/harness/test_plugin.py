@@ -1,0 +1,188 @@
+"""The pytest plugin, as a user's own pytest run meets it."""
+
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from paths import DOCS
+
+STORE = """
+import os, sqlite3
+
+class Leases:
+    databases = ["sqlite"]
+    waive = ["progress"]
+
+    def __init__(self, url):
+        self.db = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+
+    def setup(self):
+        self.db.execute("create table lease (id text primary key, holder text)")
+
+    def claim(self, message, handle):
+        sql = "insert into lease values (?, ?) on conflict do nothing"
+        return self.db.execute(sql, (message, handle)).rowcount == 1
+
+class Broken(Leases):
+    def claim(self, message, handle):
+        if self.db.execute("select 1 from lease where id = ?", (message,)).fetchall():
+            return False
+        self.db.execute("insert or replace into lease values (?, ?)", (message, handle))
+        return True
+"""
+QUICK = 'engine="explore", actors=2'
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Writes files, runs a plain pytest on them, and gives each test's outcome and text."""
+
+    def run(files, *flags):
+        for name, text in {"store.py": STORE, "pytest.ini": "[pytest]", **files}.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+        command = [sys.executable, "-m", "pytest", "--junit-xml=junit.xml", *flags]
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=500
+        )
+        run.output = done.stdout + done.stderr
+        assert done.returncode in (0, 1), run.output
+        outcomes = {}
+        for case in ElementTree.parse(tmp_path / "junit.xml").iter("testcase"):
+            name = case.get("classname") if case.get("name") == "replay" else case.get("name")
+            outcomes[name] = next(((each.tag, each.text) for each in case), ("passed", ""))
+        return outcomes
+
+    return run
+
+
+def test_a_run_that_does_not_use_it_imports_nothing_for_it(project):
+    test = """
+import sys
+
+def test_light():
+    assert {name for name in sys.modules if name.startswith("deadheat.")} == {
+        "deadheat.harness", "deadheat.harness.plugin"}
+    assert not {"locust", "gevent", "sqlalchemy", "psycopg", "msgspec"} & sys.modules.keys()
+"""
+    files = {"test_it.py": test, "data.json": '{"invariant": 1}', "bad.json": '"invariant" {'}
+    assert project(files) == {"test_light": ("passed", "")}
+
+
+def test_one_test_per_invariant_and_one_gate_per_store_under_xdist(project, tmp_path):
+    test = f"""
+from deadheat.harness.plugin import invariant_tests
+from store import Leases
+
+test_good = invariant_tests(Leases, {QUICK})
+test_bad = invariant_tests("store.py:Broken", contract="claims", {QUICK})
+test_cut = invariant_tests("store:Leases", contract="claims", budget=0.001)
+test_missing = invariant_tests("store.py:Nothing", contract="claims")
+"""
+    counted = """
+import os, subprocess
+Popen = subprocess.Popen
+
+def counted(command, *args, **options):
+    if "deadheat.harness" in command:
+        with open("runs", "a") as file:
+            file.write("x")
+    return Popen(command, *args, **options)
+
+def pytest_runtest_setup():
+    subprocess.Popen = counted
+"""
+    got = project({"tests/test_it.py": test, "conftest.py": counted}, "-n", "2")
+    assert (tmp_path / "runs").read_text() == "xxxx"
+    for name, outcome, words in [
+        ("good[one-winner]", "passed", ""),
+        ("good[progress]", "skipped", "waived"),
+        ("good[expiry]", "skipped", "not checked: needs advance"),
+        ("good[idempotent]", "skipped", "does not offer its contract"),
+        ("bad[one-winner]", "failure", "deadheat replay .deadheat/Broken-"),
+        ("bad[no-leaked-error]", "passed", ""),
+        ("cut[one-winner]", "failure", "INCONCLUSIVE"),
+        ("missing[one-winner]", "failure", "has no class Nothing"),
+    ]:
+        assert got[f"test_{name}"][0] == outcome and words in got[f"test_{name}"][1], name
+
+
+def test_replay_files_are_tests_of_the_configured_target(project, deadheat, tmp_path):
+    (tmp_path / "store.py").write_text(STORE)
+    found = deadheat("check", "store.py:Broken", "--engine=explore", "--actors=2", "--json")
+    replay = json.loads((tmp_path / found.json["findings"][0]["replay"]).read_text())
+    hostile = json.dumps({**replay, "target": "exec:touch ran"})
+
+    got = project({"other.replay.json": hostile, "broken.replay.json": "{"})
+    assert "deadheat_target" in got["other.replay.json"][1]
+    assert "is not a replay file" in got["broken.replay.json"][1]
+
+    ini = "[pytest]\ndeadheat_target =\n  store.py:Leases\n  store.py:Broken"
+    got = project({"renamed.json": json.dumps(replay, sort_keys=True), "pytest.ini": ini})
+    assert "FAIL one-winner" in got["renamed.json"][1]
+    assert "not configured" in got["other.replay.json"][1]
+
+    got = project({}, "--deadheat-target=store.py:Leases", "other.replay.json")
+    assert got == {"other.replay.json": ("passed", "")}
+    assert not (tmp_path / "ran").exists()
+
+
+def test_fixtures_and_the_examples_of_the_docs(project, postgres_server):
+    page = (DOCS / "pytest.md").read_text()
+    blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
+    (racing,) = [block for block in blocks if "race(" in block]
+    test = f"""
+import pytest
+
+@pytest.mark.parametrize("scratch_db", ["sqlite", "postgres"], indirect=True)
+def test_scratch(scratch_db, request):
+    assert scratch_db.startswith(request.node.callspec.id)
+    assert scratch_db.startswith("sqlite") or ":{postgres_server.private.port}/" in scratch_db
+
+def test_gate(gate):
+    assert gate("store.py:Broken", expect="fail", {QUICK}).invariants["one-winner"] == "violated"
+
+def test_gate_unexpected(gate):
+    gate("store.py:Leases", budget=0.001, db="sqlite")
+""".replace(QUICK, f'{QUICK}, db="sqlite"')
+    url = postgres_server.private.url
+    got = project({"test_it.py": test, "test_page.py": racing}, f"--deadheat-db={url}")
+    assert {name for name, (outcome, _) in got.items() if outcome != "passed"} == {
+        "test_gate_unexpected",
+        "test_deposits_add_up",
+    }
+    assert "The verdict is inconclusive" in got["test_gate_unexpected"][1]
+    assert "a: deposit" in got["test_deposits_add_up"][1]
+    assert url.split(":")[2].partition("@")[0] not in project.output
+    assert len(got) == 5
+
+
+def test_an_expected_failure_stays_out_of_the_step_summary(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
+    test = f"""
+def test_both(gate):
+    gate("store.py:Broken", expect="fail", {QUICK})
+    gate("store.py:Leases", {QUICK})
+"""
+    assert project({"test_it.py": test})["test_both"][0] == "passed"
+    assert "PASS" in summary.read_text() and "FAIL" not in summary.read_text()
+
+
+def test_what_a_race_masked_is_shown_although_its_test_passes(project):
+    test = """
+import sqlite3, uuid
+
+def token(url):
+    sqlite3.connect(url.removeprefix("sqlite:///")).execute("select 1")
+    return uuid.uuid4()
+
+def test_tokens(race):
+    race(None, token, token, db="sqlite")
+"""
+    project({"test_it.py": test})
+    assert "test_tokens: race() passed" in project.output
+    assert "Masked as generated: result of a" in project.output

@@ -1,0 +1,191 @@
+"""The explorer from inside: the search on a toy, its reductions on real stores, and the proxy."""
+
+import itertools
+import math
+import random
+import threading
+
+import psycopg
+import psycopg2
+import pytest
+from exploring import compare_reductions, runner_for
+from paths import STORES
+
+from deadheat.stress.explore.scenarios import scenarios
+from deadheat.stress.explore.schedule import play
+from deadheat.stress.explore.search import UNCOMMITTED, WRITES, Diverged, Search, Turn, preemptions
+from deadheat.targets.actor import Actor
+from deadheat.targets.channel import Channel
+from deadheat.targets.host import Host
+from deadheat.targets.postgres.scheduler import PostgresScheduler
+
+
+def run_toy(programs, prefix):
+    """Actors read (r) and write (w) one register, and draw (d) numbers that no read sees."""
+    at, turns, seen, value, last = [0] * len(programs), [], [[] for _ in programs], None, 0
+    numbers = itertools.count()
+    while options := tuple(n for n, program in enumerate(programs) if at[n] < len(program)):
+        wish = prefix[len(turns)] if len(turns) < len(prefix) else last
+        last = wish if wish in options else options[0]
+        kind = programs[last][at[last]]
+        value = (last, at[last]) if kind == "w" else value
+        seen[last].append(next(numbers) if kind == "d" else value)
+        at[last] += 1
+        turns.append(Turn(last, options, kind, {"r": 0, "w": WRITES, "d": UNCOMMITTED}[kind]))
+    return turns, repr((seen, value))
+
+
+def search_toy(programs, bound, reduce):
+    search, played = Search(bound, reduce=reduce), []
+    while (prefix := search.next_prefix()) is not None:
+        played.append(run_toy(programs, prefix))
+        search.learn(played[-1][0])
+    return search, played
+
+
+def test_the_unreduced_search_plays_each_schedule_once_by_fewest_preemptions():
+    search, played = search_toy(["rww", "wrw", "rw"], 99, reduce=False)
+    schedules = [tuple(turn.actor for turn in turns) for turns, _ in played]
+    assert len(schedules) == len(set(schedules)) == math.factorial(8) // (6 * 6 * 2)
+    costs = [preemptions(turns) for turns, _ in played]
+    assert costs == sorted(costs)
+    assert search.exhausted
+    bounded, few = search_toy(["rww", "wrw", "rw"], 1, reduce=False)
+    assert (len(few), bounded.exhausted) == (sum(cost <= 1 for cost in costs), False)
+
+
+def test_the_reduction_loses_no_outcome_under_any_bound():
+    saved = 0
+    for seed in range(40):
+        rng = random.Random(seed)
+        programs = [
+            "".join(rng.choices("rrwd", k=rng.randint(1, 3))) for _ in range(rng.randint(2, 3))
+        ]
+        for bound in (0, 1, 2, 99):
+            full, reduced = (search_toy(programs, bound, reduce)[1] for reduce in (False, True))
+            assert {end for _, end in reduced} == {end for _, end in full}, (programs, bound)
+            saved += len(full) - len(reduced)
+    assert saved > 1000
+
+
+def test_a_schedule_that_goes_differently_is_noticed():
+    search = Search(2)
+    search.learn(run_toy(["rw", "rw"], [])[0])
+    with pytest.raises(Diverged):
+        search.learn(run_toy(["ww", "rw"], [0, 1])[0])
+
+
+@pytest.mark.parametrize(
+    "store", ["postgres_claims.py:BrokenRelease", "sqlite_claims.py:BrokenImplicit"]
+)
+def test_reduced_and_unreduced_search_reach_the_same_outcomes(store, server_url):
+    db = "sqlite" if store.startswith("sqlite") else server_url
+    with runner_for(str(STORES / store), db, "claims") as runner:
+        chosen = scenarios("claims", runner.context.profile, triples=True)
+        compared, full, reduced = compare_reductions(runner, chosen, most=120)
+    assert compared >= 2
+    assert reduced < full
+
+
+@pytest.fixture
+def stepped(postgres_server):
+    """Runs a function of a URL through the proxy, one step at a time; gives its result and SQL."""
+
+    class Store:
+        def call(self, op, args):
+            return self.function(self.url), None
+
+        def close(self):
+            pass
+
+    def start_actor(name, database, gated):
+        (ours, theirs), (side, their_side) = Channel.pair(), Channel.pair()
+        host = Host(theirs, their_side)
+        host.store, store.url = store, database.url
+        theirs.send("ok", None)
+        threading.Thread(target=host.serve, daemon=True).start()
+        return Actor(name, ours, side, None)
+
+    def run(function):
+        store.function = function
+        [player] = scheduler.ensure_actors(["a"])
+        scheduler.reset([[("go", {})]])
+        play(scheduler, ())
+        return player.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
+
+    store = Store()
+    with (
+        postgres_server.scratch() as database,
+        PostgresScheduler(database, start_actor, 30) as scheduler,
+    ):
+        with psycopg.connect(database.url) as db:
+            db.execute("create table t (v text unique deferrable initially deferred)")
+        yield run
+
+
+def test_copy_large_messages_and_notices_pass_through(stepped):
+    def work(url):
+        notices = []
+        with psycopg.connect(url, autocommit=True) as db:
+            db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+            with db.cursor().copy("copy t from stdin") as copy:
+                for number in range(20_000):
+                    copy.write_row([str(number)])
+            with db.cursor().copy("copy t to stdout") as copy:
+                copied = sum(1 for _ in copy.rows())
+            db.execute("do $$ begin raise notice 'hello'; end $$")
+            echoed = db.execute("select %s || %s", ["x" * 5_000_000, "y"]).fetchone()[0]
+        return copied, notices, len(echoed)
+
+    assert stepped(work)[0] == (20_000, ["hello"], 5_000_001)
+
+
+def test_a_cancel_request_reaches_the_server(stepped, server_url):
+    def work(url):
+        with (
+            psycopg.connect(url, autocommit=True) as db,
+            psycopg.connect(server_url, autocommit=True) as spy,
+        ):
+
+            def cancel():
+                sleeping = "select from pg_stat_activity where pid = %s and wait_event = 'PgSleep'"
+                while not spy.execute(sleeping, [db.info.backend_pid]).rowcount:
+                    pass
+                db.cancel_safe()
+
+            threading.Thread(target=cancel).start()
+            try:
+                db.execute("select pg_sleep(%s)", [1000])
+            except psycopg.errors.QueryCanceled:
+                return db.execute("select count(*) from t").fetchone()
+
+    assert stepped(work)[0] == (0,)
+
+
+def test_hidden_transactions_change_nothing_that_a_client_sees(stepped):
+    def work(url):
+        db, seen = psycopg2.connect(url), []
+        db.autocommit = True
+        for sql in (
+            "insert into t values ('a'); insert into t values ('b')",
+            "insert into t values ('a')",
+            "insert into t values ('c'); select 1 / 0",
+            "do $$ begin insert into t values ('d'); commit; end $$",
+            "begin; insert into t values ('e'); commit; insert into t values ('f')",
+            "vacuum t",
+            "",
+        ):
+            try:
+                db.cursor().execute(sql or ";")
+                seen.append(db.info.transaction_status)
+            except psycopg2.Error as error:
+                seen.append(error.pgcode)
+        cursor = db.cursor()
+        cursor.execute("select string_agg(v, '' order by v) from t")
+        return seen, cursor.fetchone()
+
+    result, statements = stepped(work)
+    assert result == ([0, "23505", "22012", 0, 0, 0, None], ("abdef",))
+    assert statements[:3] == [
+        *("insert into t values ('a');", "insert into t values ('b')", "COMMIT (autocommit)")
+    ]
