@@ -15,7 +15,6 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, since every engine's import passes through here."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .races import api as front
-    from .races import verdicts
+    from .races import api
 
-    return front.race if name == "race" else getattr(verdicts, name)
+    return getattr(api, name)

@@ -13,9 +13,9 @@ from ..models.errors import UsageError
 from ..models.history import Error
 from .channel import Channel
 from .database import Database
-from .host import Pace
 from .launcher import Launcher
 from .secrets import hide
+from .stepping.holder import Pace
 from .stores.store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
 from .target import Target
 
@@ -34,11 +34,13 @@ class Actor:
     def __init__(
         self, name: str, channel: Channel, side: Channel, lifeline: Channel | None
     ) -> None:
+        """Closing `lifeline` makes the launcher kill the process. A thread has none."""
         self.name = name
         self.channel = channel
         self.alive = True
         self._side, self._lifeline = side, lifeline
         self._status, self._log = 0, ""
+        #: For errors, which read "`what` crashed while `doing`".
         self.what = "the target"
         self.doing = "starting"
         self._since = 0
@@ -53,10 +55,10 @@ class Actor:
         with suppress(OSError):
             self.channel.send(*message)
 
-    def open(self, target: Target, database: Database, gated: bool = False) -> None:
+    def open(self, target: Target, database: Database, stepped: bool = False) -> None:
         """Begin to create the store; `expect` waits until that is done."""
         self.what, self.doing = target.name, "starting"
-        self.tell("open", target, database.url, database.environment, gated)
+        self.tell("open", target, database, stepped)
 
     def expect(self, timeout: float) -> Any:
         """The answer to anything other than an operation."""
@@ -79,7 +81,7 @@ class Actor:
         self.tell("call", op, args, pace)
 
     def calls(self, calls: list[tuple[str, dict[str, Any]]], timeout: float) -> Iterator[Reply]:
-        """In sequence, up to one that never ends."""
+        """Make the calls in sequence. One that outlasts the timeout ends the actor."""
         self.tell("calls", calls)
         for op, _ in calls:
             self.doing = f"in {op}"
@@ -93,9 +95,9 @@ class Actor:
         self._since = end
         if error is not None and OUT_OF_CONNECTIONS.search(error.message):
             full = OutOfConnections(
-                f"PostgreSQL ran out of connections while {self.what} was {self.doing}. Either it "
-                "is leaking them, or its pools need more than the server has: close them, or lower "
-                "--actors."
+                f"The database ran out of connections while {self.what} was {self.doing}. Either "
+                "it is leaking them, or its pools need more than the server has: close them, or "
+                "lower --actors."
             )
             full.op = self.doing.removeprefix("in ")
             raise full

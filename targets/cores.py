@@ -16,7 +16,7 @@ def usable() -> list[int]:
 
 
 def keep_on(core: int, pid: int = 0) -> None:
-    """Only ever a help, so it is no error where the system lacks it or forbids it."""
+    """This only saves time, so it is no error if the system lacks it or forbids it."""
     with suppress(AttributeError, OSError):
         os.sched_setaffinity(pid, {core})
         os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))

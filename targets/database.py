@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .stepping.holder import StatementHolder
+
 
 @dataclass(frozen=True)
 class Database:
@@ -15,3 +17,5 @@ class Database:
     url: str
     #: Variables that the store's process needs beside it.
     environment: Mapping[str, str] = field(default_factory=dict)
+    #: What an actor installs if its statements are to be stepped.
+    holder: type[StatementHolder] = StatementHolder

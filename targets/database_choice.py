@@ -1,22 +1,27 @@
-"""From a value of `--db` to a source of scratch databases."""
+"""From a value of `--db` to a source of scratch databases. Only this file names their folders."""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from importlib import import_module
 
 from ..models.errors import UsageError
 from .databases import Databases
 from .secrets import hide
 
-_SCHEMES = ("postgres", "postgresql")
+#: For each kind of database, the module with its `open_databases`, and its servers' URL schemes.
+#: A module is imported only when it is chosen, since a driver is slow to import.
+KINDS = {
+    "sqlite": (".sqlite.files", ()),
+    "postgres": (".postgres.server", ("postgres", "postgresql")),
+}
 
 
 def kind_of(choice: str) -> str:
-    """`sqlite` or `postgres`."""
-    if choice == "sqlite":
-        return choice
-    if choice in _SCHEMES or ("://" in choice and choice.split("://")[0].split("+")[0] in _SCHEMES):
-        return "postgres"
+    scheme = choice.split("://")[0].split("+")[0] if "://" in choice else choice
+    for kind, (_, schemes) in KINDS.items():
+        if choice == kind or scheme in schemes:
+            return kind
     raise UsageError(
         f"Unknown database {hide(choice)!r}. Use sqlite (a scratch file), postgres (a private "
         "server), or the postgresql://… URL of a server on which to create a scratch database."
@@ -28,12 +33,11 @@ def open_databases(
 ) -> AbstractContextManager[Databases]:
     """Unless they must be `durable`, databases of our own do not wait for the disk.
 
-    `connections` is how many a server of our own must accept.
+    `connections` is how many a server of our own must accept. A URL is checked at once, and
+    nothing is started or connected to until the result is entered.
     """
-    if kind_of(choice) == "sqlite":
-        from .sqlite.files import open_files
-
-        return open_files(durable)
-    from .postgres.server import open_server
-
-    return open_server(choice if "://" in choice else None, durable, connections)
+    module = import_module(KINDS[kind_of(choice)][0], __package__)
+    opened: AbstractContextManager[Databases] = module.open_databases(
+        choice if "://" in choice else None, durable, connections
+    )
+    return opened

@@ -5,16 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
 
 from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .database import Database
+from .snapshot import Snapshot
+from .stepping.scheduler import Scheduler, StartActor
 from .target import Target
-
-if TYPE_CHECKING:
-    from .snapshot import Snapshot
-    from .stepping.scheduler import Scheduler, StartActor
 
 
 class Monitor:
@@ -49,6 +46,10 @@ class Databases(ABC):
     is_ours = False
     #: Whether it runs inside the store's own process, with no socket between them.
     is_embedded = False
+    #: Completes "It must connect …", for code whose statements never reached the scheduler.
+    how_to_connect = "with the URL that it is given"
+    #: An exception with one of these attributes comes from a driver of this database.
+    error_attributes: tuple[str, ...] = ()
 
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Database]: ...
@@ -56,9 +57,17 @@ class Databases(ABC):
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.
 
-        Given an `error` that something has met, it looks harder.
+        `error` is the text of a failure that has just been seen, which justifies slower probes.
         """
         return None
+
+    def error_code(self, error: BaseException) -> str:
+        """What tells a driver's exception from others of its class, if anything does."""
+        return ""
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        """Whether a driver's exception is about a mistake, such as a table that does not exist."""
+        return False
 
     def why_not_steppable(self, target: Target) -> str | None:
         """Why the target's statements cannot be held, if they cannot. Ask before `scheduler`."""
@@ -78,7 +87,7 @@ class Databases(ABC):
         raise NotImplementedError
 
     def prepare_for_contention(self, database: Database) -> None:  # noqa: B027 - optional
-        """Make deadlocks quick to end."""
+        """Shorten the time that the database takes to detect a deadlock."""
 
     def keep_on(self, core: int, database: Database) -> None:  # noqa: B027 - optional
         """Move the processes that serve this database to one core."""

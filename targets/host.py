@@ -8,43 +8,46 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from ..models.errors import UsageError
 from .channel import Channel
 from .cores import keep_on
+from .database import Database
+from .stepping.holder import Pace, StatementHolder
 from .stores.kinds import open_store
 from .stores.python import declarations, load, summary, users_line
 from .stores.store import Store, TargetDied
 from .target import Target
 
-if TYPE_CHECKING:
-    from .sqlite.holder import Gate
-
-#: Whether SQLite statements wait for the scheduler, and whether it wants their rows counted.
-Pace = Literal["free", "stepped", "traced"]
 _MOST_LOOPS = 30
 
 
 class Host:
+    """A message `(name, *arguments)` on `channel` calls the method `_name`.
+
+    `side` is answered by a second thread, so that a store which hangs can be asked where it is.
+    """
+
     def __init__(self, channel: Channel, side: Channel, barrier: int | None = None) -> None:
         self.store: Store
-        self.gate: Gate | None = None
+        self.holder = StatementHolder("", channel)
         self._channel, self._side, self._barrier = channel, side, barrier
         self._thread = 0
 
     def serve(self) -> None:
         self._thread = threading.get_ident()
+        self.holder.bind_to_thread()
         threading.Thread(target=self._answer_where, daemon=True).start()
         while (message := self._channel.receive())[0] not in ("gone", "close"):
             try:
                 getattr(self, f"_{message[0]}")(*message[1:])
             except UsageError as error:
                 self._channel.send("died" if isinstance(error, TargetDied) else "fatal", str(error))
-        if self.gate is not None:
-            self.gate.idle = False
+        # The store may send SQL as it closes, which must not be reported as outside any call.
+        self.holder.begin_call("free")
         if hasattr(self, "store"):
             self.store.close()
 
@@ -54,28 +57,22 @@ class Host:
     def _inspect(self, target: Target) -> None:
         self._channel.send("ok", (declarations(load(target)), list(sys.modules)))
 
-    def _open(self, target: Target, url: str, environment: Mapping[str, str], gated: bool) -> None:
-        os.environ.update(environment)
-        if gated:
-            from .sqlite.connect import install, watch_ungated_connections
-
-            self.gate = install(url, self._channel)
-        self.store = open_store(target, url)
-        if gated:
-            watch_ungated_connections()
+    def _open(self, target: Target, database: Database, stepped: bool) -> None:
+        os.environ.update(database.environment)
+        if stepped:
+            self.holder = database.holder(database.url, self._channel)
+        self.store = open_store(target, database.url)
+        self.holder.watch_open_connections()
         self._channel.send("ok", None)
 
     def _describe(self) -> None:
         self._channel.send("ok", (self.store.describe(), list(sys.modules)))
 
     def _call(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:
-        if self.gate is not None:
-            self.gate.shut, self.gate.traced = pace != "free", pace == "traced"
-            self.gate.idle = False
+        self.holder.begin_call(pace)
         start = time.monotonic_ns()
         result, error = self.store.call(op, args)
-        if self.gate is not None:
-            self.gate.shut, self.gate.idle = False, True
+        self.holder.end_call()
         self._channel.send("done", result, error, start, time.monotonic_ns())
 
     def _calls(self, calls: list[tuple[str, dict[str, Any]]]) -> None:
@@ -97,7 +94,7 @@ class Host:
         self._channel.send("idle")
 
     def _stop(self) -> None:
-        """Its arrival has ended the loop in `_race` already."""
+        """Nothing is left to do: `_race` ends its loop as soon as any message arrives."""
 
     def _answer_where(self) -> None:
         with suppress(OSError):

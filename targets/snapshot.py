@@ -5,18 +5,20 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
+
+from .stepping.statements import Statement
 
 Row = dict[str, Any]
 
 #: Among the changes, this stands for a table with a row for each thing that the schema defines.
 SCHEMA = "(schema)"
 
-#: How many ids from the start of a moved counter are known for what they are.
+#: How many ids that are drawn from a moved counter are recognised as ids.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
 
-#: A moved id in a text. Digits that run on into more hexadecimal are part of some token.
+#: A moved id in a text. Digits next to other hexadecimal digits belong to a UUID or a token.
 ID_IN_TEXT = re.compile(r"(?<![0-9a-f])[0-9]{8,19}(?![0-9a-f]|-[0-9a-f]{4}-)")
 
 
@@ -32,13 +34,15 @@ def schema_change(before: Iterable[str], after: Iterable[str]) -> dict[str, Chan
 
 
 class Key(NamedTuple):
+    """A column that holds ids from a counter, such as a sequence."""
+
     counter: str
     #: Whether the column draws its ids, rather than refer to another that does.
     draws: bool
 
 
 class Move(NamedTuple):
-    """A counter of ids, moved to where no ordinary number is."""
+    """A counter of ids, moved far from ordinary numbers so that its ids can be recognised."""
 
     ids: range
     by: int
@@ -57,19 +61,26 @@ def move_for(number: int, shift: int, last: int, step: int, limit: int) -> Move 
 
 
 class Snapshot(ABC):
-    def __init__(self) -> None:
-        #: The counters that the last `restore` moved.
-        self.moves: list[Move] = []
-        #: Whether there are any that can be moved.
-        self.has_counters = False
-        #: How the schema differs from the first set-up's, after the set-up has had to run again.
-        self.left_over = ""
-        #: Whether sessions keep values of a sequence for themselves.
-        self.caches_ids = False
-        #: Whether a statement may do more than its text says, as by calling a stored function.
-        self.surprises = False
-        #: Set if all that has run since the last `restore` is known to have touched only rows.
-        self.rows_only = False
+    #: Whether there are counters of ids that can be moved.
+    has_counters = False
+    #: The counters that the last `restore` moved.
+    moves: Collection[Move] = ()
+    #: How the schema differs from the first set-up's, after the set-up has had to run again.
+    left_over = ""
+    #: Whether sessions cache values of a counter, which they must drop before each `restore`.
+    caches_ids = False
+    #: The database's ids for the sessions that the snapshot itself has opened.
+    sessions: Collection[int] = ()
+    #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
+    rows_only = False
+
+    def touches_only_rows(self, statement: Statement) -> bool:
+        """True only if it cannot have changed the schema, or taken a lock that outlasts it."""
+        return False
+
+    @abstractmethod
+    def cannot_undo(self, statement: Statement) -> str | None:
+        """The words in it, if any, that change something outside the scratch database."""
 
     @abstractmethod
     def take(self) -> None: ...

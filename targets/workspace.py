@@ -30,7 +30,7 @@ def workspace(parent: Path | None = None) -> Iterator[Path]:
     lock = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        # Only now may another run look at the lock; before, it would have found it free.
+        # Other runs remove marked folders that are not locked, so the mark follows the lock.
         (folder / _MARKER).touch()
         yield folder
     finally:

@@ -11,6 +11,8 @@ from typing import Any
 from ...models.errors import UsageError
 from ...reports.text import printable
 from ...targets.secrets import hide
+from .judge import Limits, judge
+from .runner import Race
 from .verdicts import Coverage, Inconclusive, RaceFound
 
 Function = Callable[[str], Any]
@@ -41,11 +43,8 @@ def race(
     """
     # pytest would print the arguments of each frame, and a URL holds a password.
     __tracebackhide__ = True
-    from .judge import Limits, judge
-    from .runner import Entrants
-
     try:
-        entrants = Entrants(setup, _listed(functions), _with_two_arguments(check), reset)
+        given = Race(setup, _listed(functions), _with_two_arguments(check), reset)
         if setup is not None:
             _must_take(setup, "setup", "url")
         if reset is not None:
@@ -57,8 +56,8 @@ def race(
         for name, value in (("timeout", timeout), ("budget", 1 if budget is None else budget)):
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a positive number of seconds, not {value!r}.")
-        pinned = _steps(schedule, len(entrants.functions))
-        covered = judge(entrants, db, Limits(preemptions, timeout, budget), pinned)
+        pinned = _steps(schedule, len(given.functions))
+        covered = judge(given, db, Limits(preemptions, timeout, budget), pinned)
     except (RaceFound, Inconclusive, UsageError) as error:
         error.args = (hide(str(error)),)
         raise error.with_traceback(None) from None
@@ -114,7 +113,7 @@ def _with_two_arguments(check: Any) -> tuple[Callable[[str, list[Any]], Any], bo
     if check is None:
         return None
     parameters = inspect.signature(check).parameters if callable(check) else {}
-    # One with a default is a bound variable, unless its name says otherwise.
+    # A parameter with a default only binds a value, unless it is named `url` or `results`.
     names = [
         name
         for name, each in parameters.items()

@@ -1,4 +1,4 @@
-"""Where leaving generated values out of the comparison would leave a race out with them.
+"""Columns in which masking generated values would also hide a race.
 
 A new token or the time of day can be left out. A balance that has had a random amount added cannot:
 it varies from run to run as they do, and an update of it that is lost looks like any other.
@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from .equivalence import Hidden, Likeness, Value, results_of
+from .equivalence import Equivalence, Generated, Value, results_of
 from .outcome import Fixed, Group, Node
-from .runner import Lap
+from .runner import RaceRun
 
 Columns = dict[str, Node]
 
@@ -25,39 +25,39 @@ _SLACK = 2
 _MOST_ROWS = 50
 
 
-def blind_spots(laps: Sequence[Lap], likeness: Likeness, began: float) -> list[str]:
+def blind_spots(runs: Sequence[RaceRun], equivalence: Equivalence, began: float) -> list[str]:
     """The columns, as `table.column`, in which these serial orders could hide a race."""
-    return sorted({spot for lap in laps for spot in _in_one_order(lap, likeness, began)})
+    return sorted({spot for run in runs for spot in _in_one_order(run, equivalence, began)})
 
 
-def _in_one_order(lap: Lap, likeness: Likeness, began: float) -> Iterator[str]:
+def _in_one_order(run: RaceRun, equivalence: Equivalence, began: float) -> Iterator[str]:
     tables = {
         table: [list(map(_columns, rows)) for rows in sides]
-        for table, sides in lap.outcome.tables.items()
+        for table, sides in run.outcome.tables.items()
     }
     places = [
         ((t, c), node) for t, (added, _) in tables.items() for r in added for c, node in r.items()
     ]
     uses = Counter(
         each.value
-        for place, node in (*places, *results_of(lap.outcome))
-        for each in likeness.hidden_in(place, node)
+        for place, node in (*places, *results_of(run.outcome))
+        for each in equivalence.generated_in(place, node)
     )
     #: Columns that changed only to the time of day, and whether anything changed visibly.
     stamped, visible = set(), False
     for table, (added, removed) in tables.items():
         visible |= len(added) != len(removed)
         for row in added[:_MOST_ROWS]:
-            hidden = {c: likeness.hidden_in((table, c), node) for c, node in row.items()}
+            hidden = {c: equivalence.generated_in((table, c), node) for c, node in row.items()}
             for column, values in hidden.items():
-                if _may_build_on_itself(lap, table, column, values, removed):
+                if _may_build_on_itself(run, table, column, values, removed):
                     yield f"{table}.{column}"
             unseen = {
                 column: values
                 for column, values in hidden.items()
                 if values and not any(each.named and uses[each.value] > 1 for each in values)
             }
-            changed = _rewritten(likeness, table, row, removed[:_MOST_ROWS], unseen)
+            changed = _rewritten(equivalence, table, row, removed[:_MOST_ROWS], unseen)
             visible |= changed is None
             if changed == []:
                 # The row differs in a float's last digits.
@@ -79,17 +79,18 @@ def _columns(row: Node) -> Columns:
 
 
 def _rewritten(
-    likeness: Likeness,
+    equivalence: Equivalence,
     table: str,
     row: Columns,
     old_rows: list[Columns],
-    unseen: dict[str, list[Hidden]],
+    unseen: dict[str, list[Generated]],
 ) -> list[str] | None:
     """The columns that have changed, if the row is an old one with only generated values new."""
     for old in old_rows:
         changed = [column for column, node in row.items() if old.get(column) != node]
         if all(
-            column in unseen and likeness.looks_alike((table, column), old.get(column), row[column])
+            column in unseen
+            and equivalence.looks_alike((table, column), old.get(column), row[column])
             for column in changed
         ):
             return changed
@@ -97,7 +98,7 @@ def _rewritten(
 
 
 def _may_build_on_itself(
-    lap: Lap, table: str, column: str, values: list[Hidden], old_rows: list[Columns]
+    run: RaceRun, table: str, column: str, values: list[Generated], old_rows: list[Columns]
 ) -> bool:
     """Whether it holds amounts that vary, and an earlier amount could have gone into them."""
     varying = [each for each in values if not each.is_time]
@@ -109,10 +110,10 @@ def _may_build_on_itself(
         return False
     name = re.findall(r"\w+", table.lower())[-1:]
     return any(
-        reading.shape.lstrip("(").startswith(("select", "with"))
-        and reading.words.issuperset(name)
-        and (column.lower() in reading.words or re.search(r"(?<!\()\*", reading.shape))
-        for reading in (entry.statement.reading for entry in lap.log if entry.statement)
+        parsed.shape.lstrip("(").startswith(("select", "with"))
+        and parsed.words.issuperset(name)
+        and (column.lower() in parsed.words or re.search(r"(?<!\()\*", parsed.shape))
+        for parsed in (entry.statement.reading for entry in run.log if entry.statement)
     )
 
 

@@ -1,8 +1,8 @@
 """Whether an outcome is that of some serial order, but for its generated values.
 
 Nothing is taken for generated because of how it looks. All serial orders are run, round after
-round, and a value is ordinary if every round has it in the same place. A clock, however coarse,
-gives itself away by the round that follows its tick.
+round, and a value is ordinary if every round has it in the same place. Even a coarse clock is
+found out, by the first round after it ticks.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _YEARS = 12 * 365 * 86400
 _ANY = Fixed("(generated)")
 
 
-class Hidden(NamedTuple):
+class Generated(NamedTuple):
     """A generated value, which may be one word of a text."""
 
     value: Value
@@ -38,13 +38,13 @@ class Hidden(NamedTuple):
     is_time: bool
 
 
-class Likeness:
+class Equivalence:
     def __init__(self, rounds: Sequence[Sequence[Outcome]]) -> None:
         """Each round has one outcome for every serial order."""
         self._keys = set.intersection(*({*_all_keys(outcomes)} for outcomes in rounds))
         texts = [self._values(outcomes) for outcomes in rounds]
-        #: Where a text is not made of words, as in a random password.
-        self._unworded = {
+        #: Places whose texts are not split into words, as with a random password.
+        self._unsplit = {
             place
             for place in set().union(*texts)
             if len({tuple(sorted(len(_words(v)) for v in each[place])) for each in texts}) > 1
@@ -81,29 +81,29 @@ class Likeness:
         """The results and columns in which it has generated values."""
         found: set[str] = set()
 
-        def note(place: Place, leaf: Node) -> Node:
+        def collect(place: Place, leaf: Node) -> Node:
             masked = _leaves(self._masked(place, leaf))
             if any(isinstance(each, Name) or each == _ANY for each in masked):
                 found.add(str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}")
             return leaf
 
         for root, node in _roots(outcome):
-            self._map(node, root, note)
+            self._map(node, root, collect)
         return found
 
-    def hidden_in(self, place: Place, node: Node) -> list[Hidden]:
+    def generated_in(self, place: Place, node: Node) -> list[Generated]:
         """The generated values in a result or a column."""
         found = []
 
-        def note(at: Place, leaf: Node) -> Node:
+        def collect(at: Place, leaf: Node) -> Node:
             if isinstance(leaf, Value) and at in self._ordinary:
                 masks = _leaves(self._masked(at, leaf))
                 for part, mask in zip(self._parts(at, leaf), masks, strict=True):
                     if isinstance(mask, Name) or mask == _ANY:
-                        found.append(Hidden(part, leaf, isinstance(mask, Name), _is_time(part)))
+                        found.append(Generated(part, leaf, isinstance(mask, Name), _is_time(part)))
             return leaf
 
-        self._map(node, place, note)
+        self._map(node, place, collect)
         return found
 
     def looks_alike(self, place: Place, old: Node | None, new: Node) -> bool:
@@ -134,14 +134,14 @@ class Likeness:
     def _values(self, outcomes: Sequence[Outcome]) -> dict[Place, list[Value]]:
         values: dict[Place, list[Value]] = defaultdict(list)
 
-        def note(place: Place, leaf: Node) -> Node:
+        def collect(place: Place, leaf: Node) -> Node:
             if isinstance(leaf, Value):
                 values[place].append(leaf)
             return leaf
 
         for outcome in outcomes:
             for root, node in _roots(outcome):
-                self._map(node, root, note)
+                self._map(node, root, collect)
         return values
 
     def _map(self, node: Node, place: Place, change: Callable[[Place, Node], Node]) -> Node:
@@ -152,7 +152,7 @@ class Likeness:
             if node.kind == "map":
                 assert isinstance(item, Group)
                 key, value = item.items
-                # A generated key names no place.
+                # All values under generated keys share one place.
                 inner = (*place, key if key in self._keys else "*")
                 pair = self._map(key, (*place, "*key"), change), self._map(value, inner, change)
                 items.append(Group("record", pair))
@@ -161,7 +161,7 @@ class Likeness:
         return Group(node.kind, tuple(items))
 
     def _parts(self, place: Place, value: Value) -> Sequence[Value]:
-        return [value] if place in self._unworded else _words(value)
+        return [value] if place in self._unsplit else _words(value)
 
     def _masked(self, place: Place, leaf: Node) -> Node:
         if place not in self._ordinary or not isinstance(leaf, Value):
@@ -181,7 +181,7 @@ class Likeness:
             Counter(self._map(row, (table,), self._masked) for row in rows)
             for rows in outcome.tables.get(table, ((), ()))
         )
-        # A row in which only a time has changed is the same as one whose coarse time has not.
+        # A row in which only a time has changed counts as unchanged, as it is under a coarse clock.
         sides = (added - removed, removed - added)
         return Group("record", tuple(Group("set", tuple(side.elements())) for side in sides))
 
@@ -194,15 +194,15 @@ class Likeness:
             if (rows := self._table(outcome, table)) != self._table(Outcome([], {}), table)
         ]
         tree = Group("record", (*results, Group("set", tuple(tables))))
-        # Each name is told from the others by where it stands, and then by its neighbours there.
-        colours: dict[Name, int] = {}
+        # Colour refinement: label each name by where it stands, until the labels split no further.
+        labels: dict[Name, int] = {}
         while True:
             places: dict[Name, list[int]] = defaultdict(list)
-            _gather(tree, 0, colours, places)
-            finer = {name: hash((colours.get(name), *sorted(at))) for name, at in places.items()}
-            if len(set(finer.values())) == len(set(colours.values())):
+            _gather(tree, 0, labels, places)
+            finer = {name: hash((labels.get(name), *sorted(at))) for name, at in places.items()}
+            if len(set(finer.values())) == len(set(labels.values())):
                 return _hash(tree, finer)
-            colours = finer
+            labels = finer
 
 
 def results_of(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
@@ -269,20 +269,20 @@ def _cannot_coincide(values: Sequence[Value]) -> bool:
     )
 
 
-def _hash(node: Node, colours: dict[Name, int]) -> int:
+def _hash(node: Node, labels: dict[Name, int]) -> int:
     if isinstance(node, Name):
-        return colours.get(node, 0)
+        return labels.get(node, 0)
     if not isinstance(node, Group):
         # Of the text, since -1 and -2 have the same hash.
         return hash(repr(node))
-    hashes = [_hash(item, colours) for item in node.items]
+    hashes = [_hash(item, labels) for item in node.items]
     return hash((node.kind, *(sorted(hashes) if node.kind in ("set", "map") else hashes)))
 
 
-def _gather(node: Node, at: int, colours: dict[Name, int], places: dict[Name, list[int]]) -> None:
+def _gather(node: Node, at: int, labels: dict[Name, int], places: dict[Name, list[int]]) -> None:
     if isinstance(node, Name):
         places[node].append(at)
     elif isinstance(node, Group) and any(isinstance(each, Name) for each in _leaves(node)):
-        whole, ordered = _hash(node, colours), node.kind in ("record", "list")
+        whole, ordered = _hash(node, labels), node.kind in ("record", "list")
         for index, item in enumerate(node.items):
-            _gather(item, hash((at, whole, index * ordered)), colours, places)
+            _gather(item, hash((at, whole, index * ordered)), labels, places)

@@ -17,7 +17,7 @@ from ...targets.stepping.scheduler import Entry
 from ...targets.stores.python import summary, users_line
 from ..explore.exploration import steps_of
 from ..explore.search import preemptions
-from .runner import Entrants, Lap
+from .runner import Race, RaceRun
 
 _MOST_ORDERS, _MOST_ROWS, _MOST_TEXT = 6, 6, 200
 
@@ -30,19 +30,19 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def letters(lap: Lap) -> str:
-    return "".join(map(actor_name, lap.schedule))
+def letters(run: RaceRun) -> str:
+    return "".join(map(actor_name, run.schedule))
 
 
-def hang(lap: Lap) -> str:
-    return "\n".join(f"{name} never ended. {why}" for name, why in lap.stuck.items())
+def hang(run: RaceRun) -> str:
+    return "\n".join(f"{name} never ended. {why}" for name, why in run.stuck.items())
 
 
 def raised(index: int, error: BaseException) -> str:
     return f"{actor_name(index)} raised {summary(error)}."
 
 
-def objection(value: Any) -> str:
+def check_failure(value: Any) -> str:
     if not isinstance(value, BaseException):
         return f"The check returned {value!r}."
     if not isinstance(value, AssertionError):
@@ -53,15 +53,17 @@ def objection(value: Any) -> str:
     return f"The check failed{f' at {place}' * bool(place)}: {text}"
 
 
-def unlike(
-    lap: Lap, serial: Mapping[tuple[int, ...], Lap], differences: Callable[[Lap, Lap], list[str]]
+def no_serial_order(
+    run: RaceRun,
+    serial: Mapping[tuple[int, ...], RaceRun],
+    differences: Callable[[RaceRun, RaceRun], list[str]],
 ) -> str:
     others = list(serial.items())[:_MOST_ORDERS]
-    differing = [differences(lap, each) for _, each in others]
+    differing = [differences(run, each) for _, each in others]
     # If no table differs by itself, it is the ids that tie them together that do.
-    tables = sorted(set().union(*differing)) or sorted(lap.changes)
+    tables = sorted(set().union(*differing)) or sorted(run.changes)
     lines = ["No serial order gives this outcome."]
-    for title, each in [("this schedule", lap), *((_order(order), it) for order, it in others)]:
+    for title, each in [("this schedule", run), *((_order(order), it) for order, it in others)]:
         results = (f"{actor_name(n)} ⇒ {_result(each, n)}" for n in range(len(each.results)))
         lines.append(f"  {title}: {', '.join(results)}")
         for table in tables:
@@ -74,28 +76,28 @@ def unlike(
 
 
 def failure(
-    lap: Lap, entrants: Entrants, where: str, fault: str, repeated: tuple[int, int] | None
+    run: RaceRun, race: Race, where: str, fault: str, repeated: tuple[int, int] | None
 ) -> str:
     def returned(entry: Entry) -> str:
-        if entry.actor in lap.cut_off:
-            return "stuck" if entry.actor in lap.stuck else "stopped"
-        return hide(_result(lap, _index(entry.actor)))
+        if entry.actor in run.cut_off:
+            return "stuck" if entry.actor in run.stuck else "stopped"
+        return hide(_result(run, _index(entry.actor)))
 
     steps = steps_of(
-        lap.log,
-        lambda entry: name_of(entrants.functions[_index(entry.actor)]),
+        run.log,
+        lambda entry: name_of(race.functions[_index(entry.actor)]),
         returned,
         hide,
     )
-    count = preemptions(lap.performance.turns)
+    count = preemptions(run.played.turns)
     # pytest puts a margin before each line.
     width = max(shutil.get_terminal_size((120, 24)).columns - 8, 100)
     lines = [f"FAIL race  ({where}, {count} preemption{'s' * (count != 1)})", fault]
-    lines += [lap.cycle] if lap.cycle else []
+    lines += [run.cycle] if run.cycle else []
     lines += [_SERIAL_FAILURE] if where.endswith("a serial order") else []
     lines += ["", *lanes(steps, width), ""]
     again = "Repeated {} of {} times.  ".format(*repeated) if repeated else ""
-    lines.append(f'{again}To play it first: race(…, schedule="{letters(lap)}")')
+    lines.append(f'{again}To play it first: race(…, schedule="{letters(run)}")')
     text = printable(hide("\n".join(lines)), lines=True)
     return "\n".join(line.rstrip() for line in text.split("\n"))
 
@@ -121,9 +123,9 @@ def _brief(value: Any) -> str:
     return text if len(text) <= _MOST_TEXT else f"{text[:_MOST_TEXT]}…"
 
 
-def _result(lap: Lap, index: int) -> str:
-    value = lap.results[index]
-    if not lap.raised[index]:
+def _result(run: RaceRun, index: int) -> str:
+    value = run.results[index]
+    if not run.raised[index]:
         return _brief(value)
     first = hide(str(value)).strip().partition("\n")[0][:_MOST_TEXT]
     return f"raised {type(value).__name__}{f': {first}' * bool(first)}"

@@ -7,7 +7,7 @@ import datetime
 import enum
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import PurePath
@@ -18,10 +18,9 @@ from ...targets.snapshot import ID_IN_TEXT, Change, Key, Move, Row
 
 FLOAT_DIGITS = 14
 _DEEPEST, _DEEPEST_PUBLIC = 100, 9
-#: A result with more objects than this has led into the application itself.
+#: A result with more objects than this refers to the application itself, not just to data.
 _MOST_OBJECTS = 50_000
 _IMMUTABLE_TYPE = 1 << 8
-_DATABASE_ERRORS = ("sqlstate", "pgcode", "orig", "sqlite_errorcode")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +59,12 @@ class Outcome(NamedTuple):
 def outcome_of(
     results: Sequence[Any],
     changes: Mapping[str, Change],
-    moves: Sequence[Move],
+    moves: Iterable[Move],
+    error_attributes: Sequence[str],
     keys: Mapping[tuple[str, str], Key],
 ) -> Outcome:
-    trees = _Trees(moves)
+    """Ids from `moves` or in `keys` become Names. `error_attributes` mark a driver's exception."""
+    trees = _Trees(moves, error_attributes)
 
     def drawn(side: int) -> set[tuple[str, str]]:
         return {
@@ -103,7 +104,9 @@ class _NotWhole(Exception):
 
 
 class _Trees:
-    def __init__(self, moves: Sequence[Move]) -> None:
+    def __init__(self, moves: Iterable[Move], error_attributes: Sequence[str]) -> None:
+        # SQLAlchemy wraps a driver's exception, and keeps it in `orig`.
+        self._error_attributes = (*error_attributes, "orig")
         self._ids = [move.ids for move in moves]
         self.rounded = False
         #: Whether an object is taken with all that it holds, or only with what is public.
@@ -112,7 +115,7 @@ class _Trees:
         self._objects = 0
 
     def of_result(self, value: Any) -> tuple[Node, str | None]:
-        """And the type of a part that cannot be compared, if it has one."""
+        """Its tree, and the type of a part that cannot be compared, if it has one."""
         self._objects = 0
         try:
             return self.of(value), None
@@ -154,12 +157,12 @@ class _Trees:
     def _compound(self, value: Any) -> Node:
         kind, fields = Fixed(type(value).__name__), self._fields(value)
         if isinstance(value, BaseException):
-            # A database's error goes on to tell of its session and its processes.
-            if any(hasattr(value, name) for name in _DATABASE_ERRORS):
+            # Later lines of a database's error name sessions and processes, which vary.
+            if any(hasattr(value, name) for name in self._error_attributes):
                 return Group("record", (kind, self.of(str(value).strip().partition("\n")[0])))
             return Group("record", (kind, self.of(str(value)), self.of(fields)))
         if (items := self._items(value)) is not None:
-            # A row of a driver keeps its cursor's bookkeeping in slots, and a subclass has none.
+            # Slots are left out: a driver's row keeps its cursor's bookkeeping in them.
             extra = {key: fields[key] for key in fields.keys() & getattr(value, "__dict__", ())}
             return Group("record", (items, self.of(extra))) if extra else items
         if (objects := self._objects + 1) > _MOST_OBJECTS:
@@ -198,7 +201,7 @@ class _Trees:
                 if isinstance(slot, MemberDescriptorType):
                     with suppress(AttributeError):
                         held[name] = slot.__get__(value)
-        # SQLAlchemy's own record of an instance leads to its session, and to nothing of the row's.
+        # SQLAlchemy's `_sa_` attributes refer to its session, and hold none of the row's data.
         hidden = "_sa_" if self._whole else "_"
         return {key: each for key, each in held.items() if not str(key).startswith(hidden)}
 

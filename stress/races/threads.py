@@ -15,18 +15,17 @@ from typing import Any
 
 from ...targets.actor import Actor
 from ...targets.channel import Channel
+from ...targets.database import Database
 from ...targets.host import Host
-from ...targets.sqlite import connect as sqlite_connect
 from ...targets.stores.store import Answer
 
 _NAME = "race "
 
 
-class Runner:
+class ActorThread:
     """A thread with an event loop of its own. To its host it is a store with one operation."""
 
-    def __init__(self, name: str, url: str, gated: bool) -> None:
-        self.url = url
+    def __init__(self, name: str, database: Database) -> None:
         #: What to run next, and what the last run returned or raised.
         self.job: Callable[[], Any] = lambda: None
         self.result: Any = None
@@ -37,10 +36,8 @@ class Runner:
         self.actor = Actor(name, ours[0], ours[1], None)
         host = Host(theirs[0], theirs[1])
         host.store = self
-        self.gate = host.gate = sqlite_connect.install(url, theirs[0]) if gated else None
-        if self.gate is not None:
-            # Or the scheduler's own thread would count as this one until it has started.
-            self.gate.any_thread, self.gate.thread = True, 0
+        self.holder = host.holder = database.holder(database.url, theirs[0], name)
+        self.url = self.holder.url
         self._thread = threading.Thread(
             target=contextvars.copy_context().run,
             args=(self._serve, host, theirs),
@@ -51,8 +48,6 @@ class Runner:
         self._thread.start()
 
     def _serve(self, host: Host, channels: tuple[Channel, ...]) -> None:
-        if self.gate is not None:
-            self.gate.thread = threading.get_ident()
         try:
             with suppress(OSError, SystemExit):
                 channels[0].send("ok", None)
@@ -76,8 +71,8 @@ class Runner:
                 result = self.loop.run_until_complete(result)
             self.result, self.raised = result, False
         except BaseException as error:
-            # pytest's own failures are not Exceptions.
-            _let_go_of_locals(error)
+            # BaseException, since `pytest.fail` raises one that is no Exception.
+            _clear_frames(error)
             self.result, self.raised = error, True
         self._busy = False
         return None, None
@@ -100,8 +95,7 @@ class Runner:
                 with suppress(RuntimeError):
                     self.loop.call_soon_threadsafe(lambda: None)
         self._thread.join(0.2 if self._busy else 2)
-        if self.gate is not None:
-            sqlite_connect.uninstall(self.url)
+        self.holder.close()
 
 
 def thread_positions() -> dict[threading.Thread, tuple[object, int]]:
@@ -115,7 +109,7 @@ def thread_positions() -> dict[threading.Thread, tuple[object, int]]:
     }
 
 
-def _let_go_of_locals(error: BaseException | None) -> None:
+def _clear_frames(error: BaseException | None) -> None:
     """An error that is kept would keep its function's connection open, and its locks with it."""
     for _ in range(20):
         if error is not None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import psycopg
 
 from ...models.errors import UsageError
-from ..stepping.statements import Reading
+from ..stepping.statements import ParsedSql
 
 #: The user's tables and functions, and whether reading each can do more than give rows. An operator
 #: or a cast has no name to look for, so it counts as `*`: any statement may use it.
@@ -71,28 +71,28 @@ class Evidence:
         self._looked_up = None
         return changed
 
-    def confirmed(self, reading: Reading, pid: int) -> Reading:
-        """The reading, with the kind that the statement is to be stepped as."""
-        self._defining |= reading.shape.startswith(_DEFINES)
-        if reading.kind == "read" and not self._reads_only_tables(reading):
-            return reading._replace(kind="data")
-        if reading.kind == "unlock" and not self._ask(_ADVISORY, pid):
-            return reading._replace(kind="chatter")
-        if reading.kind == "lookup":
-            if self._lookups_matter or reading.sources & self._known().every:
-                return reading._replace(kind="data")
+    def confirmed(self, parsed: ParsedSql, pid: int) -> ParsedSql:
+        """The same, but with the kind that the statement is to be stepped as."""
+        self._defining |= parsed.shape.startswith(_DEFINES)
+        if parsed.kind == "read" and not self._reads_only_tables(parsed):
+            return parsed._replace(kind="data")
+        if parsed.kind == "unlock" and not self._ask(_ADVISORY, pid):
+            return parsed._replace(kind="chatter")
+        if parsed.kind == "lookup":
+            if self._lookups_matter or parsed.sources & self._known().every:
+                return parsed._replace(kind="data")
             self._looked_up = self._looked_up or self._ask(_VERSION)
-            return reading._replace(kind="chatter")
-        return reading
+            return parsed._replace(kind="chatter")
+        return parsed
 
     def committed_on_the_way(self, pid: int) -> bool:
         return bool(self._ask(_COMMITTED, pid))
 
-    def _reads_only_tables(self, reading: Reading) -> bool:
-        if self._defining or any(word.startswith("pg_") for word in reading.words):
+    def _reads_only_tables(self, parsed: ParsedSql) -> bool:
+        if self._defining or any(word.startswith("pg_") for word in parsed.words):
             return False
         active = self._known().active
-        return "*" not in active and active.isdisjoint(reading.words)
+        return "*" not in active and active.isdisjoint(parsed.words)
 
     def _known(self) -> _Names:
         if self._names is None:

@@ -25,7 +25,7 @@ class Link:
         self.session = session
         self.closed = False
         #: Set to lose whatever the server says next.
-        self.deaf = False
+        self.drops_replies = False
         self._client: socket.socket | None = client
         self._server: socket.socket | None = None
         self._connect, self._poller = connect, poller
@@ -35,7 +35,7 @@ class Link:
 
     @property
     def busy(self) -> bool:
-        """Also while its backend is on the way out: it holds its locks until its socket closes."""
+        """Whether the server is at work. An exiting backend counts, as it still has its locks."""
         working = self.session.busy and not self.session.awaits_rows
         return not self.closed and (working or self._client is None)
 
@@ -46,13 +46,13 @@ class Link:
 
     def interject(self, sql: bytes) -> None:
         """Run a query of our own in the client's idle session. `resume` once it is not busy."""
-        self.deaf = True
+        self.drops_replies = True
         self.session.from_client(query(sql))
         self._flush()
 
     def resume(self) -> None:
         self.session.to_client.clear()
-        self.deaf = False
+        self.drops_replies = False
 
     def cut(self) -> None:
         """As a broken network would: the client sees the end, and so does the server."""
@@ -111,7 +111,7 @@ class Link:
                 self._server.setblocking(False)
                 self._poller.readers[self._server.fileno()] = self._read_server
             self._send(self._server, session.to_server)
-        if session.to_client and not self.deaf:
+        if session.to_client and not self.drops_replies:
             self._send(self._client, session.to_client)
 
     def _send(self, sock: socket.socket, buffer: bytearray) -> None:

@@ -1,4 +1,4 @@
-"""What the server can say during a load test: its room, its durability and its lock waits."""
+"""What the server can say during a load test: its free connections, durability and lock waits."""
 
 from __future__ import annotations
 

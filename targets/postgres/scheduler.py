@@ -1,11 +1,11 @@
-"""The stage on PostgreSQL: each actor has a port of the proxy; the server says who is blocked."""
+"""The scheduler for PostgreSQL: a proxy with a port for each actor. The server says who waits."""
 
 from __future__ import annotations
 
 import re
 import socket
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +14,12 @@ import psycopg
 from ...models.errors import UsageError
 from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
-from ..stepping.statements import Reading, Statement, read_statement
+from ..stepping.statements import ParsedSql, Statement, read_statement
 from .admin import connect, hasten_deadlocks
 from .evidence import LOST_CONNECTION, Evidence
 from .link import Link
 from .session import Session
+from .spare_sessions import ReusingLink, SpareSessions
 from .upstream import Upstream
 
 _BLOCKERS = b"SELECT pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1)"
@@ -36,46 +37,46 @@ _MAINTENANCE = ("vacuum", "reindex", "cluster")
 _DEADLOCK_TIMEOUT_MS = 1
 _PAST_THE_CHECK = 0.01
 _MOST_SESSIONS = 60
-#: An actor with more idle sessions than the first is leaking them, and keeps the second.
+#: An actor with more than `_LEAKING` idle sessions is leaking them, and all but `_KEPT` are cut.
 _LEAKING, _KEPT = 20, 12
 
 
 class _Port:
-    """One player's sessions."""
+    """One actor's sessions."""
 
-    def __init__(self, scheduler: PostgresScheduler, player: SteppedActor) -> None:
-        self.scheduler, self.player = scheduler, player
+    def __init__(self, scheduler: PostgresScheduler, actor: SteppedActor) -> None:
+        self.scheduler, self.actor = scheduler, actor
         self.links: list[Link] = []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.listener.setblocking(False)
 
     @property
     def stepping(self) -> bool:
-        return self.player.stepping
+        return self.actor.stepping
 
     @property
     def merges_reads(self) -> bool:
         return self.scheduler.reduce
 
-    def read(self, sql: str, pid: int) -> Reading:
-        reading = read_statement(sql)
+    def read(self, sql: str, pid: int) -> ParsedSql:
+        parsed = read_statement(sql)
         if self.stepping:
-            return self.scheduler.evidence.confirmed(reading, pid)
-        return reading._replace(kind="chatter") if reading.kind in ("lookup", "unlock") else reading
+            return self.scheduler.evidence.confirmed(parsed, pid)
+        return parsed._replace(kind="chatter") if parsed.kind in ("lookup", "unlock") else parsed
 
     def passed_unheld(self, statement: Statement) -> None:
-        if not self.player.acting and self.player.actor.doing != "starting":
-            self.scheduler.unseen.stray(self.player.name, statement)
+        if not self.actor.acting and self.actor.process.doing != "starting":
+            self.scheduler.unseen.stray(self.actor.name, statement)
 
     def may_pass(self) -> bool:
-        self.player.away = False
-        return self.player.has_turn
+        self.actor.waits_in_client = False
+        return self.actor.may_step
 
     def passed(self, statement: Statement) -> None:
-        self.scheduler._started(self.player, statement)
+        self.scheduler._started(self.actor, statement)
 
     def answered(self, statement: Statement, session: Session) -> None:
-        self.scheduler._answered(self.player, statement, session)
+        self.scheduler._answered(self.actor, statement, session)
 
 
 class PostgresScheduler(Scheduler):
@@ -89,19 +90,20 @@ class PostgresScheduler(Scheduler):
         self._proxied: set[int] = set()
         self.evidence = Evidence(self._monitor)
         self._ports: dict[SteppedActor, _Port] = {}
-        self.new_link: Callable[..., Link] = Link
-        self.password = self._monitor.info.password
+        self._spares: SpareSessions | None = None
 
     def close(self) -> None:
         for port in self._ports.values():
             port.listener.close()
             for link in port.links:
                 link.close()
+        if self._spares is not None:
+            self._spares.close()
         super().close()
         self._monitor.close()
 
-    def held(self, player: SteppedActor) -> Statement | None:
-        for link in self._ports[player].links:
+    def held(self, actor: SteppedActor) -> Statement | None:
+        for link in self._ports[actor].links:
             if link.session.held is not None:
                 return link.session.held
         return None
@@ -113,38 +115,36 @@ class PostgresScheduler(Scheduler):
     def steps_have_changed(self) -> bool:
         return self.evidence.end_schedule()
 
-    def strangers(self, ours: Collection[int]) -> bool:
-        """Whether anything has connected to the database but the proxy, and the sessions named."""
+    def reuse_sessions(self) -> None:
+        self._spares = self._spares or SpareSessions(self._monitor.info.password)
+        self._spares.close()
+
+    def saw_outside_connections(self, ours: Collection[int]) -> bool:
         self._proxied.update(link.session.pid for p in self._ports.values() for link in p.links)
         [(ever, now)] = self._monitor.execute(_SESSIONS).fetchall()
         unknown = set(now or ()) - self._proxied - {self._monitor.info.backend_pid, *ours}
         # Beside those, there have been our monitor and the session that hastened deadlocks.
         return bool(unknown) or ever > self._upstream.connections + len(ours) + 2
 
-    def step(self, player: SteppedActor) -> None:
+    def step(self, actor: SteppedActor) -> None:
         waiting = [other for other in self.players if other.waits_for]
         before = len(self.log)
-        super().step(player)
+        super().step(actor)
         # Waiters woken by one commit race each other.
         if len(waiting) > 1 and any(entry.resumed for entry in self.log[before:]):
             self.chance = True
 
-    def cut(self, player: SteppedActor) -> None:
-        for link in self._ports[player].links:
+    def cut(self, actor: SteppedActor) -> None:
+        for link in self._ports[actor].links:
             link.cut()
 
-    def run_unheard(self, player: SteppedActor) -> None:
-        link = next(link for link in self._ports[player].links if link.session.held is not None)
-        link.deaf = player.has_turn = True
+    def run_unheard(self, actor: SteppedActor) -> None:
+        link = next(link for link in self._ports[actor].links if link.session.held is not None)
+        link.drops_replies = actor.may_step = True
         link.advance()
         self._until(lambda: not link.busy, self.timeout)
 
-    def tidy(self, forget_ids: bool = False, unlock: bool = True) -> None:
-        """Between schedules: leave no session with a lock or with work in hand.
-
-        With `forget_ids`, sessions also give up the sequence values that they have cached.
-        Without `unlock`, the caller knows that no advisory lock was taken.
-        """
+    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
         self._poller.poll(0)
         for port in self._ports.values():
             self._cut_leaks(port)
@@ -165,7 +165,7 @@ class PostgresScheduler(Scheduler):
                 link.interject(undo + free + (undo if free else b""))
         self._until(lambda: not any(link.busy for link in links), self.timeout)
         for link in links:
-            if link.deaf:
+            if link.drops_replies:
                 link.resume()
 
     def _cut_leaks(self, port: _Port) -> None:
@@ -179,55 +179,55 @@ class PostgresScheduler(Scheduler):
             for (pid,) in idlest:
                 links[pid].cut()
 
-    def _connection_for(self, player: SteppedActor) -> tuple[Database, bool]:
-        if player not in self._ports:
-            port = self._ports[player] = _Port(self, player)
+    def _connection_for(self, actor: SteppedActor) -> Database:
+        if actor not in self._ports:
+            port = self._ports[actor] = _Port(self, actor)
             self._poller.readers[port.listener.fileno()] = lambda: self._accept(port)
-        return self._upstream.through(self._ports[player].listener.getsockname()[1]), False
+        return self._upstream.through(self._ports[actor].listener.getsockname()[1])
 
     def _accept(self, port: _Port) -> None:
         self._proxied.update(link.session.pid for link in port.links)
         port.links = [link for link in port.links if not link.closed]
         if len(port.links) >= _MOST_SESSIONS:
             raise UsageError(
-                f"{port.player.actor.what} has {len(port.links)} connections open in one instance "
-                f"while {port.player.actor.doing}, so it is leaking them. Close those that a call "
-                f"opens.{self.last_words(port.player)}"
+                f"{port.actor.process.what} has {len(port.links)} connections open in one instance "
+                f"while {port.actor.process.doing}, so it is leaking them. Close those that a call "
+                f"opens.{self.last_words(port.actor)}"
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = port.listener.accept()
-            session = Session(port)
-            port.links.append(self.new_link(client, self._upstream.connect, session, self._poller))
+            parts = client, self._upstream.connect, Session(port), self._poller
+            port.links.append(ReusingLink(*parts, self._spares) if self._spares else Link(*parts))
 
-    def _let_through(self, player: SteppedActor) -> None:
-        held = [link for link in self._ports[player].links if link.session.held is not None]
-        if len(held) > 1 and player.stepping:
+    def _release_statement(self, actor: SteppedActor) -> None:
+        held = [link for link in self._ports[actor].links if link.session.held is not None]
+        if len(held) > 1 and actor.stepping:
             self.unseen.parallel()
         for link in held:
             link.advance()
 
-    def _on_end(self, player: SteppedActor) -> None:
-        if player.actor.alive:
-            self._let_through(player)
+    def _on_end(self, actor: SteppedActor) -> None:
+        if actor.alive:
+            self._release_statement(actor)
         else:
-            self.cut(player)
+            self.cut(actor)
 
-    def _survey(self) -> tuple[bool, list[SteppedActor]]:
-        in_motion, silent = False, []
-        for player in self.players:
-            heard_from = player.away or not player.acting
-            for link in self._ports[player].links:
+    def _activity(self) -> tuple[bool, list[SteppedActor]]:
+        running, silent = False, []
+        for actor in self.players:
+            accounted_for = actor.waits_in_client or not actor.acting
+            for link in self._ports[actor].links:
                 if link.busy:
-                    in_motion = heard_from = True
+                    running = accounted_for = True
                 elif link.session.held is not None:
-                    heard_from = True
-            if not heard_from:
-                silent.append(player)
-        return in_motion, silent
+                    accounted_for = True
+            if not accounted_for:
+                silent.append(actor)
+        return running, silent
 
-    def _answered(self, player: SteppedActor, statement: Statement, session: Session) -> None:
+    def _answered(self, actor: SteppedActor, statement: Statement, session: Session) -> None:
         shape = statement.reading.shape
-        player.listens |= shape.startswith("listen")
+        actor.listens |= shape.startswith("listen")
         # Only a procedure, a DO block or a utility statement can end its own transaction.
         may_commit = statement.reading.kind == "other" or shape.startswith(("call", "do "))
         ran = session.awaits_autocommit and statement.error is None
@@ -235,21 +235,21 @@ class PostgresScheduler(Scheduler):
             self.unseen.unsteppable(statement, harmless=shape.startswith(_MAINTENANCE))
         if statement.timed_out:
             self.chance = True
-            if player.sent_beside_others:
-                player.timed_out = True
+            if actor.sent_during_others:
+                actor.timed_out = True
                 self.unseen.timeout()
         if statement.error is not None and statement.error.startswith("40"):
             # Which transaction fails is the server's choice, and may turn on its pages and timers.
             self.chance = True
             if statement.error.startswith("40P01"):
-                self._name_cycle(player, statement)
-        if player.waits_for:
-            player.waits_for = ()
-            self.note(player, statement=statement, resumed=True)
+                self._name_cycle(actor, statement)
+        if actor.waits_for:
+            actor.waits_for = ()
+            self.note(actor, statement=statement, resumed=True)
 
     def _name_cycle(self, victim: SteppedActor, statement: Statement) -> None:
         assert statement.error is not None
-        names = {str(pid): player.name for pid, player in self._owners().items()}
+        names = {str(pid): actor.name for pid, actor in self._owners().items()}
         pairs = re.findall(r"(\d+)\D.*\D(\d+)\.", statement.error.partition(" (")[2])
         waits = ", ".join(f"{names.get(a, a)} waits for {names.get(b, b)}" for a, b in pairs)
         self.cycle = f"Deadlock: {waits}; the server aborted {victim.name}."
@@ -258,36 +258,37 @@ class PostgresScheduler(Scheduler):
 
     def _owners(self) -> dict[int, SteppedActor]:
         return {
-            link.session.pid: player
-            for player, port in self._ports.items()
+            link.session.pid: actor
+            for actor, port in self._ports.items()
             for link in port.links
             if not link.closed
         }
 
     def _all_blocked(self) -> bool:
-        busy = [link for player in self.players for link in self._ports[player].links if link.busy]
+        busy = [link for actor in self.players for link in self._ports[actor].links if link.busy]
         waits = self._ask(busy)
-        # One look at several backends is no snapshot, so it takes two that agree.
+        # The backends are asked about one after another, so only two equal answers are trusted.
         if waits is None or (len(busy) > 1 and waits != self._ask(busy)):
             return False
         owners = self._owners()
         at_rest = owners.keys() - waits.keys()
-        while grounded := {pid for pid in waits.keys() - at_rest if waits[pid] <= at_rest}:
-            at_rest |= grounded
-        # What is left is a cycle, which the server will break, or waits for a stranger.
+        while blocked := {pid for pid in waits.keys() - at_rest if waits[pid] <= at_rest}:
+            at_rest |= blocked
+        # What is left is a cycle, which the server will break, or waits for an outside session.
         if not at_rest >= waits.keys():
             return False
         for pid, blockers in waits.items():
-            player = owners[pid]
+            actor = owners[pid]
             names = sorted({owners[blocker].name for blocker in blockers})
-            if player.acting and not player.waits_for:
-                (player.entry or self.note(player)).waits_for = names
+            if actor.acting and not actor.waits_for:
+                (actor.entry or self.note(actor)).waits_for = names
                 if self.careful:
                     time.sleep(_PAST_THE_CHECK)
-            player.waits_for = names if player.acting else ()
+            actor.waits_for = names if actor.acting else ()
         return True
 
     def _ask(self, links: list[Link]) -> dict[int, set[int]] | None:
+        """For each link's backend, the backends that block it. None if one is not blocked."""
         waits = {}
         for link in links:
             pid = link.session.pid

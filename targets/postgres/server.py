@@ -7,7 +7,7 @@ import secrets
 import select
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlencode
 
@@ -45,6 +45,7 @@ def _backends(database: Database) -> list[int]:
 class Server(Databases):
     kind = "postgres"
     faults = ("cut", "lose-reply", "kill")
+    error_attributes = ("sqlstate", "pgcode")
 
     def __init__(self, url: str, private: PrivateServer | None = None) -> None:
         self.private, self.is_ours = private, private is not None
@@ -103,6 +104,13 @@ class Server(Databases):
             with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
                 _drop(admin, name)
 
+    def error_code(self, error: BaseException) -> str:
+        return str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        # Class 42 is "syntax error or access rule violation".
+        return self.error_code(error).startswith("42")
+
     def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
         return PostgresScheduler(database, start_actor, timeout)
 
@@ -143,7 +151,7 @@ class Server(Databases):
         )
 
     def _ended_our_session(self) -> str | None:
-        """A crash of any backend ends all sessions. An idle one hears nothing else of note."""
+        """A crash of any backend ends all sessions, and makes our idle one's socket readable."""
         try:
             if select.select([self._presence], [], [], 0)[0]:
                 self._presence.execute("SELECT")
@@ -152,7 +160,7 @@ class Server(Databases):
         return None
 
     def _refuses(self, error: str | None) -> str | None:
-        """One that is shutting down keeps its sessions, and takes no new ones."""
+        """A server that is shutting down keeps its sessions, and takes no new ones."""
         if error is None:
             return None
         try:
@@ -212,13 +220,15 @@ def _drop(admin: psycopg.Connection[Any], name: str) -> None:
     admin.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
 
 
-@contextmanager
-def open_server(url: str | None, durable: bool, connections: int | None) -> Iterator[Server]:
+def open_databases(
+    url: str | None, durable: bool, connections: int | None
+) -> AbstractContextManager[Server]:
     """The user's server, or with no URL a private one."""
-    if url is not None:
-        with Server(url) as server:
-            yield server
-        return
+    return _open_private(durable, connections) if url is None else Server(url)
+
+
+@contextmanager
+def _open_private(durable: bool, connections: int | None) -> Iterator[Server]:
     settings = {**(DURABLE if durable else FAST)}
     if connections is not None:
         settings["max_connections"] = str(connections)

@@ -14,11 +14,11 @@ from __future__ import annotations
 from collections import deque
 from typing import Protocol
 
-from ..stepping.statements import Reading, Statement, split
+from ..stepping.statements import ParsedSql, Statement, split
 from . import wire
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
-_AUTOCOMMIT = Reading("(autocommit)", "end", False)
+_AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
 _UNKNOWN = "(a statement prepared elsewhere)"
 #: The errors of `lock_timeout` and `statement_timeout`. NOWAIT has the first code too.
 _TIMEOUTS = ("55P03", "57014")
@@ -33,7 +33,14 @@ _ONLY_EXTENDED = frozenset(b"12n")
 _IDLE, _FAILED = b"IE"
 
 
-class Turnstile(Protocol):
+class _WireStatement(Statement):
+    """Its `values` are a Bind message, which is decoded only for a report."""
+
+    def parameters(self) -> list[str]:
+        return wire.parameters(self.values) if isinstance(self.values, bytes) else []
+
+
+class StepControl(Protocol):
     """The scheduler's side, for all sessions of one actor."""
 
     @property
@@ -44,7 +51,7 @@ class Turnstile(Protocol):
     def merges_reads(self) -> bool:
         """Whether a plain autocommit read commits within its own step, since nothing can tell."""
 
-    def read(self, sql: str, pid: int) -> Reading:
+    def read(self, sql: str, pid: int) -> ParsedSql:
         """What the statement is to be stepped as."""
 
     def may_pass(self) -> bool: ...
@@ -59,14 +66,14 @@ class Turnstile(Protocol):
 
 
 class Session:
-    def __init__(self, turnstile: Turnstile) -> None:
+    def __init__(self, control: StepControl) -> None:
         self.to_client, self.to_server = bytearray(), bytearray()
         self.pid = 0
         #: The statement that waits for a turn, and the one that is with the server.
         self.held: Statement | None = None
         self.running: Statement | None = None
         self._preparing: Statement | None = None
-        self._turnstile = turnstile
+        self._control = control
         self._client, self._server = wire.Frames(startup=True), wire.Frames()
         self._phase = "startup"
         self._queue: deque[bytes] = deque()
@@ -76,11 +83,17 @@ class Session:
         self._portals: dict[bytes, tuple[str, bytes]] = {}
         #: What the server still owes: answers to extended messages, and ReadyForQuery messages.
         self._answers = self._readies = 0
-        self._in_block = self._uncommitted = self._skipping = self._copying = False
+        #: Whether it is inside BEGIN, and whether the server awaits the rest of the client's COPY.
+        self.in_block = self.awaits_rows = False
+        #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
+        #: messages until the next Sync, after an error.
+        self._uncommitted = self._skipping = False
         #: Answers kept from the client until the commit, so that it cannot act on them sooner.
         self._withheld: list[bytes] | None = None
-        #: The rest of a simple query, and whether we have opened a transaction around it.
+        #: The statements of a simple query that are still to run.
         self._script: deque[str] | None = None
+        #: Whether we have opened a transaction around them, whether there were several, and whether
+        #: the next answer is to our own BEGIN or COMMIT, which the client must not see.
         self._hidden = self._several = self._swallowing = False
         #: Whether that simple query went as extended messages, and still needs its Sync.
         self._translated = False
@@ -91,17 +104,8 @@ class Session:
         return bool(self._answers or self._readies)
 
     @property
-    def awaits_rows(self) -> bool:
-        """Whether it is the client that owes something first: the rest of a COPY."""
-        return self._copying
-
-    @property
     def awaits_autocommit(self) -> bool:
         return self._uncommitted or self._translated
-
-    @property
-    def in_block(self) -> bool:
-        return self._in_block
 
     def from_client(self, data: bytes) -> None:
         for message in self._client.feed(data):
@@ -119,18 +123,18 @@ class Session:
     def advance(self) -> None:
         """Send on all that may go now."""
         self.held = None
-        if self._copying:
+        if self.awaits_rows:
             self._send_copy_data()
         while (self._queue or self._parsed or self._script is not None) and not self.busy:
             if not (self._next_of_script() if self._script is not None else self._next_request()):
                 break
 
     def _gets_through(self, statement: Statement) -> bool:
-        if statement.reading.kind == "chatter" or not self._turnstile.stepping:
+        if statement.reading.kind == "chatter" or not self._control.stepping:
             return True
         if self._preparing is not None and self._preparing.sql == statement.sql:
             return True
-        if not self._turnstile.may_pass():
+        if not self._control.may_pass():
             self.held = statement
         return self.held is None
 
@@ -139,23 +143,23 @@ class Session:
         takes the turn, and the run that follows shares that turn."""
         if statement.reading.kind == "chatter":
             return
-        if not self._turnstile.stepping:
-            self._turnstile.passed_unheld(statement)
+        if not self._control.stepping:
+            self._control.passed_unheld(statement)
             return
         if self._preparing is not None and self._preparing.sql == statement.sql:
             self._preparing.values = statement.values
             statement = self._preparing
         else:
-            self._turnstile.passed(statement)
+            self._control.passed(statement)
         self.running, self._preparing = statement, None if executes else statement
 
-    def _splits(self, reading: Reading) -> bool:
+    def _splits(self, parsed: ParsedSql) -> bool:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
-        if reading.kind == "read":
-            return self._turnstile.stepping and not self._turnstile.merges_reads
+        if parsed.kind == "read":
+            return self._control.stepping and not self._control.merges_reads
         # A binary cursor's rows would come as text if a FETCH were sent as extended messages.
-        fetches = reading.shape.startswith("fetch")
-        return self._turnstile.stepping and reading.kind in ("data", "other") and not fetches
+        fetches = parsed.shape.startswith("fetch")
+        return self._control.stepping and parsed.kind in ("data", "other") and not fetches
 
     def _next_request(self) -> bool:
         queue, size = self._queue, 0
@@ -167,7 +171,7 @@ class Session:
                 return False
             if message[0] == _QUERY and size == 1 and not self._skipping:
                 sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
-                self._script = deque(split(sql) if self._turnstile.stepping else [sql])
+                self._script = deque(split(sql) if self._control.stepping else [sql])
                 self._several, self._withheld = len(self._script) > 1, self._withheld or []
                 return True
             size -= message[0] == _QUERY and size > 1
@@ -211,15 +215,15 @@ class Session:
                 found = "(a function call)", b""
         if found is None:
             return None
-        reading = self._turnstile.read(found[0], self.pid)
-        return Statement(found[0], reading, found[1], commits=_commits(reading))
+        parsed = self._control.read(found[0], self.pid)
+        return _WireStatement(found[0], parsed, found[1], commits=parsed.is_commit)
 
     def _after_execute(self, statement: Statement) -> int:
         """Send the Sync along if it is no step; return the kind of the last message sent."""
         kind = statement.reading.kind
         if kind in ("begin", "end") and not self._skipping:
-            self._in_block, self._uncommitted = kind == "begin", False
-        elif not self._in_block and not self._skipping and self._splits(statement.reading):
+            self.in_block, self._uncommitted = kind == "begin", False
+        elif not self.in_block and not self._skipping and self._splits(statement.reading):
             self._uncommitted = True
         if not self._queue or self._queue[0][0] != _SYNC:
             return _EXECUTE
@@ -239,19 +243,19 @@ class Session:
             self._end_hidden(wire.SYNC if self._translated else _COMMIT)
             return True
         sql = self._script[0]
-        reading = self._turnstile.read(sql, self.pid)
-        statement = Statement(sql, reading, commits=_commits(reading))
+        parsed = self._control.read(sql, self.pid)
+        statement = Statement(sql, parsed, commits=parsed.is_commit)
         if not self._gets_through(statement):
             return False
         self._run(statement)
         self._script.popleft()
         text, self._readies = sql.encode(errors="surrogateescape"), 1
-        if reading.kind in ("begin", "end"):
+        if parsed.kind in ("begin", "end"):
             self._hidden = False
-        elif not self._in_block and self._several:
+        elif not self.in_block and self._several:
             self.to_server += _BEGIN
             self._hidden, self._swallowing, self._readies = True, True, 2
-        elif not self._in_block and self._splits(reading):
+        elif not self.in_block and self._splits(parsed):
             self._translated, self._answers, self._readies = True, 4, 0
         self.to_server += wire.uncommitted_query(text) if self._translated else wire.query(text)
         return True
@@ -261,13 +265,13 @@ class Session:
         self._hidden, self._translated, self._swallowing, self._readies = False, False, True, 1
 
     def _send_copy_data(self) -> None:
-        while self._queue and self._copying:
+        while self._queue and self.awaits_rows:
             message = self._queue.popleft()
             # The server ignores these during a COPY, and the client sends a Sync again after it.
             if message[0] not in (_SYNC, _FLUSH):
                 self.to_server += message
-                self._copying = message[0] == ord("d")
-        if not self._copying and (self._script is None or self._translated):
+                self.awaits_rows = message[0] == ord("d")
+        if not self.awaits_rows and (self._script is None or self._translated):
             self.to_server += wire.FLUSH
 
     def from_server(self, data: bytes) -> None:
@@ -295,7 +299,7 @@ class Session:
             elif kind == _AUTH:
                 message = wire.without_channel_binding(message)
             elif kind == _COPY_IN:
-                self._copying = True
+                self.awaits_rows = True
                 self._readies = 0 if self._script is None else self._readies
                 self._release()
             if self._withheld is None:
@@ -313,7 +317,7 @@ class Session:
             self.running.error = f"{fields.get('C')}: {fields.get('M')}{detail}"
             interrupted = fields.get("R") == "ProcessInterrupts"
             self.running.timed_out = interrupted and fields.get("C") in _TIMEOUTS
-        self._copying, self._preparing = False, None
+        self.awaits_rows, self._preparing = False, None
         if self._script is None:
             self._skipping = bool(self._answers) and not self._readies
             self._answers, self._uncommitted = 0, False
@@ -330,7 +334,7 @@ class Session:
     def _on_ready(self, message: bytes) -> None:
         self._phase, self._swallowing = "ready", False
         self._readies -= self._readies > 0
-        self._in_block = message[5] != _IDLE
+        self.in_block = message[5] != _IDLE
         if self._readies:
             return
         if self._hidden and message[5] == _FAILED:
@@ -342,8 +346,8 @@ class Session:
 
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
-            self.running, statement.left_open = None, self._in_block or self.awaits_autocommit
-            self._turnstile.answered(statement, self)
+            self.running, statement.left_open = None, self.in_block or self.awaits_autocommit
+            self._control.answered(statement, self)
 
     def _release(self) -> None:
         if self._withheld is not None:
@@ -351,14 +355,10 @@ class Session:
             self._withheld = None
 
     def server_closed(self) -> None:
-        """Pass on its last words, such as why it ended the session."""
+        """Pass on the server's last messages, such as why it ended the session."""
         self._release()
         self._answers = self._readies = 0
         self._script = self.held = self._parsed = None
-        self._copying = self._translated = self._uncommitted = False
+        self.awaits_rows = self._translated = self._uncommitted = False
         self._queue.clear()
         self._finish_statement()
-
-
-def _commits(reading: Reading) -> bool:
-    return reading.kind == "end" and reading.shape.startswith(("commit", "end"))

@@ -7,6 +7,7 @@ schedule wrote to are rewritten. None of it takes a superuser.
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ import psycopg
 from ...models.errors import UsageError
 from ..database import Database
 from ..snapshot import SCHEMA, Change, Key, Row, Snapshot, move_for, schema_change
+from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
 
@@ -28,6 +30,15 @@ _PAGE_BYTES = 6000
 #: Up to this many, fetching a table's rows is quicker than having the server compare them.
 _FEW_ROWS = 100
 _ROWS = "SELECT row_to_json(t.*)::text FROM ONLY {} t"
+#: A statement that makes no table or large object, and takes no lock that outlasts it.
+_ROWS_ONLY = re.compile(
+    r"(?!.*(advisory_lock|\blo_|lowrite|(?<!insert )\binto\b))"
+    r"(insert|update|delete|select|with)\b.*"
+)
+_CHANGES_THE_SERVER = re.compile(
+    r"\b(create|alter|drop)\s+(role|user|group|database|tablespace|system)\b(?!\s+mapping)",
+    re.IGNORECASE,
+)
 _OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
 
@@ -42,7 +53,7 @@ class _Table:
     rows: int = 0
     size: int = 0
     written: int = 0
-    #: The count of its rows and the sum of their transaction ids, when it is as it should be.
+    #: The count of its rows and the sum of their transaction ids, as of the last restore.
     stamp: str = ""
     texts: Counter[str] | None = None
     reactions: list[tuple[str, str]] = field(default_factory=list)
@@ -52,7 +63,7 @@ class _Table:
         return f"pg_temp.deadheat_{self.oid}"
 
     def parsed(self, text: str) -> Row:
-        """Every number stays exact, unless its column is not."""
+        """Numbers become Decimals, except in floating-point columns."""
         row: Row = json.loads(text, parse_float=Decimal)
         return row | {key: float(row[key]) for key in self.floats if row.get(key) is not None}
 
@@ -68,7 +79,6 @@ class _Sequence:
 
 class PostgresSnapshot(Snapshot):
     def __init__(self, database: Database) -> None:
-        super().__init__()
         self._db = connect(database, prepare_threshold=None, client_encoding="utf8")
         self._db.execute(
             "SET search_path = public; SET lock_timeout = 300; SET statement_timeout = 0;"
@@ -86,14 +96,27 @@ class PostgresSnapshot(Snapshot):
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
         self._schema = self._stamps = ""
-        self._surveyed: tuple[bool, list[_Table]] | None = None
+        self._compared: tuple[bool, list[_Table]] | None = None
         self._may_truncate = True
         self._definitions: list[str] | None = None
-        #: The server's processes for our own sessions.
+        #: Whether a statement may do more than its text says, as by calling a stored function.
+        self._runs_stored_code = False
         self.sessions = [self._db.info.backend_pid]
 
     def close(self) -> None:
         self._db.close()
+
+    def touches_only_rows(self, statement: Statement) -> bool:
+        if self._runs_stored_code or ";" in statement.sql.rstrip("; \t\r\n"):
+            return False
+        shape, kind = statement.reading.shape, statement.reading.kind
+        return kind in ("read", "begin", "end") or _ROWS_ONLY.fullmatch(shape) is not None
+
+    def cannot_undo(self, statement: Statement) -> str | None:
+        shape = statement.reading.shape
+        # A DO block has its statements inside a string, which the shape leaves out.
+        match = _CHANGES_THE_SERVER.search(statement.sql if shape.startswith("do ") else shape)
+        return match[0] if match else None
 
     def take(self) -> None:
         self._db.execute("DISCARD TEMP; DEALLOCATE ALL")
@@ -122,10 +145,10 @@ class PostgresSnapshot(Snapshot):
         )
         self._stamps = f"SELECT ''{stamps}"
         ((marks, self._schema),) = self._read([f"{self._stamps}, {catalogue.SCHEMA_STAMP}"], tables)
-        self.surprises |= bool(self._read([catalogue.HAS_CODE]))
+        self._runs_stored_code |= bool(self._read([catalogue.HAS_CODE]))
         for table, stamp in zip(tables, marks.split(","), strict=False):
             table.stamp = stamp
-        self._surveyed = True, []
+        self._compared = True, []
         self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
         first, self._definitions = self._definitions, self._define()
         if first is not None and (change := _left_over(first, self._definitions)):
@@ -135,12 +158,12 @@ class PostgresSnapshot(Snapshot):
         return [text for (text,) in self._read([self._by_name(catalogue.DEFINITIONS)])]
 
     def restore(self, shift: int) -> bool:
-        same_schema = self._survey()[0]
+        same_schema = self._compare()[0]
         self.rows_only = False
         if not same_schema:
             self._drop_all_but(self._objects)
-        same_schema, changed = self._survey()
-        self._surveyed = None
+        same_schema, changed = self._compare()
+        self._compared = None
         if same_schema and not any(table.is_view for table in changed):
             # Rows that break a NOT VALID constraint cannot be written again, for one.
             with suppress(psycopg.errors.IntegrityError, psycopg.ProgrammingError):
@@ -150,13 +173,11 @@ class PostgresSnapshot(Snapshot):
         return False
 
     def changes(self) -> dict[str, Change]:
-        same_schema, changed = self._survey()
+        same_schema, changed = self._compare()
         before = {table.name: table for table in self._tables.values()}
-        after = before
+        after, changes = before, {}
         if not same_schema:
             after = {table.name: table for table in self._list_tables().values()}
-        changes = {}
-        if not same_schema:
             # A new table is compared by its rows, so an empty one is as good as none.
             made = [(f"table {name} ", f"column {name}.") for name in after.keys() - before.keys()]
             now = [d for d in self._define() if not any(f"{d} ".startswith(m) for m in made)]
@@ -185,7 +206,7 @@ class PostgresSnapshot(Snapshot):
         return [*(now - table.texts).elements()], [*(table.texts - now).elements()]
 
     def keys(self) -> dict[tuple[str, str], Key]:
-        if self._survey()[0] and len(self._moved) == len(self._sequences):
+        if self._compare()[0] and len(self._moved) == len(self._sequences):
             return {}
         return {
             (table, column): Key(sequence, draws)
@@ -196,9 +217,9 @@ class PostgresSnapshot(Snapshot):
     def _list_tables(self) -> dict[int, _Table]:
         return {row[0]: _Table(*row) for row in self._db.execute(catalogue.TABLES)}
 
-    def _survey(self) -> tuple[bool, list[_Table]]:
+    def _compare(self) -> tuple[bool, list[_Table]]:
         """Whether the schema is as it was, and which tables are not."""
-        if self._surveyed is None:
+        if self._compared is None:
             tables = list(self._tables.values())
             try:
                 sql = (
@@ -208,10 +229,10 @@ class PostgresSnapshot(Snapshot):
                 schema = rest[0] if rest else self._schema
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
                 schema, marks = "", ""
-            self.surprises |= schema != self._schema
+            self._runs_stored_code |= schema != self._schema
             stamps = zip(tables, marks.split(","), strict=False)
-            self._surveyed = schema == self._schema, [t for t, now in stamps if now != t.stamp]
-        return self._surveyed
+            self._compared = schema == self._schema, [t for t, now in stamps if now != t.stamp]
+        return self._compared
 
     def _rewrite(self, changed: list[_Table], shift: int) -> None:
         truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in changed)
@@ -238,7 +259,7 @@ class PostgresSnapshot(Snapshot):
             script = [s if s.startswith("TRUNCATE") else self._by_name(s) for s in script]
         script += self._set_sequences(shift)
         try:
-            ((xid,),) = self._read([*script, "SELECT txid_current()"], tables, patient=truncate)
+            ((xid,),) = self._read([*script, "SELECT txid_current()"], tables, may_fail=truncate)
         except psycopg.errors.LockNotAvailable:
             self._may_truncate = False
             self._rewrite(changed, shift)
@@ -250,15 +271,15 @@ class PostgresSnapshot(Snapshot):
             table.written = more + (0 if truncate else table.written)
 
     def _set_sequences(self, shift: int) -> list[str]:
-        self.moves, self._moved, calls = [], set(), []
+        moves, calls = {}, []
         for number, each in enumerate(self._sequences):
             move = move_for(number, shift, each.last, each.step, each.limit) if shift else None
             if move is not None:
-                self.moves.append(move)
-                self._moved.add(each.oid)
+                moves[each.oid] = move
             calls.append(
                 f"setval({each.oid}, {each.last + (move.by if move else 0)}, {each.called})"
             )
+        self.moves, self._moved = moves.values(), set(moves)
         return [f"SELECT ARRAY[{', '.join(calls)}]"] if calls else []
 
     def _with_dependents(self, tables: list[_Table]) -> list[_Table]:
@@ -275,9 +296,10 @@ class PostgresSnapshot(Snapshot):
                     self._read([drop, "SELECT"])
         if not kept and not self._read(["SELECT FROM pg_namespace WHERE nspname = 'public'"]):
             self._db.execute("CREATE SCHEMA public")
-        self._surveyed = None
+        self._compared = None
 
     def _by_name(self, sql: str) -> str:
+        """Prepare it once, and return the statement that executes it."""
         if sql not in self._prepared:
             name = f"deadheat_{len(self._prepared)}"
             self._db.execute(f"PREPARE {name} AS {sql}")
@@ -285,11 +307,11 @@ class PostgresSnapshot(Snapshot):
         return self._prepared[sql]
 
     def _read(
-        self, script: Sequence[str], tables: Iterable[_Table] = (), patient: bool = False
+        self, script: Sequence[str], tables: Iterable[_Table] = (), may_fail: bool = False
     ) -> list[Any]:
         """Run the statements as one transaction, and return the rows of the last.
 
-        A connection of the set-up that is in the way is ended, unless we are `patient`.
+        A session whose lock is in the way is ended. With `may_fail`, the error is raised instead.
         """
         hiding = [f"ALTER TABLE {table.name}" for table in tables if table.hides_rows]
         script = [*(f"{alter} NO FORCE ROW LEVEL SECURITY" for alter in hiding), *script]
@@ -299,7 +321,7 @@ class PostgresSnapshot(Snapshot):
             try:
                 cursor = self._db.execute(sql)
             except psycopg.errors.LockNotAvailable:
-                if patient:
+                if may_fail:
                     raise
                 self._db.execute(
                     f"SELECT pg_terminate_backend(pid, 5000) {_OTHERS} AND state <> 'idle'"

@@ -1,4 +1,4 @@
-"""`sqlite3`'s connection and cursor, with a gate before each statement and otherwise the same."""
+"""`sqlite3`'s connection and cursor, unchanged except that each statement goes to the holder."""
 
 from __future__ import annotations
 
@@ -6,18 +6,23 @@ import functools
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 from typing import Any, Literal, Self, TypeVar, cast
 
-from .holder import Gated
+from .holder import ConnectionState
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OWN_MODULES = tuple(f"{__package__}.sqlite_{name}" for name in ("classes", "gate", "waiting"))
 _LEGACY = -1
 
-#: While `connect` runs, its `settings` are the gate and the busy timeout of the new connection. A
+#: While `connect` runs, its `settings` are the holder and the busy timeout of the new connection. A
 #: subclass's `__init__` may already run statements.
 opening = threading.local()
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__package__") == __package__
 
 
 def _leaving_no_frames(method: F) -> F:
@@ -30,9 +35,7 @@ def _leaving_no_frames(method: F) -> F:
             return method(*args, **options)
         except BaseException as error:
             del args, options
-            while (trace := error.__traceback__) and trace.tb_frame.f_globals.get(
-                "__name__"
-            ) in _OWN_MODULES:
+            while (trace := error.__traceback__) and _is_ours(trace.tb_frame):
                 error.__traceback__ = trace.tb_next
             del trace
             raise
@@ -40,8 +43,8 @@ def _leaving_no_frames(method: F) -> F:
     return cast(F, call)
 
 
-class GatedCursor(sqlite3.Cursor):
-    connection: GatedConnection
+class HeldCursor(sqlite3.Cursor):
+    connection: HeldConnection
 
     @_leaving_no_frames
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
@@ -61,7 +64,7 @@ class GatedCursor(sqlite3.Cursor):
                 current[:] = [row]
                 # Outside a transaction each row commits, so others can get in between.
                 if index and not db.in_transaction:
-                    db.deadheat.gate.run_again(db.deadheat, sql, row)
+                    db.deadheat.holder.run_again(db.deadheat, sql, row)
                 yield row
 
         first = rows[0] if isinstance(rows, list | tuple) and rows else ()
@@ -70,7 +73,7 @@ class GatedCursor(sqlite3.Cursor):
     @_leaving_no_frames
     def executescript(self, script: str, /) -> Self:
         db, run = self.connection, super().executescript
-        if not db.deadheat.gate.shut or not isinstance(script, str):
+        if not db.deadheat.holder.holding or not isinstance(script, str):
             db.deadheat.run(str(script), (), lambda: run(script))
             return self
         level, legacy = db.isolation_level, getattr(db, "autocommit", _LEGACY) == _LEGACY
@@ -79,7 +82,7 @@ class GatedCursor(sqlite3.Cursor):
         try:
             for statement in _statements(script):
                 # A cursor of its own, since a script leaves no rows and no row count behind.
-                cursor = GatedCursor(db)
+                cursor = HeldCursor(db)
                 cursor.row_factory = None
                 cursor.execute(statement).fetchall()
         finally:
@@ -89,35 +92,38 @@ class GatedCursor(sqlite3.Cursor):
 
     @_leaving_no_frames
     def fetchone(self) -> Any:
-        row = self.connection.deadheat.call(super().fetchone, retry=False)
-        self._fetched(row is not None)
-        return row
+        return self._fetch(super().fetchone, lambda row: row is not None)
 
     @_leaving_no_frames
     def fetchmany(self, size: int | None = None) -> list[Any]:
-        fetch = functools.partial(super().fetchmany, self.arraysize if size is None else size)
-        rows = self.connection.deadheat.call(fetch, retry=False)
-        self._fetched(len(rows))
-        return rows
+        size = self.arraysize if size is None else size
+        return self._fetch(functools.partial(super().fetchmany, size), len)
 
     @_leaving_no_frames
     def fetchall(self) -> list[Any]:
-        rows = self.connection.deadheat.call(super().fetchall, retry=False)
-        self._fetched(len(rows))
-        return rows
+        return self._fetch(super().fetchall, len)
 
     @_leaving_no_frames
     def __next__(self) -> Any:
-        self._fetched(0)
-        row = self.connection.deadheat.call(super().__next__, retry=False)
-        self._fetched(1)
-        return row
+        # A query with no rows raises StopIteration at once, and must still be shown as "0 rows".
+        self._report_rows(0)
+        return self._fetch(super().__next__, lambda _: 1)
 
-    def _fetched(self, count: int) -> None:
+    def _fetch(self, fetch: Callable[[], T], count: Callable[[T], int]) -> T:
+        fetched = self.connection.deadheat.call(fetch, retry=False)
+        self._report_rows(count(fetched))
+        return fetched
+
+    def _report_rows(self, count: int) -> None:
         """Rows are counted as the store takes them: reading ahead would end its snapshot early."""
-        gate = self.connection.deadheat.gate
-        if gate.shut and gate.traced and id(self) == gate.last and self.description is not None:
-            gate.channel.send("rows", int(count))
+        holder = self.connection.deadheat.holder
+        if (
+            holder.holding
+            and holder.traced
+            and id(self) == holder.last_cursor
+            and self.description is not None
+        ):
+            holder.channel.send("rows", int(count))
 
 
 def _statements(script: str) -> Iterator[str]:
@@ -132,26 +138,26 @@ def _statements(script: str) -> Iterator[str]:
         yield statement.removesuffix(";")
 
 
-class GatedConnection(sqlite3.Connection):
+class HeldConnection(sqlite3.Connection):
     @functools.cached_property
-    def deadheat(self) -> Gated:
-        """All that is ours is in this one member, since a store's subclass may use other names."""
-        return Gated(self, *opening.settings)
+    def deadheat(self) -> ConnectionState:
+        """Our only attribute, so that none can clash with those of a store's subclass."""
+        return ConnectionState(self, *opening.settings)
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
-        return super().cursor(mixed(factory, GatedCursor, sqlite3.Cursor))
+        return super().cursor(mixed(factory, HeldCursor, sqlite3.Cursor))
 
     @_leaving_no_frames
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
-        return GatedConnection.cursor(self).execute(sql, parameters)
+        return HeldConnection.cursor(self).execute(sql, parameters)
 
     @_leaving_no_frames
     def executemany(self, sql: str, rows: Iterable[Any], /) -> Any:
-        return GatedConnection.cursor(self).executemany(sql, rows)
+        return HeldConnection.cursor(self).executemany(sql, rows)
 
     @_leaving_no_frames
     def executescript(self, script: str, /) -> Any:
-        return GatedConnection.cursor(self).executescript(script)
+        return HeldConnection.cursor(self).executescript(script)
 
     @_leaving_no_frames
     def commit(self) -> None:
@@ -190,16 +196,16 @@ class GatedConnection(sqlite3.Connection):
     def __exit__(self, kind: Any, error: Any, trace: Any, /) -> Literal[False]:
         try:
             if kind is None:
-                GatedConnection.commit(self)
+                HeldConnection.commit(self)
         except sqlite3.Error:
-            GatedConnection.rollback(self)
+            HeldConnection.rollback(self)
             raise
         if kind is not None:
-            GatedConnection.rollback(self)
+            HeldConnection.rollback(self)
         return False
 
 
-def _end(db: GatedConnection, sql: str, action: Callable[[], None]) -> None:
+def _end(db: HeldConnection, sql: str, action: Callable[[], None]) -> None:
     if db.in_transaction and getattr(db, "autocommit", _LEGACY) is not True:
         db.deadheat.run(sql, (), action)
     else:

@@ -1,4 +1,4 @@
-"""Putting the gate into `sqlite3.connect`, and noticing what reaches the database another way."""
+"""Putting the holder into `sqlite3.connect`, and noticing connections that are made another way."""
 
 from __future__ import annotations
 
@@ -14,49 +14,54 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..channel import Channel
-from .classes import GatedConnection, mixed, opening
-from .holder import Gate
+from .classes import HeldConnection, mixed, opening
+from .holder import SqliteHolder
+from .paths import path_of, url_of
 
 _real_connect = sqlite3.connect
-#: By the folder of the database, as it was spelt for that actor.
-_gates: dict[Path, Gate] = {}
-#: Connections to a gated database that `connect` did not make.
-_ungated: list[tuple[Gate, sqlite3.Connection]] = []
+#: By the folder in the actor's URL, without links resolved.
+_holders: dict[Path, InstalledHolder] = {}
 _POSITIONAL = (
     *("timeout", "detect_types", "isolation_level", "check_same_thread", "factory"),
     *("cached_statements", "uri"),
 )
 
 
-def install(url: str, channel: Channel) -> Gate:
-    """Gate every connection that this process opens to the database at `url`."""
-    spelt = Path(url.removeprefix("sqlite:///"))
-    gate = Gate(channel, spelt.resolve())
-    gate.peers = next((each.peers for each in _gates.values() if each.file == gate.file), [])
-    gate.peers.append(gate)
-    _gates[spelt.parent] = gate
-    if sqlite3.connect is not _connect:
-        _rebind(_real_connect, _connect)
-    _watch_for_other_ways()
-    return gate
+class InstalledHolder(SqliteHolder):
+    """Until it is closed, it holds every connection that this process opens to its database."""
 
+    def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
+        file = path_of(url)
+        if thread_name:
+            # Each actor gets its own link to the folder, so a path tells whose connection it is,
+            # on whichever thread it is opened.
+            (file.parent / thread_name).symlink_to(".")
+            file = file.parent / thread_name / file.name
+        super().__init__(url_of(file), channel)
+        #: `roll_back` is then called from the scheduler's thread.
+        self.shares_process = bool(thread_name)
+        #: Connections to its database that `connect` did not make.
+        self.unheld: list[sqlite3.Connection] = []
+        self.peers = next((each.peers for each in _holders.values() if each.file == self.file), [])
+        self.peers.append(self)
+        _holders[file.parent] = self
+        if sqlite3.connect is not _connect:
+            _rebind(_real_connect, _connect)
+        _watch_for_other_ways()
 
-def uninstall(url: str) -> None:
-    gate = _gates.pop(Path(url.removeprefix("sqlite:///")).parent)
-    gate.shut = gate.idle = False
-    gate.peers.remove(gate)
-    if not _gates:
-        _rebind(_connect, _real_connect)
-        _ungated.clear()
+    def watch_open_connections(self) -> None:
+        while self.unheld:
+            # One that is closed, or tied to its thread, is of no use to an actor.
+            with suppress(sqlite3.ProgrammingError):
+                self.unheld.pop().set_trace_callback(partial(self.report, "bypass"))
 
-
-def watch_ungated_connections() -> None:
-    """From now on, those that are still open report each statement as one that was not held."""
-    while _ungated:
-        gate, connection = _ungated.pop()
-        # One that is closed, or tied to its thread, is of no use to an actor.
-        with suppress(sqlite3.ProgrammingError):
-            connection.set_trace_callback(partial(gate.report, "bypass"))
+    def close(self) -> None:
+        del _holders[path_of(self.url).parent]
+        self.holding = self.idle = False
+        self.peers.remove(self)
+        self.unheld.clear()
+        if not _holders:
+            _rebind(_connect, _real_connect)
 
 
 def _file(database: Any) -> Path:
@@ -65,32 +70,34 @@ def _file(database: Any) -> Path:
     return Path(re.sub("^/+", "/", path))
 
 
-def _gate_for(file: Path) -> Gate | None:
+def _holder_for(file: Path) -> InstalledHolder | None:
     if file.name in ("", ":memory:"):
         return None
-    if file.parent in _gates:
-        return _gates[file.parent]
+    if file.parent in _holders:
+        return _holders[file.parent]
     folder = file.parent.resolve()
-    # Under another spelling it is the last actor's, which for race() is the set-up.
-    return next((gate for gate in reversed(_gates.values()) if gate.file.parent == folder), None)
+    # A path that is no actor's own counts as the last actor's, which for race() is the set-up.
+    return next(
+        (holder for holder in reversed(_holders.values()) if holder.file.parent == folder), None
+    )
 
 
 def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
     file = _file(database)
-    if (gate := _gate_for(file)) is None:
+    if (holder := _holder_for(file)) is None:
         return _real_connect(database, *args, **options)  # type: ignore[no-any-return]
-    if file.name != gate.file.name:
-        gate.report("other file", file.name)
+    if file.name != holder.file.name:
+        holder.report("other file", file.name)
     options.update(zip(_POSITIONAL, args, strict=False))
     options["factory"] = mixed(
-        options.get("factory", sqlite3.Connection), GatedConnection, sqlite3.Connection
+        options.get("factory", sqlite3.Connection), HeldConnection, sqlite3.Connection
     )
-    if gate.any_thread:
+    if holder.shares_process:
         options["check_same_thread"] = False
-    opening.settings = gate, int(options.get("timeout", 5) * 1000)
+    opening.settings = holder, int(options.get("timeout", 5) * 1000)
     connection: sqlite3.Connection = _real_connect(database, **options)
-    if isinstance(connection, GatedConnection):
-        # Made on first use, which must be while the settings are this connection's.
+    if isinstance(connection, HeldConnection):
+        # The property is cached on first use, which must be before `opening` changes again.
         _ = connection.deadheat
     return connection
 
@@ -111,18 +118,18 @@ def _watch_for_other_ways() -> None:
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
     """`sqlite3.Connection(path)` goes round `connect`, and so does another program."""
-    if not _gates:
+    if not _holders:
         return
     if event == "sqlite3.connect":
-        opening.gate = _gate_for(_file(args[0]))
-    elif event == "sqlite3.connect/handle" and not isinstance(args[0], GatedConnection):
-        if (gate := getattr(opening, "gate", None)) is None:
+        opening.holder = _holder_for(_file(args[0]))
+    elif event == "sqlite3.connect/handle" and not isinstance(args[0], HeldConnection):
+        if (holder := getattr(opening, "holder", None)) is None:
             return
-        if any(peer.shut for peer in gate.peers):
-            gate.report("bypass", "a connection that sqlite3.connect did not make")
+        if any(peer.holding for peer in holder.peers):
+            holder.report("bypass", "a connection that sqlite3.connect did not make")
         else:
-            _ungated.append((gate, args[0]))
+            holder.unheld.append(args[0])
     elif event in ("subprocess.Popen", "os.system"):
-        for gate in _gates.values():
-            if gate.shut and gate.file.parent.name in str(args):
-                gate.report("bypass", "another program that was given the database")
+        for holder in _holders.values():
+            if holder.holding and holder.file.parent.name in str(args):
+                holder.report("bypass", "another program that was given the database")

@@ -17,6 +17,8 @@ from ..snapshot import Snapshot
 from ..stepping.scheduler import Scheduler, StartActor
 from ..target import Target
 from ..workspace import workspace
+from .connect import InstalledHolder
+from .paths import path_of, url_of
 from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
 
@@ -25,6 +27,8 @@ class SqliteFiles(Databases):
     kind = "sqlite"
     faults = ("lose-reply", "kill")
     is_embedded = True
+    how_to_connect = "with the URL that it is given, through Python's sqlite3"
+    error_attributes = ("sqlite_errorcode",)
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -33,7 +37,7 @@ class SqliteFiles(Databases):
     def scratch(self) -> Iterator[Database]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
-            yield Database("sqlite", f"sqlite:///{folder / 'scratch.db'}")
+            yield Database("sqlite", url_of(folder / "scratch.db"), holder=InstalledHolder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -41,6 +45,11 @@ class SqliteFiles(Databases):
         if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):
             return full_folder(self._folder.parent)
         return None
+
+    def is_invalid_sql(self, error: BaseException) -> bool:
+        if isinstance(error, sqlite3.OperationalError):
+            return any(words in str(error) for words in ("no such", "syntax error", "has no"))
+        return isinstance(error, sqlite3.ProgrammingError)
 
     def why_not_steppable(self, target: Target) -> str | None:
         if target.kind == "exec":
@@ -54,7 +63,7 @@ class SqliteFiles(Databases):
         return SqliteSnapshot(database.url)
 
     def monitor(self, database: Database) -> Monitor:
-        return _FileMonitor(Path(database.url.removeprefix("sqlite:///")))
+        return _FileMonitor(path_of(database.url))
 
 
 class _FileMonitor(Monitor):
@@ -71,7 +80,7 @@ class _FileMonitor(Monitor):
 
 
 @contextmanager
-def open_files(durable: bool) -> Iterator[SqliteFiles]:
+def open_databases(url: None, durable: bool, connections: int | None) -> Iterator[SqliteFiles]:
     with workspace(None if durable else _in_memory()) as folder:
         yield SqliteFiles(folder)
 

@@ -1,4 +1,4 @@
-"""The explorer's gate for SQLite, which has no wire: it stands inside the actor.
+"""SQLite's statement holder. There is no socket to put a proxy on, so it runs inside the actor.
 
 Before each statement the actor asks the scheduler for its turn. Where SQLite's busy handler would
 wait, it reports that and asks again; where SQLite fails at once, the error goes to the store.
@@ -13,11 +13,12 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ..channel import Channel
-from . import waiting as sqlite_waiting
+from ..stepping.holder import Pace, StatementHolder
+from . import waiting
+from .paths import path_of
 
 T = TypeVar("T")
 
@@ -30,23 +31,31 @@ _LOCAL = re.compile(
 _RETRY_SECONDS = 0.002
 
 
-class Gate:
-    def __init__(self, channel: Channel, file: Path) -> None:
-        self.channel, self.file = channel, file
-        #: Whether the actor's statements are being held, and whether it is between calls.
-        self.shut = self.idle = False
-        self.traced = False
+class SqliteHolder(StatementHolder):
+    def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
+        self.url, self.channel, self.file = url, channel, path_of(url).resolve()
+        #: Whether statements are being held, whether their rows are counted, and whether the actor
+        #: is between calls.
+        self.holding = self.traced = self.idle = False
         #: The id of the cursor that ran the last statement.
-        self.last = 0
-        self.thread = threading.get_ident()
-        #: The gates of this process for the same database, this one among them.
+        self.last_cursor = 0
+        #: The id of the actor's thread, where several actors share the process.
+        self.thread = 0
+        #: The holders of this process for the same database, this one among them.
         self.peers = [self]
-        self.connections: weakref.WeakSet[Gated] = weakref.WeakSet()
-        #: Whether its connections may be used from any thread, as `roll_back` needs.
-        self.any_thread = False
+        self.connections: weakref.WeakSet[ConnectionState] = weakref.WeakSet()
         self._turn = threading.RLock()
         #: The id of the connection that the last statement left in a transaction.
         self._left_open = 0
+
+    def bind_to_thread(self) -> None:
+        self.thread = threading.get_ident()
+
+    def begin_call(self, pace: Pace) -> None:
+        self.holding, self.traced, self.idle = pace != "free", pace == "traced", False
+
+    def end_call(self) -> None:
+        self.holding, self.idle = False, True
 
     def roll_back(self) -> None:
         for connection in list(self.connections):
@@ -58,8 +67,8 @@ class Gate:
         with suppress(OSError):
             self.channel.send(*message)
 
-    def run(self, db: Gated, sql: str, parameters: Any, action: Callable[[], T]) -> T:
-        if not self.shut or _LOCAL.match(sql):
+    def run(self, db: ConnectionState, sql: str, parameters: Any, action: Callable[[], T]) -> T:
+        if not self.holding or _LOCAL.match(sql):
             if self.idle and not _LOCAL.match(sql):
                 self.report("stray", sql)
             return db.call(action)
@@ -73,102 +82,112 @@ class Gate:
             except Exception as error:
                 self._ran(db, sql, str(error), -1)
                 raise
-            self.last = id(result)
+            self.last_cursor = id(result)
             self._ran(db, sql, None, getattr(result, "rowcount", -1))
             return result
         finally:
             self._turn.release()
 
-    def run_again(self, db: Gated, sql: str, parameters: Any) -> None:
+    def run_again(self, db: ConnectionState, sql: str, parameters: Any) -> None:
         """From within `run`: the statement has ended, and is about to run with other values."""
         self._ran(db, sql, None, -1)
         self._await_turn(db, sql, parameters)
 
-    def wait(self, db: Gated, count: int) -> bool:
+    def wait(self, db: ConnectionState, count: int) -> bool:
         """The busy handler. It returns whether SQLite is to try for the lock again."""
         if count == 0:
             db.gives_up_at = None
-        if db.gives_up_at is None and self.shut:
+        if db.gives_up_at is None and self.holding:
             with self._turn:
                 self.channel.send("busy")
-                if self._is_told_to_go():
+                if self._await_order():
                     return True
-        # Nobody is left to free the lock, or the gate was opened: wait as SQLite would.
-        db.gives_up_at = db.gives_up_at or time.monotonic() + db.patience / 1000
+        # Nobody is left to free the lock, or stepping has ended: wait as SQLite would.
+        db.gives_up_at = db.gives_up_at or time.monotonic() + db.busy_timeout / 1000
         time.sleep(_RETRY_SECONDS)
         return time.monotonic() < db.gives_up_at
 
-    def _await_turn(self, db: Gated, sql: str, parameters: Any) -> None:
-        if self.shut:
-            # Closing a connection or a cursor frees locks too, and the gate does not see that.
+    def _await_turn(self, db: ConnectionState, sql: str, parameters: Any) -> None:
+        if self.holding:
+            # Closing a connection or a cursor frees locks too, and the holder does not see that.
             alone = sum(not each.closed for each in self.connections) <= 1
             kept_its_locks = alone and self._left_open == id(db) and db.in_transaction
             self.channel.send("statement", sql, _shown(parameters), kept_its_locks)
-            self._is_told_to_go()
+            self._await_order()
 
-    def _is_told_to_go(self) -> bool:
+    def _await_order(self) -> bool:
+        """True for "go". "wait" is an order to wait for the lock, and "open" ends the stepping."""
         order = self.channel.receive()[0]
-        self.shut &= order in ("go", "wait")
+        self.holding &= order in ("go", "wait")
         return bool(order == "go")
 
-    def _ran(self, db: Gated, sql: str, error: str | None, rows: int) -> None:
-        if self.shut:
+    def _ran(self, db: ConnectionState, sql: str, error: str | None, rows: int) -> None:
+        if self.holding:
             # With `autocommit=False`, a commit begins the next transaction at once.
             left_open = db.in_transaction and sql not in ("COMMIT", "ROLLBACK")
             self._left_open = id(db) * left_open
             self.channel.send("ran", error, rows, left_open)
 
 
-class Gated:
-    """What the gate keeps about one connection."""
+class ConnectionState:
+    """What the holder keeps about one connection."""
 
-    def __init__(self, connection: sqlite3.Connection, home: Gate, patience: int) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, owner: SqliteHolder, busy_timeout: int
+    ) -> None:
         # A strong reference would keep a connection open that the store has dropped.
-        self._connection, self._home = weakref.ref(connection, self._forget), home
+        self._connection, self._owner = weakref.ref(connection, self._forget), owner
         # A waiting statement holds SQLite's mutex, and `sqlite3` would wait for that with the GIL.
         self._in_use = threading.RLock()
         self._handler: object = None
         #: Its busy timeout in milliseconds, and when the wait that it is in runs out.
-        self.patience = patience
+        self.busy_timeout = busy_timeout
         self.gives_up_at: float | None = None
         self.closed = False
-        home.connections.add(self)
-        self._wait_at_the_gate()
+        owner.connections.add(self)
+        self._become_busy_handler()
 
     @property
-    def gate(self) -> Gate:
+    def holder(self) -> SqliteHolder:
         """A connection that two actors share is stepped as the one that is using it."""
         thread = threading.get_ident()
-        return next((gate for gate in self._home.peers if gate.thread == thread), self._home)
+        return next(
+            (holder for holder in self._owner.peers if holder.thread == thread), self._owner
+        )
 
     @property
     def in_transaction(self) -> bool:
-        return not self.closed and self._itself().in_transaction
+        return not self.closed and self._sqlite().in_transaction
 
     def run(self, sql: str, parameters: Any, action: Callable[[], T]) -> T:
         if not isinstance(sql, str) or self.closed:
             return action()
         if "busy_timeout" not in sql.lower():
-            return self.gate.run(self, sql, parameters, action)
+            return self.holder.run(self, sql, parameters, action)
         # The statement must find SQLite's own handler, and it may set another.
         if self._handler is not None:
-            sqlite_waiting.set_timeout(self._itself(), self.patience)
-        self.patience = 0
+            waiting.set_timeout(self._sqlite(), self.busy_timeout)
+        self.busy_timeout = 0
         try:
-            return self.gate.run(self, sql, parameters, action)
+            return self.holder.run(self, sql, parameters, action)
         finally:
-            [(self.patience,)] = sqlite3.Cursor(self._itself()).execute("PRAGMA busy_timeout")
-            self._wait_at_the_gate()
+            [(self.busy_timeout,)] = sqlite3.Cursor(self._sqlite()).execute("PRAGMA busy_timeout")
+            self._become_busy_handler()
 
     def call(self, action: Callable[[], T], retry: bool = True) -> T:
         with self._in_use:
-            if retry and self.patience and not sqlite_waiting.can_set_handlers() and self.gate.shut:
-                return sqlite_waiting.by_trial(self._itself(), self.patience, action, self._retry)
+            if (
+                retry
+                and self.busy_timeout
+                and not waiting.can_set_handlers()
+                and self.holder.holding
+            ):
+                return waiting.by_trial(self._sqlite(), self.busy_timeout, action, self._retry)
             return action()
 
     def end_transaction(self) -> None:
-        """Roll back, past the gate."""
-        connection = self._itself()
+        """Roll back, without waiting for the scheduler."""
+        connection = self._sqlite()
         if getattr(connection, "autocommit", None) is True and connection.in_transaction:
             sqlite3.Cursor(connection).execute("ROLLBACK")
         sqlite3.Connection.rollback(connection)
@@ -176,19 +195,19 @@ class Gated:
     def _forget(self, _: object) -> None:
         self.closed = True
 
-    def _itself(self) -> sqlite3.Connection:
+    def _sqlite(self) -> sqlite3.Connection:
         if (connection := self._connection()) is None:
             raise sqlite3.ProgrammingError("Cannot operate on a closed database.")
         return connection
 
     def _retry(self, count: int) -> bool:
-        self.gate.report("inexact")
-        return self.gate.wait(self, count)
+        self.holder.report("inexact")
+        return self.holder.wait(self, count)
 
-    def _wait_at_the_gate(self) -> None:
-        if self.patience > 0 and sqlite_waiting.can_set_handlers():
-            self._handler = sqlite_waiting.set_handler(
-                self._itself(), lambda count: self.gate.wait(self, count)
+    def _become_busy_handler(self) -> None:
+        if self.busy_timeout > 0 and waiting.can_set_handlers():
+            self._handler = waiting.set_handler(
+                self._sqlite(), lambda count: self.holder.wait(self, count)
             )
 
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
 
 from ...models.errors import UsageError
-from ..snapshot import Change, Key, Snapshot, move_for, schema_change
+from ..snapshot import Change, Key, Move, Snapshot, move_for, schema_change
+from ..stepping.statements import Statement
+from .paths import path_of
 
+_NO_FILE = re.compile(":memory:|mode=memory|''", re.IGNORECASE)
 _PRIMARY_KEY = re.compile(
     r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
 )
@@ -20,13 +24,8 @@ _Table = tuple[list[str], Counter[tuple[object, ...]]]
 
 class SqliteSnapshot(Snapshot):
     def __init__(self, url: str) -> None:
-        super().__init__()
-        # The class itself, since `connect` is gated while the race lasts.
-        self._live = sqlite3.Connection(
-            url.removeprefix("sqlite:///"), timeout=0.2, isolation_level=None
-        )
-        self._live.text_factory = _text
-        self._copy = self._shifted = _in_memory()
+        self._live = _open(path_of(url))
+        self._copy = self._shifted = _open()
         self._rows: dict[str, _Table] = {}
         #: The last id of each table whose counter can be moved.
         self._counters: dict[str, int] | None = None
@@ -37,6 +36,10 @@ class SqliteSnapshot(Snapshot):
         for connection in (self._live, self._copy, self._shifted):
             connection.close()
 
+    def cannot_undo(self, statement: Statement) -> str | None:
+        attaches = statement.reading.shape.startswith("attach")
+        return "attach" if attaches and not _NO_FILE.search(statement.sql) else None
+
     def take(self) -> None:
         _copy(self._live, self._copy)
         self._journal = self._live.execute("PRAGMA journal_mode").fetchone()[0]
@@ -45,9 +48,7 @@ class SqliteSnapshot(Snapshot):
 
     def restore(self, shift: int) -> bool:
         if shift != self._shift:
-            self._shift, self.moves = shift, []
-            if shift:
-                self._move_counters(shift)
+            self._shift, self.moves = shift, [*self._move_counters(shift)] if shift else ()
         if self._journal != "wal":
             # It stays in WAL mode if a function has switched to that and keeps a connection open.
             with suppress(sqlite3.OperationalError):
@@ -87,9 +88,9 @@ class SqliteSnapshot(Snapshot):
                     keys[table, column] = Key(parent, False)
         return keys
 
-    def _move_counters(self, shift: int) -> None:
+    def _move_counters(self, shift: int) -> Iterator[Move]:
         if self._counters is None:
-            self._shifted = _in_memory()
+            self._shifted = _open()
             self._copy.backup(self._shifted)
             self._counters = _give_counters(self._shifted)
         for number, (table, last) in enumerate(self._counters.items()):
@@ -98,16 +99,13 @@ class SqliteSnapshot(Snapshot):
                 self._shifted.execute(
                     "INSERT INTO sqlite_sequence VALUES (?, ?)", [table, last + move.by]
                 )
-                self.moves.append(move)
+                yield move
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
-
-
-def _in_memory() -> sqlite3.Connection:
-    connection = sqlite3.Connection(":memory:", isolation_level=None)
-    connection.text_factory = _text
+def _open(file: Path | str = ":memory:") -> sqlite3.Connection:
+    # Not `sqlite3.connect`, which holds statements for as long as the race lasts.
+    connection = sqlite3.Connection(file, timeout=0.2, isolation_level=None)
+    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
     return connection
 
 
@@ -143,10 +141,10 @@ def _tables(db: sqlite3.Connection) -> dict[str, str]:
 
 
 def _definitions(db: sqlite3.Connection, tables: Collection[str]) -> list[str]:
-    """Without other tables than these: a new one is compared by its rows."""
+    """The schema. Tables other than these are left out: a new one is compared by its rows."""
     every = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
     made = [sql for kind, name, sql in every if kind != "table" or name in tables]
-    # Migrations often keep their place in this.
+    # Migration tools often keep the schema's version there.
     [(version,)] = db.execute("PRAGMA user_version")
     return [*made, f"user_version = {version}"]
 
@@ -178,7 +176,8 @@ def _rowid_column(db: sqlite3.Connection, table: str) -> str | None:
 def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
     """Declare each rowid key AUTOINCREMENT, which has a counter.
 
-    Such a table never reuses an id, so this copy only ever gives a second opinion.
+    Such a table never reuses an id, as the user's may. So this copy is used only to tell ids from
+    other values, and schedules are judged on the unchanged one.
     """
     keyed = {
         table: (sql, column)
@@ -194,9 +193,9 @@ def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
         (last,) = db.execute(f"SELECT max({_quoted(column)}) FROM {_quoted(table)}").fetchone()
         if not re.search(r"\bautoincrement\b", sql, re.IGNORECASE):
             counted = _PRIMARY_KEY.sub(r"\g<0> AUTOINCREMENT", sql)
-            trial = _in_memory()
             try:
-                trial.execute(counted)
+                with closing(_open()) as trial:
+                    trial.execute(counted)
                 db.execute("PRAGMA writable_schema = ON")
                 db.execute(
                     "UPDATE sqlite_master SET sql = ? WHERE type = 'table' AND name = ?",
@@ -204,7 +203,5 @@ def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
                 )
             except sqlite3.Error:
                 continue
-            finally:
-                trial.close()
         counters[table] = max(last or 0, drawn.get(table, 0))
     return counters

@@ -1,6 +1,6 @@
 """Learning that a SQLite statement waits for a lock, at the moment that it does.
 
-A statement that waits may hold locks of its own, and it must keep them. So the gate becomes the
+A statement that waits may hold locks of its own, and it must keep them. So the holder becomes the
 connection's busy handler, which SQLite calls exactly where it would sleep. Python's `sqlite3` has
 no way to set one, so that goes through ctypes.
 """
@@ -63,7 +63,9 @@ def _handle(db: sqlite3.Connection) -> ctypes.c_void_p:
     return ctypes.c_void_p.from_address(id(db) + object.__basicsize__)
 
 
-def by_trial(db: sqlite3.Connection, patience: int, action: Callable[[], T], wait: Handler) -> T:
+def by_trial(
+    db: sqlite3.Connection, busy_timeout: int, action: Callable[[], T], wait: Handler
+) -> T:
     """Where no handler can be set: run it with a timeout of a millisecond, as often as it takes.
 
     SQLite skips its handler where waiting could deadlock, so an error that comes sooner than that
@@ -85,4 +87,4 @@ def by_trial(db: sqlite3.Connection, patience: int, action: Callable[[], T], wai
                         raise
                     count += 1
     finally:
-        settings.execute(f"PRAGMA busy_timeout = {patience:d}").fetchall()
+        settings.execute(f"PRAGMA busy_timeout = {busy_timeout:d}").fetchall()

@@ -1,15 +1,15 @@
-"""A stage: actors whose statements each wait for a turn.
+"""The scheduler holds each actor's next statement, and lets one through at a time.
 
-After every step it waits until each actor is held, done, blocked, or away (silent in its own
-code), so the next choice is made with nothing in motion. How statements are held is up to the
-subclass for each database.
+After every step it waits until each actor is held, done, blocked in the database, or waiting in its
+own code, so that the next choice is made while nothing runs. Each database has a subclass, which
+knows how to hold statements and who is blocked.
 """
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,19 +17,21 @@ from ...models.history import Error
 from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
 from ..database import Database
 from ..stores.store import TargetDied
+from .holder import Pace
 from .poller import Poller
-from .silences import Silences
+from .silences import SilenceLimits
 from .statements import Statement
 from .unseen import Unseen
 
-#: Starts an actor and begins to open its store: by name, on this database, with the SQLite gate?
+#: Starts an actor and begins to open its store. It takes the arguments `name`, `database` and
+#: `stepped`, of which the last two are for `Actor.open`.
 StartActor = Callable[[str, Database, bool], Actor]
 
-#: How long an actor that was away is given to come back after each step.
-_RETURN = 0.02
-#: However slow an actor is, the others are let go on before this share of the timeout is over.
-_MOST_PATIENCE = 0.7
-#: So that an actor's thread which never stops sending cannot keep us from going on.
+#: How long, after each step, an actor that waits in its own code is given to go on.
+_RESUME_SECONDS = 0.02
+#: The others wait for a silent actor for at most this share of the timeout.
+_LONGEST_SILENCE = 0.7
+#: Bounds `catch_up`, which a store's thread that never stops sending would keep from ending.
 _MOST_PENDING = 1000
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
@@ -37,7 +39,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
 
 @dataclass(eq=False)
 class Entry:
-    """A line of the stage's log."""
+    """A line of the scheduler's log."""
 
     actor: str
     #: Which of the actor's operations it belongs to.
@@ -53,29 +55,44 @@ class Entry:
 
 @dataclass(eq=False)
 class SteppedActor:
+    """An actor's script, and how far it has got."""
+
     name: str
-    actor: Actor = field(init=False)
+    process: Actor = field(init=False)
     script: Sequence[tuple[str, dict[str, Any]]] = ()
     replies: list[Reply] = field(default_factory=list)
     #: Whether an operation is in flight, and whether its statements are being held.
     acting: bool = False
     stepping: bool = False
-    has_turn: bool = False
-    away: bool = False
+    #: Whether its next statement may go through.
+    may_step: bool = False
+    #: Whether it has been silent for so long that it is taken to wait for another actor, as on a
+    #: lock in the client.
+    waits_in_client: bool = False
+    #: The actors that block its statement in the database.
     waits_for: Sequence[str] = ()
     #: Whether it has asked for notifications, and so may be waiting for one.
     listens: bool = False
     #: Whether another actor was in an operation when its last statement was let through.
-    sent_beside_others: bool = False
-    #: Whether such a statement timed out in this operation. Our steps make the others slow.
+    sent_during_others: bool = False
+    #: Whether such a statement timed out in this operation. Stepping delays the other actors, so
+    #: that is not the store's fault.
     timed_out: bool = False
     entry: Entry | None = None
     #: The answer to something other than an operation.
-    heard: tuple[Any, ...] | None = None
+    answer: tuple[Any, ...] | None = None
+
+    @property
+    def actor(self) -> Actor:
+        return self.process
+
+    @property
+    def alive(self) -> bool:
+        return hasattr(self, "process") and self.process.alive
 
     @property
     def done(self) -> bool:
-        return not self.acting and (len(self.replies) >= len(self.script) or not self.actor.alive)
+        return not self.acting and (len(self.replies) >= len(self.script) or not self.alive)
 
 
 class Scheduler(ABC):
@@ -83,23 +100,25 @@ class Scheduler(ABC):
         self.database, self.timeout = database, timeout
         self.players: list[SteppedActor] = []
         self.log: list[Entry] = []
-        #: Whether to skip steps that no other actor could tell from their neighbours.
+        #: Whether to merge a step with its neighbour where no other actor could tell.
         self.reduce = True
-        #: Whether to spend time on what only a report needs, and on making deadlocks repeat.
-        self.tracing = self.careful = False
+        #: Whether to collect source lines and row counts, which only a report needs.
+        self.tracing = False
+        #: Whether to spend time on making each deadlock end with the same victim.
+        self.careful = False
         #: Set when the database or the machine, and not the schedule, decided something.
         self.chance = False
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()
         #: Whether a silent actor is waited for as long as can be, as it must in a serial order.
-        self.patient = False
+        self.waits_longest = False
         #: Called when actors are found to be waiting outside the database.
-        self.on_away: Callable[[], None] = lambda: None
+        self.on_client_wait: Callable[[], None] = lambda: None
         self._start_actor = start_actor
         self._started_actors: list[SteppedActor] = []
         self._poller = Poller()
-        self._silences = Silences()
+        self._limits = SilenceLimits()
 
     def __enter__(self) -> Self:
         return self
@@ -108,183 +127,208 @@ class Scheduler(ABC):
         self.close()
 
     def close(self) -> None:
-        dismiss(player.actor for player in self._started_actors if hasattr(player, "actor"))
+        dismiss(actor.process for actor in self._started_actors if actor.alive)
 
     @abstractmethod
-    def held(self, player: SteppedActor) -> Statement | None:
-        """The statement that waits for this player's turn."""
+    def held(self, actor: SteppedActor) -> Statement | None:
+        """The statement that waits for this actor's turn."""
 
     @abstractmethod
-    def _connection_for(self, player: SteppedActor) -> tuple[Database, bool]:
-        """The player's own way into the database, and whether that takes the SQLite gate."""
+    def _connection_for(self, actor: SteppedActor) -> Database:
+        """How a new process of this actor is to reach the database."""
 
     @abstractmethod
-    def _let_through(self, player: SteppedActor) -> None:
-        """The player has been given a turn, or set free."""
+    def _release_statement(self, actor: SteppedActor) -> None:
+        """Let the actor's held statement go, if it may step or is no longer being stepped."""
 
     @abstractmethod
-    def _survey(self) -> tuple[bool, list[SteppedActor]]:
+    def _activity(self) -> tuple[bool, list[SteppedActor]]:
         """Whether any statement is with the database, and who seems to be in its own code."""
 
-    @abstractmethod
     def _all_blocked(self) -> bool:
-        """Whether each statement that is with the database waits for a player that is at rest."""
+        """Whether each statement that is with the database waits for an actor that is held."""
+        return True
 
-    def run_unheard(self, player: SteppedActor) -> None:
-        """Run the held statement for a player that is about to be cut off."""
-        self.step(player)
+    def reuse_sessions(self) -> None:  # noqa: B027 - optional
+        """From now on, give the session that an actor closes to its next connection, as if new.
+
+        Sessions that were kept before are dropped, as they may predate a change of settings.
+        """
+
+    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:  # noqa: B027 - optional
+        """Between schedules: end the transactions that actors have left open on a server.
+
+        With `forget_ids`, sessions also drop the ids that they have cached, and with `unlock` the
+        locks that outlast a transaction.
+        """
+
+    def saw_outside_connections(self, ours: Collection[int]) -> bool:
+        """Whether anything but the actors and the sessions `ours` has connected to the server."""
+        return False
+
+    def run_unheard(self, actor: SteppedActor) -> None:
+        """Run the held statement, and if possible keep its answer from the actor."""
+        self.step(actor)
 
     def steps_have_changed(self) -> bool:
         """Asked after a schedule: whether statements that were no steps in it are steps now."""
         return False
 
-    def cut(self, player: SteppedActor) -> None:
-        """Part the player from the database. With no connection to cut, that takes its process."""
-        self.kill(player, Error("unknown"))
+    def cut(self, actor: SteppedActor) -> None:
+        """Break the actor's connections. With an embedded database, that means killing it."""
+        self.kill(actor, Error("unknown"))
 
-    def _hear(self, player: SteppedActor, message: tuple[Any, ...]) -> None:
-        player.heard = message
+    def _on_message(self, actor: SteppedActor, message: tuple[Any, ...]) -> None:
+        actor.answer = message
 
-    def _on_end(self, player: SteppedActor) -> None:  # noqa: B027 - optional
-        """The player's operation has ended, or its process has."""
+    def _on_end(self, actor: SteppedActor) -> None:  # noqa: B027 - optional
+        """The actor's operation has ended, or its process has."""
 
     def ensure_actors(self, names: Sequence[str]) -> list[SteppedActor]:
-        """Have these players ready, replacing any whose actor has died."""
+        """Have these actors ready, with a new process for any that has died."""
         for name in names[len(self._started_actors) :]:
             self._started_actors.append(SteppedActor(name))
         self.players = self._started_actors[: len(names)]
-        for player in self.players:
-            if not hasattr(player, "actor") or not player.actor.alive:
-                player.actor = self._start_actor(player.name, *self._connection_for(player))
-                self._poller.readers[player.actor.channel.fileno()] = lambda p=player: self._read(p)  # type: ignore[misc]
-                if (message := self._await(player, self.timeout * START_TIMEOUTS)) is None:
-                    self._poller.forget(player.actor.channel.fileno())
-                    raise player.actor.too_slow_to_start(self.timeout)
-                player.actor.unwrap(message)
+        for actor in self.players:
+            if not actor.alive:
+                self._start(actor)
         return self.players
+
+    def _start(self, actor: SteppedActor) -> None:
+        actor.process = self._start_actor(actor.name, self._connection_for(actor), True)
+        descriptor, actor.answer = actor.process.channel.fileno(), None
+        self._poller.readers[descriptor] = lambda: self._read(actor)
+        self._until(lambda: actor.answer is not None, self.timeout * START_TIMEOUTS)
+        if actor.answer is None:
+            self._poller.forget(descriptor)
+            raise actor.process.too_slow_to_start(self.timeout)
+        actor.process.unwrap(actor.answer)
 
     def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
         self.log, self.cycle, self.unseen.in_this_schedule = [], "", False
-        for player, script in zip(self.players, scripts, strict=True):
-            player.script, player.replies, player.entry = script, [], None
+        for actor, script in zip(self.players, scripts, strict=True):
+            actor.script, actor.replies, actor.entry = script, [], None
 
-    def enabled(self, player: SteppedActor) -> bool:
-        return not player.done and (not player.acting or self.held(player) is not None)
+    def enabled(self, actor: SteppedActor) -> bool:
+        return not actor.done and (not actor.acting or self.held(actor) is not None)
 
-    def begin(self, player: SteppedActor, stepping: bool = True) -> None:
-        """Start the player's next operation. `settle` then takes it as far as it may go."""
-        player.acting, player.stepping, player.entry = True, stepping, None
-        player.timed_out = False
-        pace = "free" if not stepping else "traced" if self.tracing else "stepped"
-        player.actor.begin(*player.script[len(player.replies)], pace)  # type: ignore[arg-type]
+    def begin(self, actor: SteppedActor, stepping: bool = True) -> None:
+        """Start the actor's next operation. `settle` then takes it as far as it may go."""
+        actor.acting, actor.stepping, actor.entry = True, stepping, None
+        actor.timed_out = False
+        pace: Pace = "free" if not stepping else "traced" if self.tracing else "stepped"
+        actor.process.begin(*actor.script[len(actor.replies)], pace)
 
-    def step(self, player: SteppedActor) -> None:
-        """Run the player's next statement, starting its next operation first if need be."""
+    def step(self, actor: SteppedActor) -> None:
+        """Run the actor's next statement, starting its next operation first if need be."""
         self.chance = False
-        if not player.acting:
-            self.begin(player)
-        player.has_turn = True
-        self._let_through(player)
+        if not actor.acting:
+            self.begin(actor)
+        actor.may_step = True
+        self._release_statement(actor)
         self.settle()
-        player.has_turn = False
+        actor.may_step = False
 
     def call_freely(
-        self, player: SteppedActor, calls: Sequence[tuple[str, dict[str, Any]]]
+        self, actor: SteppedActor, calls: Sequence[tuple[str, dict[str, Any]]]
     ) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
-        players, log, self.players, self.log = self.players, self.log, [player], []
-        player.script, player.replies = calls, []
-        while not player.done:
-            if player.acting:
+        players, log, self.players, self.log = self.players, self.log, [actor], []
+        actor.script, actor.replies = calls, []
+        while not actor.done:
+            if actor.acting:
                 self.wait_out()
             else:
-                self.begin(player, stepping=False)
+                self.begin(actor, stepping=False)
                 self.settle()
         self.players, self.log = players, log
-        return player.replies
+        return actor.replies
 
     def catch_up(self) -> None:
-        """Take in whatever has arrived while nobody was looking."""
+        """Handle the messages that have arrived since the last step."""
         for _ in range(_MOST_PENDING):
             if not self._poller.poll(0):
                 break
 
-    def set_free(self, player: SteppedActor) -> None:
-        player.stepping = False
-        self._let_through(player)
+    def set_free(self, actor: SteppedActor) -> None:
+        actor.stepping = False
+        self._release_statement(actor)
 
     def settle(self) -> None:
-        start = heard = time.monotonic()
-        pause, absent = _FIRST_PAUSE, [player for player in self.players if player.away]
+        """Wait until nothing runs, or end the schedule at the timeout."""
+        start = last_message = time.monotonic()
+        pause, waiters = _FIRST_PAUSE, [actor for actor in self.players if actor.waits_in_client]
         while True:
-            in_motion, silent = self._survey()
-            if not in_motion and not silent:
+            running, silent = self._activity()
+            if not running and not silent:
                 break
-            if pause > _FIRST_PAUSE and self._is_stalled(in_motion, silent, heard):
+            if pause > _FIRST_PAUSE and self._is_stalled(running, silent, last_message):
                 break
             lone = pause == _LONGEST_PAUSE and len(silent) == 1 and self._is_alone(silent[0])
             place = self._place(silent[0]) if lone else None
-            # A timer that is due soon costs more to set than one that is not.
-            if self._poller.poll(pause if in_motion and not silent else _LONGEST_PAUSE):
+            # A short timeout makes select slower, so it is used only if a statement may be blocked.
+            if self._poller.poll(pause if running and not silent else _LONGEST_PAUSE):
                 if lone:
-                    self._silences.ended_by_itself(place, time.monotonic() - heard)
-                heard, pause = time.monotonic(), _FIRST_PAUSE
+                    self._limits.ended_by_itself(place, time.monotonic() - last_message)
+                last_message, pause = time.monotonic(), _FIRST_PAUSE
             else:
                 pause = min(pause * 2, _LONGEST_PAUSE)
-            if time.monotonic() - start > self.timeout and any(self._survey()):
+            if time.monotonic() - start > self.timeout and any(self._activity()):
                 self.give_up(f"It was given {self.timeout:g} s")
                 return
-        if absent:
-            self._welcome_back(absent)
+        if waiters:
+            self._await_client_waiters(waiters)
 
-    def _is_stalled(self, in_motion: bool, silent: list[SteppedActor], heard: float) -> bool:
-        """Whether those that we wait for are waiting too: in the database, or in the client."""
-        if in_motion and not self._all_blocked():
+    def _is_stalled(self, running: bool, silent: list[SteppedActor], last_message: float) -> bool:
+        """Whether every actor that has not answered is waiting, in the database or the client."""
+        if running and not self._all_blocked():
             return False
         if not silent:
             return True
-        if all(player.done or player in silent for player in self.players):
+        if all(actor.done or actor in silent for actor in self.players):
             return False
-        if time.monotonic() - heard < max(map(self._patience, silent)):
+        if time.monotonic() - last_message < max(map(self._silence_limit, silent)):
             return False
-        for player in silent:
-            self._silences.outlasted_patience(self._place(player), self._is_alone(player))
-            player.away, player.has_turn, self.chance = True, False, True
-        if not all(player.waits_for for player in silent):
+        for actor in silent:
+            self._limits.exceeded(self._place(actor), self._is_alone(actor))
+            actor.waits_in_client, actor.may_step, self.chance = True, False, True
+        if not all(actor.waits_for for actor in silent):
             self.unseen.wait_in_the_client()
-            self.on_away()
+            self.on_client_wait()
         return True
 
-    def _patience(self, player: SteppedActor) -> float:
-        most = self.timeout * _MOST_PATIENCE
-        if self.patient and not player.listens:
+    def _silence_limit(self, actor: SteppedActor) -> float:
+        most = self.timeout * _LONGEST_SILENCE
+        if self.waits_longest and not actor.listens:
             return most
-        place, alone = self._place(player), self._is_alone(player)
-        return min(self._silences.patience(place, alone, player.listens), most)
+        place, alone = self._place(actor), self._is_alone(actor)
+        return min(self._limits.limit(place, alone, actor.listens), most)
 
-    def _place(self, player: SteppedActor) -> Hashable:
+    def _place(self, actor: SteppedActor) -> Hashable:
         """Where it is in its operation, as far as its last statement tells."""
-        last = player.entry and player.entry.statement
-        return player.name, player.actor.doing, last and last.reading.shape
+        last = actor.entry and actor.entry.statement
+        return actor.name, actor.process.doing, last and last.reading.shape
 
-    def _is_alone(self, player: SteppedActor) -> bool:
-        return not any(other.acting for other in self.players if other is not player)
+    def _is_alone(self, actor: SteppedActor) -> bool:
+        return not any(other.acting for other in self.players if other is not actor)
 
-    def _welcome_back(self, absent: list[SteppedActor]) -> None:
+    def _await_client_waiters(self, waiters: list[SteppedActor]) -> None:
         """A step may have freed a lock in the client. Give those who wait for it time to say so."""
         self.chance = True
-        if self._until(lambda: any(not player.away for player in absent), _RETURN):
+        if self._until(
+            lambda: any(not actor.waits_in_client for actor in waiters), _RESUME_SECONDS
+        ):
             self.settle()
 
     def wait_out(self) -> None:
-        """No player can be given a turn. Wait for one to move by itself, or call them stuck.
+        """No actor can be given a turn. Wait for one to move by itself, or call them stuck.
 
         Even a wait for a lock that nobody will free can end, by a `lock_timeout`.
         """
-        ended = sum(len(player.replies) for player in self.players)
+        ended = sum(len(actor.replies) for actor in self.players)
 
         def moved() -> bool:
-            more = sum(len(player.replies) for player in self.players) > ended
+            more = sum(len(actor.replies) for actor in self.players) > ended
             return more or any(map(self.enabled, self.players))
 
         if self._until(moved, self.timeout):
@@ -295,75 +339,70 @@ class Scheduler(ABC):
     def give_up(self, why: str, suspects: Sequence[SteppedActor] = ()) -> None:
         """End the schedule. The suspects, by default those who are not just waiting for a turn,
         are stuck; the others' operations are unknown."""
-        acting = [player for player in self.players if player.acting]
+        acting = [actor for actor in self.players if actor.acting]
         suspects = suspects or [p for p in acting if self.held(p) is None] or acting
-        for player in acting:
-            waits = f", waiting for {', '.join(player.waits_for)}" if player.waits_for else ""
-            self._poller.forget(player.actor.channel.fileno())
-            if player in suspects:
-                reply = player.actor.give_up(why + waits, self.last_words(player))
+        for actor in acting:
+            waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
+            self._poller.forget(actor.process.channel.fileno())
+            if actor in suspects:
+                reply = actor.process.give_up(why + waits, self.last_words(actor))
             else:
-                reply = player.actor.abandon(Error("unknown"))
-            self._end(player, reply)
-        for player in self.players:
-            player.script = ()
+                reply = actor.process.abandon(Error("unknown"))
+            self._end(actor, reply)
+        for actor in self.players:
+            actor.script = ()
 
-    def kill(self, player: SteppedActor, error: Error) -> None:
-        self._poller.forget(player.actor.channel.fileno())
-        reply = player.actor.abandon(error)
-        if player.acting:
-            self._end(player, reply)
+    def kill(self, actor: SteppedActor, error: Error) -> None:
+        self._poller.forget(actor.process.channel.fileno())
+        reply = actor.process.abandon(error)
+        if actor.acting:
+            self._end(actor, reply)
         else:
-            self._on_end(player)
+            self._on_end(actor)
 
-    def last_words(self, player: SteppedActor) -> str:
-        ran = [e.statement for e in self.log if e.actor == player.name and e.statement is not None]
+    def last_words(self, actor: SteppedActor) -> str:
+        ran = [e.statement for e in self.log if e.actor == actor.name and e.statement is not None]
         told = [each for each in ran if each.reading.shape != "(autocommit)"]
         if not told:
             return " It had sent no statement."
         return f" Its last statement: {' '.join(told[-1].sql.split())[:300]}"
 
-    def note(self, player: SteppedActor, **fields: Any) -> Entry:
-        player.entry = Entry(player.name, len(player.replies), **fields)
-        self.log.append(player.entry)
-        return player.entry
+    def note(self, actor: SteppedActor, **fields: Any) -> Entry:
+        actor.entry = Entry(actor.name, len(actor.replies), **fields)
+        self.log.append(actor.entry)
+        return actor.entry
 
-    def _started(self, player: SteppedActor, statement: Statement) -> None:
-        player.has_turn, player.sent_beside_others = False, not self._is_alone(player)
-        self.note(player, statement=statement, source=player.actor.where() if self.tracing else "")
+    def _started(self, actor: SteppedActor, statement: Statement) -> None:
+        actor.may_step, actor.sent_during_others = False, not self._is_alone(actor)
+        self.note(actor, statement=statement, source=actor.process.where() if self.tracing else "")
 
-    def _read(self, player: SteppedActor) -> None:
-        descriptor = player.actor.channel.fileno()
-        message = player.actor.channel.receive()
-        player.away = False
+    def _read(self, actor: SteppedActor) -> None:
+        descriptor = actor.process.channel.fileno()
+        message = actor.process.channel.receive()
+        actor.waits_in_client = False
         if message[0] in ("gone", "died", "fatal"):
             self._poller.forget(descriptor)
         if message[0] == "gone":
-            player.actor.end()
-        if not player.acting or message[0] not in ("done", "gone", "died", "fatal"):
-            self._hear(player, message)
+            actor.process.end()
+        if not actor.acting or message[0] not in ("done", "gone", "died", "fatal"):
+            self._on_message(actor, message)
             return
         try:
-            reply = player.actor.reply(message)
+            reply = actor.process.reply(message)
         except TargetDied as death:
             first, _, log = str(death).partition("\n")
-            text = f"{first}{self.last_words(player)}\n{log}".strip()
-            reply = player.actor.abandon(Error("failed", text))
-        self._end(player, reply)
+            text = f"{first}{self.last_words(actor)}\n{log}".strip()
+            reply = actor.process.abandon(Error("failed", text))
+        self._end(actor, reply)
 
-    def _end(self, player: SteppedActor, reply: Reply) -> None:
-        (player.entry or self.note(player)).returned = True
-        if player.timed_out and reply.error is not None and reply.error.kind != "stuck":
+    def _end(self, actor: SteppedActor, reply: Reply) -> None:
+        (actor.entry or self.note(actor)).returned = True
+        if actor.timed_out and reply.error is not None and reply.error.kind != "stuck":
             reply = reply._replace(error=Error("unknown", reply.error.message))
-        player.replies.append(reply)
-        player.acting = player.stepping = player.has_turn = player.away = False
-        player.waits_for = ()
-        self._on_end(player)
-
-    def _await(self, player: SteppedActor, seconds: float) -> tuple[Any, ...] | None:
-        player.heard = None
-        self._until(lambda: player.heard is not None, seconds)
-        return player.heard
+        actor.replies.append(reply)
+        actor.acting = actor.stepping = actor.may_step = actor.waits_in_client = False
+        actor.waits_for = ()
+        self._on_end(actor)
 
     def _until(self, condition: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds

@@ -8,27 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-#: While another actor is in an operation, and so may hold a lock in the client.
+#: The limit in seconds while another actor is in an operation, and so may hold a client-side lock.
 _BESIDE_OTHERS = 0.4
-#: While none is. Waiting for an actor that has not started is rare, and being slow is not.
+#: The limit while none is. An actor is then far likelier to be slow than to be waiting.
 _ALONE = 2.0
-#: At a place where it has been seen to wait for the others.
+#: The limit at a place in an operation where the actor has been seen to wait for the others.
 _KNOWN = 0.05
 
 
-class Silences:
+class SilenceLimits:
     def __init__(self) -> None:
-        #: For each place in an operation, the longest silence that ended with nobody's help.
+        #: For each place in an operation, the longest silence that ended while no other actor ran.
         self._slow: dict[Hashable, float] = {}
         self._waits: set[tuple[Hashable, bool]] = set()
 
     def ended_by_itself(self, place: Hashable, seconds: float) -> None:
         self._slow[place] = max(self._slow.get(place, 0), seconds)
 
-    def outlasted_patience(self, place: Hashable, alone: bool) -> None:
+    def exceeded(self, place: Hashable, alone: bool) -> None:
         self._waits.add((place, alone))
 
-    def patience(self, place: Hashable, alone: bool, listens: bool) -> float:
+    def limit(self, place: Hashable, alone: bool, listens: bool) -> float:
         if (place, alone) in self._waits:
             return _KNOWN
         usual = _ALONE if alone and not listens else _BESIDE_OTHERS

@@ -1,8 +1,9 @@
-"""What a statement's text suggests. A step is skipped only once the server has borne that out."""
+"""What a statement's text suggests. A step is skipped only if the database confirms that."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
@@ -18,7 +19,7 @@ _COMMENT_MARKS = re.compile(r"/\*|\*/")
 _NESTING = re.compile(r"[();]|\b(?:begin\s+atomic|case|end)\b", re.IGNORECASE)
 _NUMBERED = re.compile(r"[\w.-]*\d[\w.]*")
 #: Drivers send these on first use, or now and then. They touch only their own session.
-_CHATTER = re.compile(
+_SESSION_ONLY = re.compile(
     r"(deallocate|show|set(?! constraints)|reset|unlisten|close|discard)\b.*|"
     r"select (\?|(pg_catalog\.)?(version|current_schema|current_database)\(\))|"
     r"select (pg_catalog\.)?(current_setting|set_config)\([^()]*\)( as \w+)?"
@@ -48,19 +49,24 @@ _HARMLESS = re.compile(
     "values|varchar|when|where"
 )
 
+#: `chatter` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
+#: `unlock` is a pool's reset, which frees advisory locks. `read` is a plain SELECT that names no
+#: function that could write or lock, and `data` is any other query or change of rows.
 Kind = Literal["chatter", "lookup", "unlock", "begin", "end", "read", "data", "other"]
 
 
-class Reading(NamedTuple):
+class ParsedSql(NamedTuple):
     #: The text without its values, which is the same whenever the same code runs.
     shape: str
-    #: `read` is a plain SELECT that names no function that could write or lock. `lookup` reads
-    #: `pg_type`, as drivers do, and `unlock` is a pool's reset, which frees advisory locks.
     kind: Kind
     reads_clock: bool
     #: Its words, in lower case, and those of them that may name a table or a function.
     words: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
+
+    @property
+    def is_commit(self) -> bool:
+        return self.kind == "end" and self.shape.startswith(("commit", "end"))
 
 
 @dataclass(eq=False)
@@ -68,25 +74,29 @@ class Statement:
     """One step's statement, from being held until its answer."""
 
     sql: str
-    reading: Reading
-    #: A Bind message, or the values themselves.
+    reading: ParsedSql
+    #: Its parameters, as text or in the encoding of a subclass's database.
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
     commits: bool = False
     #: Whether a transaction was still open after it.
     left_open: bool = False
     rows: int = -1
-    #: On SQLite, the rows that the store took, which are counted only for a report.
+    #: The rows that the store fetched, if the database gives no count. Only a report needs them.
     fetched: int | None = None
     error: str | None = None
     #: Whether that error is a `lock_timeout` or a `statement_timeout` that ran out.
     timed_out: bool = False
-    #: Stands for the rows that came back.
+    #: A hash of the rows that came back.
     digest: int = field(default=0, repr=False)
+
+    def parameters(self) -> Sequence[str]:
+        """As text, for a report."""
+        return () if isinstance(self.values, bytes) else self.values
 
 
 @lru_cache(maxsize=4096)
-def read_statement(sql: str) -> Reading:
+def read_statement(sql: str) -> ParsedSql:
     code = _code(sql).lower()
     shape = re.sub(r"\?+", "?", " ".join(_NUMBERED.sub("?", code.replace(";", " ")).split()))
     words = frozenset(re.findall(r"\w+", code))
@@ -99,7 +109,7 @@ def read_statement(sql: str) -> Reading:
         }
         if kinds <= {"chatter", "unlock"}:
             kind = "unlock" if "unlock" in kinds else "chatter"
-    elif _CHATTER.fullmatch(shape):
+    elif _SESSION_ONLY.fullmatch(shape):
         kind = "unlock" if shape == "discard all" else "chatter"
     elif _BEGINS.match(shape):
         kind, clock = "begin", True
@@ -113,7 +123,7 @@ def read_statement(sql: str) -> Reading:
             elif all(map(_HARMLESS.fullmatch, _CALLS.findall(shape))):
                 kind = "read"
     sources = frozenset(map("".join, _SOURCES.findall(code) if kind == "lookup" else ()))
-    return Reading(shape, kind, clock, words, sources)
+    return ParsedSql(shape, kind, clock, words, sources)
 
 
 def _code(sql: str) -> str:

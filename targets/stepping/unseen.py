@@ -6,37 +6,37 @@ from dataclasses import dataclass, field
 
 from .statements import Statement
 
-_BYPASS = (
-    "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
-    "not be stepped."
-)
-
 
 @dataclass
 class Unseen:
-    #: What makes the search less than exhaustive, and what makes its pass worthless.
+    #: Gaps make the search less than exhaustive. Doubts make its pass inconclusive.
     gaps: dict[str, None] = field(default_factory=dict)
     doubts: dict[str, None] = field(default_factory=dict)
-    #: The first statement that came on an actor's connection while that actor was in no call.
-    first_stray: tuple[str, str] | None = None
-    #: False while nothing races, and any connection may be used.
-    minds_strays: bool = True
+    #: The first SQL that was not stepped: whose connection it came on, its text, and how it was
+    #: sent, where the connection does not tell that.
+    first_stray: tuple[str, str, str] | None = None
+    #: Databases that actors have opened beside the scratch one.
+    other_databases: set[str] = field(default_factory=set)
+    #: False between schedules, when any connection may be used.
+    racing: bool = True
     #: Whether the schedule that is being played has added to any of those.
     in_this_schedule: bool = False
 
     def gap(self, text: str) -> None:
         self.gaps[text], self.in_this_schedule = None, True
 
-    def stray(self, owner: str, statement: Statement) -> None:
-        """Ending a transaction is how a pool takes a connection back, whenever it likes."""
-        if self.minds_strays and statement.reading.kind not in ("begin", "end", "chatter"):
-            self.first_stray = self.first_stray or (owner, _brief(statement))
+    def stray(self, owner: str, statement: Statement, how: str = "") -> None:
+        """SQL came from an actor that is in no operation. A pool may end a transaction at any
+        time, as it takes a connection back, so that does not count."""
+        if self.racing and statement.reading.kind not in ("begin", "end", "chatter"):
+            self.first_stray = self.first_stray or (owner, _brief(statement), how)
             self.gap("SQL was sent while no operation was in flight, and was not stepped.")
 
-    def bypass(self, owner: str, what: str) -> None:
-        if self.minds_strays:
-            self.first_stray = self.first_stray or (owner, what[:80])
-            self.doubts[_BYPASS] = None
+    def bypass(self, owner: str, what: str, how: str, doubt: str) -> None:
+        """The database was reached on a connection whose statements cannot be held."""
+        if self.racing:
+            self.first_stray = self.first_stray or (owner, what[:80], how)
+            self.doubts[doubt] = None
 
     def unsteppable(self, statement: Statement, harmless: bool) -> None:
         text = f"`{_brief(statement)}` commits as it runs, so it could not be stepped."

@@ -15,7 +15,7 @@ from racing import counter, read_then_write, script
 
 from deadheat.stress import RaceFound, race
 from deadheat.stress.explore.schedule import Schedule
-from deadheat.stress.races.runner import Course, Entrants
+from deadheat.stress.races.runner import Race, RaceRunner
 from deadheat.stress.races.servers import databases
 from deadheat.targets.sqlite import waiting as sqlite_waiting
 
@@ -75,22 +75,20 @@ def under_the_harness(programs, journal, order):
     def function(index, url):
         programs[index].open(url)
         for _ in programs[index].calls:
-            # A statement that touches nothing, so that the stage holds it between two calls.
+            # A statement that touches nothing, so that the scheduler holds it between calls.
             with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as marker:
                 marker.execute("select 'between calls'")
             programs[index].call()
 
     def act():
-        def advance(player):
-            while scheduler.enabled(player):
-                scheduler.step(player)
-                if player.waits_for or "between calls" in getattr(
-                    scheduler.held(player), "sql", ""
-                ):
+        def advance(actor):
+            while scheduler.enabled(actor):
+                scheduler.step(actor)
+                if actor.waits_for or "between calls" in getattr(scheduler.held(actor), "sql", ""):
                     break
 
-        for player in scheduler.players:
-            scheduler.begin(player)
+        for actor in scheduler.players:
+            scheduler.begin(actor)
             scheduler.settle()
         for index in order:
             if not scheduler.players[index].waits_for:
@@ -98,20 +96,20 @@ def under_the_harness(programs, journal, order):
                 for waiter in scheduler.players * 2:
                     if waiter.waits_for:
                         advance(waiter)
-        assert all(player.done for player in scheduler.players)
+        assert all(actor.done for actor in scheduler.players)
         return Schedule([])
 
     functions = [partial(function, index) for index in range(len(programs))]
     with ExitStack() as stack:
         source = stack.enter_context(databases("sqlite"))
         database = stack.enter_context(source.scratch())
-        course = Course(
-            Entrants(prepare(journal), functions, None, None), source, database, 60, stack
+        runner = RaceRunner(
+            Race(prepare(journal), functions, None, None), source, database, 60, stack
         )
-        scheduler = course.scheduler
-        lap = course._lap(act, 0)
-    assert not any(lap.raised), lap.results
-    return [program.answers for program in programs], any(entry.waits_for for entry in lap.log)
+        scheduler = runner.scheduler
+        run = runner._run(act, 0)
+    assert not any(run.raised), run.results
+    return [program.answers for program in programs], any(entry.waits_for for entry in run.log)
 
 
 def sleeps(thread):

@@ -183,7 +183,7 @@ def test_a_function_that_blocks_in_python_is_a_finding(db):
     never.set()
 
 
-def test_sql_that_goes_round_the_gate_is_inconclusive(server_url):
+def test_sql_that_goes_round_the_scheduler_is_inconclusive(server_url):
     opened = []
 
     def setup(url):
