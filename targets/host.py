@@ -39,7 +39,6 @@ class Host:
 
     def serve(self) -> None:
         self._thread = threading.get_ident()
-        self.holder.bind_to_thread()
         threading.Thread(target=self._answer_where, daemon=True).start()
         while (message := self._channel.receive())[0] not in ("gone", "close"):
             try:

@@ -6,6 +6,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from ...models.errors import UsageError
@@ -82,16 +83,6 @@ def _listed(given: Iterable[Any]) -> list[Function]:
     return functions
 
 
-def _takes(function: Callable[..., Any], *arguments: str) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        return False
-    except ValueError:
-        pass
-    return True
-
-
 def _must_take(function: Any, what: str, *arguments: str) -> None:
     call = f"f({', '.join(arguments)})"
     if not callable(function):
@@ -99,11 +90,15 @@ def _must_take(function: Any, what: str, *arguments: str) -> None:
             f"{what} is a {type(function).__name__}. Pass the function itself, uncalled: race() "
             f"calls it as {call}."
         )
-    if not _takes(function, *arguments):
+    try:
+        # Some built-in functions have no signature.
+        with suppress(ValueError):
+            inspect.signature(function).bind(*arguments)
+    except TypeError:
         raise UsageError(
             f"{what} takes {inspect.signature(function)}, but race() calls it as {call}. Bind any "
             "other arguments with functools.partial."
-        )
+        ) from None
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{what} is a generator, so calling it runs nothing. Return, not yield.")
 

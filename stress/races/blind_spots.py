@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from .equivalence import Equivalence, Generated, Value, results_of
+from .equivalence import Equivalence, Generated, Value, as_unix_times, results_of
 from .outcome import Fixed, Group, Node
 from .runner import RaceRun
 
@@ -121,8 +121,7 @@ def _is_now(value: Value, began: float) -> bool:
     """Whether it is a reading of the clock from during this race, in any usual form."""
     moments = []
     with suppress(ValueError, OverflowError):
-        number = float(value)
-        moments += [(number - 2440587.5) * 86400, *(number / 10**n for n in (0, 3, 6, 9))]
+        moments += as_unix_times(float(value))
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(str(value))
         moments += [moment.timestamp(), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()]

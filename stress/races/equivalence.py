@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -23,7 +23,6 @@ Value = str | int | float | Decimal
 
 _SEPARATORS = re.compile(r"""([\s,;|"'()\[\]{}<>]+)""")
 _TIME = re.compile(r"\d\d:\d\d|\d{4}-\d\d-\d\d(?!\w*-)|\d{8}[T_-]\d{4}|\d+/\d+/\d+")
-_SECONDS_AS = (1, 1e3, 1e6, 1e9)
 _YEARS = 12 * 365 * 86400
 _ANY = Fixed("(generated)")
 
@@ -79,31 +78,21 @@ class Equivalence:
 
     def generated(self, outcome: Outcome) -> set[str]:
         """The results and columns in which it has generated values."""
-        found: set[str] = set()
-
-        def collect(place: Place, leaf: Node) -> Node:
-            masked = _leaves(self._masked(place, leaf))
-            if any(isinstance(each, Name) or each == _ANY for each in masked):
-                found.add(str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}")
-            return leaf
-
-        for root, node in _roots(outcome):
-            self._map(node, root, collect)
-        return found
+        return {
+            str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}"
+            for place, leaf in self._placed_leaves(_roots(outcome))
+            if any(map(_is_masked, _leaves(self._masked(place, leaf))))
+        }
 
     def generated_in(self, place: Place, node: Node) -> list[Generated]:
         """The generated values in a result or a column."""
         found = []
-
-        def collect(at: Place, leaf: Node) -> Node:
+        for at, leaf in self._placed_leaves([(place, node)]):
             if isinstance(leaf, Value) and at in self._ordinary:
                 masks = _leaves(self._masked(at, leaf))
                 for part, mask in zip(self._parts(at, leaf), masks, strict=True):
-                    if isinstance(mask, Name) or mask == _ANY:
+                    if _is_masked(mask):
                         found.append(Generated(part, leaf, isinstance(mask, Name), _is_time(part)))
-            return leaf
-
-        self._map(node, place, collect)
         return found
 
     def looks_alike(self, place: Place, old: Node | None, new: Node) -> bool:
@@ -133,16 +122,21 @@ class Equivalence:
 
     def _values(self, outcomes: Sequence[Outcome]) -> dict[Place, list[Value]]:
         values: dict[Place, list[Value]] = defaultdict(list)
-
-        def collect(place: Place, leaf: Node) -> Node:
+        for place, leaf in self._placed_leaves(root for each in outcomes for root in _roots(each)):
             if isinstance(leaf, Value):
                 values[place].append(leaf)
+        return values
+
+    def _placed_leaves(self, roots: Iterable[tuple[Place, Node]]) -> list[tuple[Place, Node]]:
+        found = []
+
+        def collect(place: Place, leaf: Node) -> Node:
+            found.append((place, leaf))
             return leaf
 
-        for outcome in outcomes:
-            for root, node in _roots(outcome):
-                self._map(node, root, collect)
-        return values
+        for place, node in roots:
+            self._map(node, place, collect)
+        return found
 
     def _map(self, node: Node, place: Place, change: Callable[[Place, Node], Node]) -> Node:
         if not isinstance(node, Group):
@@ -238,7 +232,11 @@ def _pieces(leaf: Node) -> Sequence[Node]:
     """Its ordinary part. Digits in a text are left out, as an id may be among them."""
     if isinstance(leaf, str):
         return re.findall(r"[^\W\d]+", leaf)
-    return [] if isinstance(leaf, Name) or leaf == _ANY else [leaf]
+    return [] if _is_masked(leaf) else [leaf]
+
+
+def _is_masked(leaf: Node) -> bool:
+    return isinstance(leaf, Name) or leaf == _ANY
 
 
 def _words(value: Value) -> Sequence[Value]:
@@ -250,12 +248,14 @@ def _is_time(value: Value) -> bool:
     if isinstance(value, str) and _TIME.search(value):
         return True
     with suppress(ValueError, OverflowError):
-        number, now = float(value), time.time()
-        julian = (number - 2440587.5) * 86400
-        return any(
-            abs(each - now) < _YEARS for each in (julian, *(number / u for u in _SECONDS_AS))
-        )
+        now = time.time()
+        return any(abs(each - now) < _YEARS for each in as_unix_times(float(value)))
     return False
+
+
+def as_unix_times(number: float) -> list[float]:
+    """The number read as a Julian day, and as seconds down to nanoseconds since 1970."""
+    return [(number - 2440587.5) * 86400, *(number / 10**n for n in (0, 3, 6, 9))]
 
 
 def _cannot_coincide(values: Sequence[Value]) -> bool:

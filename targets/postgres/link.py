@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from ..stepping.poller import Poller
 from .session import Session
@@ -14,24 +15,23 @@ from .wire import WireError, query
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
+@dataclass(eq=False)
 class Link:
-    def __init__(
-        self,
-        client: socket.socket,
-        connect: Callable[[], socket.socket],
-        session: Session,
-        poller: Poller,
-    ) -> None:
-        self.session = session
+    #: None once the client is gone.
+    _client: socket.socket | None
+    _connect: Callable[[], socket.socket]
+    session: Session
+    _poller: Poller
+
+    def __post_init__(self) -> None:
         self.closed = False
         #: Set to lose whatever the server says next.
         self.drops_replies = False
-        self._client: socket.socket | None = client
         self._server: socket.socket | None = None
-        self._connect, self._poller = connect, poller
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        client.setblocking(False)
-        poller.readers[client.fileno()] = self._read_client
+        assert self._client is not None
+        self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._client.setblocking(False)
+        self._poller.readers[self._client.fileno()] = self._read_client
 
     @property
     def busy(self) -> bool:

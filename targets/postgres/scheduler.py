@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import psycopg
@@ -14,7 +14,7 @@ import psycopg
 from ...models.errors import UsageError
 from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
-from ..stepping.statements import ParsedSql, Statement, read_statement
+from ..stepping.statements import Statement
 from .admin import connect, hasten_deadlocks
 from .evidence import LOST_CONNECTION, Evidence
 from .link import Link
@@ -41,86 +41,48 @@ _MOST_SESSIONS = 60
 _LEAKING, _KEPT = 20, 12
 
 
-class _Port:
-    """One actor's sessions."""
-
-    def __init__(self, scheduler: PostgresScheduler, actor: SteppedActor) -> None:
-        self.scheduler, self.actor = scheduler, actor
-        self.links: list[Link] = []
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.listener.setblocking(False)
-
-    @property
-    def stepping(self) -> bool:
-        return self.actor.stepping
-
-    @property
-    def merges_reads(self) -> bool:
-        return self.scheduler.reduce
-
-    def read(self, sql: str, pid: int) -> ParsedSql:
-        parsed = read_statement(sql)
-        if self.stepping:
-            return self.scheduler.evidence.confirmed(parsed, pid)
-        return parsed._replace(kind="chatter") if parsed.kind in ("lookup", "unlock") else parsed
-
-    def passed_unheld(self, statement: Statement) -> None:
-        if not self.actor.acting and self.actor.process.doing != "starting":
-            self.scheduler.unseen.stray(self.actor.name, statement)
-
-    def may_pass(self) -> bool:
-        self.actor.waits_in_client = False
-        return self.actor.may_step
-
-    def passed(self, statement: Statement) -> None:
-        self.scheduler._started(self.actor, statement)
-
-    def answered(self, statement: Statement, session: Session) -> None:
-        self.scheduler._answered(self.actor, statement, session)
-
-
 class PostgresScheduler(Scheduler):
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__(database, start_actor, timeout)
         hasten_deadlocks(database, _DEADLOCK_TIMEOUT_MS)
-        self._monitor = connect(database)
+        self._monitor = self.enter_context(closing(connect(database)))
         self._monitor.pgconn.prepare(b"blockers", _BLOCKERS)
         self._upstream = Upstream(database, self._monitor)
         #: The server's process for every session that has gone through the proxy.
         self._proxied: set[int] = set()
-        self.evidence = Evidence(self._monitor)
-        self._ports: dict[SteppedActor, _Port] = {}
+        self._evidence = Evidence(self._monitor)
+        self._listeners: dict[SteppedActor, socket.socket] = {}
+        self._links: dict[SteppedActor, list[Link]] = {}
         self._spares: SpareSessions | None = None
+        self.callback(self._close_links)
 
-    def close(self) -> None:
-        for port in self._ports.values():
-            port.listener.close()
-            for link in port.links:
-                link.close()
-        if self._spares is not None:
-            self._spares.close()
-        super().close()
-        self._monitor.close()
+    def _close_links(self) -> None:
+        for link in self._open_links():
+            link.close()
+
+    def _open_links(self) -> list[Link]:
+        return [link for links in self._links.values() for link in links if not link.closed]
 
     def held(self, actor: SteppedActor) -> Statement | None:
-        for link in self._ports[actor].links:
+        for link in self._links[actor]:
             if link.session.held is not None:
                 return link.session.held
         return None
 
     def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
         super().reset(scripts)
-        self.evidence.begin_schedule()
+        self._evidence.begin_schedule()
 
     def steps_have_changed(self) -> bool:
-        return self.evidence.end_schedule()
+        return self._evidence.end_schedule()
 
     def reuse_sessions(self) -> None:
-        self._spares = self._spares or SpareSessions(self._monitor.info.password)
+        if self._spares is None:
+            self._spares = self.enter_context(closing(SpareSessions(self._monitor.info.password)))
         self._spares.close()
 
     def saw_outside_connections(self, ours: Collection[int]) -> bool:
-        self._proxied.update(link.session.pid for p in self._ports.values() for link in p.links)
+        self._proxied.update(link.session.pid for links in self._links.values() for link in links)
         [(ever, now)] = self._monitor.execute(_SESSIONS).fetchall()
         unknown = set(now or ()) - self._proxied - {self._monitor.info.backend_pid, *ours}
         # Beside those, there have been our monitor and the session that hastened deadlocks.
@@ -135,20 +97,20 @@ class PostgresScheduler(Scheduler):
             self.chance = True
 
     def cut(self, actor: SteppedActor) -> None:
-        for link in self._ports[actor].links:
+        for link in self._links[actor]:
             link.cut()
 
     def run_unheard(self, actor: SteppedActor) -> None:
-        link = next(link for link in self._ports[actor].links if link.session.held is not None)
+        link = next(link for link in self._links[actor] if link.session.held is not None)
         link.drops_replies = actor.may_step = True
         link.advance()
         self._until(lambda: not link.busy, self.timeout)
 
     def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
         self._poller.poll(0)
-        for port in self._ports.values():
-            self._cut_leaks(port)
-        every = [link for port in self._ports.values() for link in port.links if not link.closed]
+        for own in self._links.values():
+            self._cut_leaks(own)
+        every = self._open_links()
         # A backend that is on its way out still has its locks.
         self._until(lambda: not any(link.busy for link in every), self.timeout)
         links = [link for link in every if not link.closed and not link.busy]
@@ -168,8 +130,8 @@ class PostgresScheduler(Scheduler):
             if link.drops_replies:
                 link.resume()
 
-    def _cut_leaks(self, port: _Port) -> None:
-        links = {link.session.pid: link for link in port.links if not link.closed}
+    def _cut_leaks(self, own: list[Link]) -> None:
+        links = {link.session.pid: link for link in own if not link.closed}
         if len(links) > _LEAKING:
             idlest = self._monitor.execute(
                 "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s)"
@@ -180,27 +142,30 @@ class PostgresScheduler(Scheduler):
                 links[pid].cut()
 
     def _connection_for(self, actor: SteppedActor) -> Database:
-        if actor not in self._ports:
-            port = self._ports[actor] = _Port(self, actor)
-            self._poller.readers[port.listener.fileno()] = lambda: self._accept(port)
-        return self._upstream.through(self._ports[actor].listener.getsockname()[1])
+        if actor not in self._links:
+            listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener.setblocking(False)
+            self._listeners[actor], self._links[actor] = listener, []
+            self._poller.readers[listener.fileno()] = lambda: self._accept(actor)
+        return self._upstream.through(self._listeners[actor].getsockname()[1])
 
-    def _accept(self, port: _Port) -> None:
-        self._proxied.update(link.session.pid for link in port.links)
-        port.links = [link for link in port.links if not link.closed]
-        if len(port.links) >= _MOST_SESSIONS:
+    def _accept(self, actor: SteppedActor) -> None:
+        self._proxied.update(link.session.pid for link in self._links[actor])
+        links = self._links[actor] = [link for link in self._links[actor] if not link.closed]
+        if len(links) >= _MOST_SESSIONS:
             raise UsageError(
-                f"{port.actor.process.what} has {len(port.links)} connections open in one instance "
-                f"while {port.actor.process.doing}, so it is leaking them. Close those that a call "
-                f"opens.{self.last_words(port.actor)}"
+                f"{actor.process.what} has {len(links)} connections open in one instance while "
+                f"{actor.process.doing}, so it is leaking them. Close those that a call opens."
+                f"{self.last_words(actor)}"
             )
         with suppress(BlockingIOError, ConnectionError):
-            client, _ = port.listener.accept()
-            parts = client, self._upstream.connect, Session(port), self._poller
-            port.links.append(ReusingLink(*parts, self._spares) if self._spares else Link(*parts))
+            client, _ = self._listeners[actor].accept()
+            session = Session(self, actor, self._evidence, self._answered)
+            parts = client, self._upstream.connect, session, self._poller
+            links.append(ReusingLink(*parts, self._spares) if self._spares else Link(*parts))
 
     def _release_statement(self, actor: SteppedActor) -> None:
-        held = [link for link in self._ports[actor].links if link.session.held is not None]
+        held = [link for link in self._links[actor] if link.session.held is not None]
         if len(held) > 1 and actor.stepping:
             self.unseen.parallel()
         for link in held:
@@ -216,7 +181,7 @@ class PostgresScheduler(Scheduler):
         running, silent = False, []
         for actor in self.players:
             accounted_for = actor.waits_in_client or not actor.acting
-            for link in self._ports[actor].links:
+            for link in self._links[actor]:
                 if link.busy:
                     running = accounted_for = True
                 elif link.session.held is not None:
@@ -231,7 +196,7 @@ class PostgresScheduler(Scheduler):
         # Only a procedure, a DO block or a utility statement can end its own transaction.
         may_commit = statement.reading.kind == "other" or shape.startswith(("call", "do "))
         ran = session.awaits_autocommit and statement.error is None
-        if may_commit and ran and self.evidence.committed_on_the_way(session.pid):
+        if may_commit and ran and self._evidence.committed_on_the_way(session.pid):
             self.unseen.unsteppable(statement, harmless=shape.startswith(_MAINTENANCE))
         if statement.timed_out:
             self.chance = True
@@ -259,13 +224,13 @@ class PostgresScheduler(Scheduler):
     def _owners(self) -> dict[int, SteppedActor]:
         return {
             link.session.pid: actor
-            for actor, port in self._ports.items()
-            for link in port.links
+            for actor, links in self._links.items()
+            for link in links
             if not link.closed
         }
 
     def _all_blocked(self) -> bool:
-        busy = [link for actor in self.players for link in self._ports[actor].links if link.busy]
+        busy = [link for actor in self.players for link in self._links[actor] if link.busy]
         waits = self._ask(busy)
         # The backends are asked about one after another, so only two equal answers are trusted.
         if waits is None or (len(busy) > 1 and waits != self._ask(busy)):

@@ -12,10 +12,12 @@ the server would run as one transaction, is given a hidden transaction.
 from __future__ import annotations
 
 from collections import deque
-from typing import Protocol
+from collections.abc import Callable
 
-from ..stepping.statements import ParsedSql, Statement, split
+from ..stepping.scheduler import Scheduler, SteppedActor
+from ..stepping.statements import ParsedSql, Statement, read_statement, split
 from . import wire
+from .evidence import Evidence
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
 _AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
@@ -40,40 +42,22 @@ class _WireStatement(Statement):
         return wire.parameters(self.values) if isinstance(self.values, bytes) else []
 
 
-class StepControl(Protocol):
-    """The scheduler's side, for all sessions of one actor."""
-
-    @property
-    def stepping(self) -> bool:
-        """False while the actor runs freely."""
-
-    @property
-    def merges_reads(self) -> bool:
-        """Whether a plain autocommit read commits within its own step, since nothing can tell."""
-
-    def read(self, sql: str, pid: int) -> ParsedSql:
-        """What the statement is to be stepped as."""
-
-    def may_pass(self) -> bool: ...
-
-    def passed_unheld(self, statement: Statement) -> None:
-        """The statement has gone to the server while the actor runs freely."""
-
-    def passed(self, statement: Statement) -> None:
-        """The statement has gone to the server, which uses up the turn."""
-
-    def answered(self, statement: Statement, session: Session) -> None: ...
-
-
 class Session:
-    def __init__(self, control: StepControl) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        actor: SteppedActor,
+        evidence: Evidence,
+        on_answer: Callable[[SteppedActor, Statement, Session], None],
+    ) -> None:
+        self._scheduler, self._actor = scheduler, actor
+        self._evidence, self._on_answer = evidence, on_answer
         self.to_client, self.to_server = bytearray(), bytearray()
         self.pid = 0
         #: The statement that waits for a turn, and the one that is with the server.
         self.held: Statement | None = None
         self.running: Statement | None = None
         self._preparing: Statement | None = None
-        self._control = control
         self._client, self._server = wire.Frames(startup=True), wire.Frames()
         self._phase = "startup"
         self._queue: deque[bytes] = deque()
@@ -129,12 +113,20 @@ class Session:
             if not (self._next_of_script() if self._script is not None else self._next_request()):
                 break
 
+    def _parse(self, sql: str) -> ParsedSql:
+        """What the statement is to be stepped as."""
+        parsed = read_statement(sql)
+        if self._actor.stepping:
+            return self._evidence.confirmed(parsed, self.pid)
+        return parsed._replace(kind="chatter") if parsed.kind in ("lookup", "unlock") else parsed
+
     def _gets_through(self, statement: Statement) -> bool:
-        if statement.reading.kind == "chatter" or not self._control.stepping:
+        if statement.reading.kind == "chatter" or not self._actor.stepping:
             return True
         if self._preparing is not None and self._preparing.sql == statement.sql:
             return True
-        if not self._control.may_pass():
+        self._actor.waits_in_client = False
+        if not self._actor.may_step:
             self.held = statement
         return self.held is None
 
@@ -143,23 +135,25 @@ class Session:
         takes the turn, and the run that follows shares that turn."""
         if statement.reading.kind == "chatter":
             return
-        if not self._control.stepping:
-            self._control.passed_unheld(statement)
+        if not self._actor.stepping:
+            if not self._actor.acting and self._actor.process.doing != "starting":
+                self._scheduler.unseen.stray(self._actor.name, statement)
             return
         if self._preparing is not None and self._preparing.sql == statement.sql:
             self._preparing.values = statement.values
             statement = self._preparing
         else:
-            self._control.passed(statement)
+            self._scheduler.note_sent(self._actor, statement)
         self.running, self._preparing = statement, None if executes else statement
 
     def _splits(self, parsed: ParsedSql) -> bool:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
         if parsed.kind == "read":
-            return self._control.stepping and not self._control.merges_reads
+            # No other actor can tell when a plain read commits.
+            return self._actor.stepping and not self._scheduler.reduce
         # A binary cursor's rows would come as text if a FETCH were sent as extended messages.
         fetches = parsed.shape.startswith("fetch")
-        return self._control.stepping and parsed.kind in ("data", "other") and not fetches
+        return self._actor.stepping and parsed.kind in ("data", "other") and not fetches
 
     def _next_request(self) -> bool:
         queue, size = self._queue, 0
@@ -171,7 +165,7 @@ class Session:
                 return False
             if message[0] == _QUERY and size == 1 and not self._skipping:
                 sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
-                self._script = deque(split(sql) if self._control.stepping else [sql])
+                self._script = deque(split(sql) if self._actor.stepping else [sql])
                 self._several, self._withheld = len(self._script) > 1, self._withheld or []
                 return True
             size -= message[0] == _QUERY and size > 1
@@ -215,7 +209,7 @@ class Session:
                 found = "(a function call)", b""
         if found is None:
             return None
-        parsed = self._control.read(found[0], self.pid)
+        parsed = self._parse(found[0])
         return _WireStatement(found[0], parsed, found[1], commits=parsed.is_commit)
 
     def _after_execute(self, statement: Statement) -> int:
@@ -243,7 +237,7 @@ class Session:
             self._end_hidden(wire.SYNC if self._translated else _COMMIT)
             return True
         sql = self._script[0]
-        parsed = self._control.read(sql, self.pid)
+        parsed = self._parse(sql)
         statement = Statement(sql, parsed, commits=parsed.is_commit)
         if not self._gets_through(statement):
             return False
@@ -347,7 +341,7 @@ class Session:
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
             self.running, statement.left_open = None, self.in_block or self.awaits_autocommit
-            self._control.answered(statement, self)
+            self._on_answer(self._actor, statement, self)
 
     def _release(self) -> None:
         if self._withheld is not None:

@@ -9,12 +9,10 @@ from __future__ import annotations
 import hmac
 import re
 import socket
-from collections.abc import Callable
+from dataclasses import dataclass
 
-from ..stepping.poller import Poller
 from . import wire
 from .link import Link, receive
-from .session import Session
 
 _TERMINATE, _IDLE = b"X\0\0\0\4", b"Z\0\0\0\5I"
 _LOGGED_IN, _ASK_PASSWORD = b"R\0\0\0\x08\0\0\0\0", b"R\0\0\0\x08\0\0\0\3"
@@ -41,20 +39,11 @@ class SpareSessions:
         self.spares.clear()
 
 
+@dataclass(eq=False)
 class ReusingLink(Link):
+    pool: SpareSessions
     _startup = _greeting = _received = b""
     _logging_in = _owes_password = _idle = _unfit = False
-
-    def __init__(
-        self,
-        client: socket.socket,
-        connect: Callable[[], socket.socket],
-        session: Session,
-        poller: Poller,
-        pool: SpareSessions,
-    ) -> None:
-        super().__init__(client, connect, session, poller)
-        self.pool = pool
 
     def _flush(self) -> None:
         session = self.session

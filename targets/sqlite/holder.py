@@ -48,10 +48,8 @@ class SqliteHolder(StatementHolder):
         #: The id of the connection that the last statement left in a transaction.
         self._left_open = 0
 
-    def bind_to_thread(self) -> None:
-        self.thread = threading.get_ident()
-
     def begin_call(self, pace: Pace) -> None:
+        self.thread = threading.get_ident()
         self.holding, self.traced, self.idle = pace != "free", pace == "traced", False
 
     def end_call(self) -> None:

@@ -71,7 +71,7 @@ class SqliteScheduler(Scheduler):
                 actor.may_step = False
                 self.note(actor, statement=state.statement, resumed=True)
             else:
-                self._started(actor, state.statement)
+                self.note_sent(actor, state.statement)
             state.phase = "running"
             actor.process.channel.send("go")
         elif state.phase in ("held", "busy") and not actor.stepping:

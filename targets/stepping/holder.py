@@ -22,14 +22,11 @@ class StatementHolder:
         #: The URL that the actor must connect with.
         self.url = url
 
-    def bind_to_thread(self) -> None:
-        """Called on the actor's own thread, before its first call."""
-
     def watch_open_connections(self) -> None:
-        """The set-up is over: report any use of a connection that it opened behind our back."""
+        """The set-up is over: report any use of a connection whose statements cannot be held."""
 
     def begin_call(self, pace: Pace) -> None:
-        pass
+        """Called on the actor's own thread."""
 
     def end_call(self) -> None:
         pass

@@ -10,8 +10,9 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from ...models.history import Error
 from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
@@ -95,8 +96,9 @@ class SteppedActor:
         return not self.acting and (len(self.replies) >= len(self.script) or not self.alive)
 
 
-class Scheduler(ABC):
+class Scheduler(ExitStack, ABC):
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
+        super().__init__()
         self.database, self.timeout = database, timeout
         self.players: list[SteppedActor] = []
         self.log: list[Entry] = []
@@ -119,15 +121,7 @@ class Scheduler(ABC):
         self._started_actors: list[SteppedActor] = []
         self._poller = Poller()
         self._limits = SilenceLimits()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        dismiss(actor.process for actor in self._started_actors if actor.alive)
+        self.callback(lambda: dismiss(each.process for each in self._started_actors if each.alive))
 
     @abstractmethod
     def held(self, actor: SteppedActor) -> Statement | None:
@@ -149,13 +143,13 @@ class Scheduler(ABC):
         """Whether each statement that is with the database waits for an actor that is held."""
         return True
 
-    def reuse_sessions(self) -> None:  # noqa: B027 - optional
+    def reuse_sessions(self) -> None:
         """From now on, give the session that an actor closes to its next connection, as if new.
 
         Sessions that were kept before are dropped, as they may predate a change of settings.
         """
 
-    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:  # noqa: B027 - optional
+    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
         """Between schedules: end the transactions that actors have left open on a server.
 
         With `forget_ids`, sessions also drop the ids that they have cached, and with `unlock` the
@@ -181,7 +175,7 @@ class Scheduler(ABC):
     def _on_message(self, actor: SteppedActor, message: tuple[Any, ...]) -> None:
         actor.answer = message
 
-    def _on_end(self, actor: SteppedActor) -> None:  # noqa: B027 - optional
+    def _on_end(self, actor: SteppedActor) -> None:
         """The actor's operation has ended, or its process has."""
 
     def ensure_actors(self, names: Sequence[str]) -> list[SteppedActor]:
@@ -233,7 +227,7 @@ class Scheduler(ABC):
         self, actor: SteppedActor, calls: Sequence[tuple[str, dict[str, Any]]]
     ) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
-        players, log, self.players, self.log = self.players, self.log, [actor], []
+        actors, log, self.players, self.log = self.players, self.log, [actor], []
         actor.script, actor.replies = calls, []
         while not actor.done:
             if actor.acting:
@@ -241,7 +235,7 @@ class Scheduler(ABC):
             else:
                 self.begin(actor, stepping=False)
                 self.settle()
-        self.players, self.log = players, log
+        self.players, self.log = actors, log
         return actor.replies
 
     def catch_up(self) -> None:
@@ -361,18 +355,20 @@ class Scheduler(ABC):
             self._on_end(actor)
 
     def last_words(self, actor: SteppedActor) -> str:
+        """A sentence about its last statement, to append to an error."""
         ran = [e.statement for e in self.log if e.actor == actor.name and e.statement is not None]
-        told = [each for each in ran if each.reading.shape != "(autocommit)"]
-        if not told:
+        own = [each for each in ran if each.reading.shape != "(autocommit)"]
+        if not own:
             return " It had sent no statement."
-        return f" Its last statement: {' '.join(told[-1].sql.split())[:300]}"
+        return f" Its last statement: {' '.join(own[-1].sql.split())[:300]}"
 
     def note(self, actor: SteppedActor, **fields: Any) -> Entry:
         actor.entry = Entry(actor.name, len(actor.replies), **fields)
         self.log.append(actor.entry)
         return actor.entry
 
-    def _started(self, actor: SteppedActor, statement: Statement) -> None:
+    def note_sent(self, actor: SteppedActor, statement: Statement) -> None:
+        """The statement has gone to the database, which uses up the actor's step."""
         actor.may_step, actor.sent_during_others = False, not self._is_alone(actor)
         self.note(actor, statement=statement, source=actor.process.where() if self.tracing else "")
 

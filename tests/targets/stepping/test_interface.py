@@ -1,0 +1,56 @@
+"""Code outside a database's folder reaches it only through the shared interface."""
+
+import subprocess
+import sys
+
+import pytest
+from racing import counter, increment, read_then_write
+
+from deadheat.models.errors import UsageError
+from deadheat.stress import RaceFound, race
+from deadheat.targets.database_choice import KINDS, kind_of, open_databases
+
+THIRD = """
+from contextlib import contextmanager
+from pathlib import Path
+
+from deadheat.targets.sqlite.files import SqliteFiles
+
+
+class Third(SqliteFiles):
+    kind = "third"
+
+
+@contextmanager
+def open_databases(url, durable, connections):
+    yield Third(Path(__file__).parent)
+"""
+
+
+def test_one_line_adds_a_database_to_race(monkeypatch, tmp_path):
+    (tmp_path / "third_database.py").write_text(THIRD)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(KINDS, "third", ("third_database", ("third",)))
+    assert race(counter, increment, increment, db="third://").database == "third"
+    with pytest.raises(RaceFound, match="third"):
+        race(counter, read_then_write, read_then_write, db="third://")
+
+
+@pytest.mark.parametrize(
+    "module", ["targets.launcher", "targets.database_choice", "stress.races.api"]
+)
+def test_no_driver_is_imported_before_a_database_is_chosen(module):
+    program = f"import sys, deadheat.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"sqlite3", "psycopg", "deadheat.targets.sqlite"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("choice", ["postgresql", "postgres://h/d", "postgresql+asyncpg://h/d"])
+def test_a_url_names_its_kind(choice):
+    assert kind_of(choice) == "postgres"
+
+
+@pytest.mark.parametrize("choice", ["sqlite:///file", "postgres+asyncpg", "postgresql://u:a@b@h/d"])
+def test_a_bad_choice_is_refused_before_anything_is_opened(choice):
+    with pytest.raises(UsageError, match=r"Unknown database|not valid"):
+        open_databases(choice)
