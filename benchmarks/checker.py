@@ -8,7 +8,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from deadheat.models.checker import judge
 from deadheat.models.history_file import read_history
 
 HERD = 16
@@ -53,7 +52,7 @@ def judging(path):
     def once():
         start = time.perf_counter()
         history = read_history(path)
-        judge(history.contract, history.profile, history.operations)
+        history.contract.judge(history.profile, history.operations)
         return time.perf_counter() - start
 
     return min(once() for _ in range(5))

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from deadheat.harness.replay_file import read_replay
 from deadheat.reference.regressions import CATALOGUE
-from deadheat.stress.explore.scenarios import scenarios
+from deadheat.stress.explore.scenario_runner import ScenarioRunner
 from deadheat.targets.database_choice import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
-from exploring import compare_reductions, runner_for
+from exploring import compare_reductions, scheduler_for
 
 
 def deadheat(*args):
@@ -59,9 +59,10 @@ def replays(times):
             replay = read_replay(Path(finding["replay"]))
             db = "sqlite" if replay.database == "sqlite" else server.private.url
             schedule = [ord(name) - ord("a") for name in replay.schedule]
-            with runner_for(replay.target, db, replay.scenario.contract) as runner, busy_cores():
-                shows = (runner.once(replay.scenario, schedule)[1] for _ in range(int(times)))
-                count = sum(replay.invariant in show.judgement.violations for show in shows)
+            with scheduler_for(replay.target, db, replay.scenario.contract) as parts, busy_cores():
+                runner = ScenarioRunner(*parts, replay.scenario)
+                results = (runner.play(schedule) for _ in range(int(times)))
+                count = sum(replay.invariant in result.failures for result in results)
             verdicts = [
                 deadheat("replay", finding["replay"], target, "--db", db)["verdict"]
                 for target in (replay.target, "reference")
@@ -77,9 +78,9 @@ def reductions(most, *targets):
     for target in targets or ["reference"]:
         for db in ("sqlite", "postgres") if target == "reference" else ("postgres",):
             for contract in ("claims", "transcript") if target == "reference" else ("claims",):
-                with runner_for(target, db, contract) as runner:
-                    chosen = scenarios(contract, runner.context.profile, triples=True)
-                    compared, full, reduced = compare_reductions(runner, chosen, int(most))
+                with scheduler_for(target, db, contract) as (context, scheduler):
+                    chosen = context.scenarios.races(triples=True)
+                    compared, full, reduced = compare_reductions(context, scheduler, int(most))
                 print(
                     f"{target}, {db}, {contract}: the same outcomes in all {compared} of "
                     f"{len(chosen)} scenarios small enough; {reduced} schedules, not {full}",

@@ -6,6 +6,7 @@ import argparse
 import random
 from collections.abc import Sequence
 
+from ..models.contracts import CONTRACTS
 from ..models.errors import NotInstalled
 from ..models.result import RegressionOutcome, Result
 from ..reference.regressions import Regression
@@ -39,7 +40,7 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
         for entry in entries:
             try:
                 name = f"regression:{entry.name}"
-                inspected = session.examine(name, (), (), entry.contract, "sqlite")
+                inspected = session.examine(name, (), (), CONTRACTS[entry.contract], "sqlite")
             except NotInstalled as error:
                 session.reasons.append(str(error))
                 continue

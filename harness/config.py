@@ -113,7 +113,7 @@ def _actions(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
 
 def _check_keys(settings: dict[str, Any], path: Path, parser_for: ParserFor) -> None:
     """In every table, so that a slip shows at once and not when its command is next run."""
-    from ..models.contracts import nearest
+    from ..models.spelling import nearest
 
     keys = {command: [*_actions(parser_for(command))] for command in _TABLES}
     shared = [*dict.fromkeys(key for command in _SHARING for key in keys[command])]

@@ -31,7 +31,7 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
     jobs, service = [], inspected.target.kind == "http"
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
         for work in works[engine] if engine in engines else ():
-            run = Run(engine, contract, source.kind)
+            run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = source.why_not_steppable(inspected.target)
             ended, alone = run.not_checked is not None, service or engine == "contend"
@@ -80,7 +80,7 @@ def plan_crashes(
             inspected,
             ours[0],
             settings,
-            Run("faults", contract, ours[0].kind),
+            Run("faults", contract.name, ours[0].kind),
             work,
             own_server=True,
         )

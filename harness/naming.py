@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..models.contracts import nearest
 from ..models.errors import UsageError
+from ..models.spelling import nearest
 from ..reference.regressions import CATALOGUE, Regression
 from ..targets.target import Target, parse_target
 

@@ -73,11 +73,16 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
 
     Assign it to a name that starts with `test_`.
     """
-    from ..models.contracts import CONTRACTS, INVARIANTS
+    from ..models.contracts import CONTRACTS
 
     contract = CONTRACTS.get(str(flags.get("contract")))
+    names = {
+        name: None
+        for each in ([contract] if contract else CONTRACTS.values())
+        for name in each.invariants
+    }
 
-    @pytest.mark.parametrize("invariant", list(contract.invariants if contract else INVARIANTS))
+    @pytest.mark.parametrize("invariant", list(names))
     def test(invariant: str, request: pytest.FixtureRequest) -> None:
         from .plugin_gate import judge_invariant, run_gate_once
 

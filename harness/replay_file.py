@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..models import shapes
-from ..models.contracts import CONTRACTS, known_invariants
+from ..models.contract import Contract
+from ..models.contracts import known_invariants, recorded_contract
 from ..models.errors import UsageError
 from ..models.files import read_document
+from ..models.profile import DATABASES
 from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
+from ..models.signature import ID
 from ..reports.files import write_file
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     engine: str
     database: str
     seed: int = 0
-    #: The ttl that the scenario's `advance` requests were measured against.
+    #: The ttl that the scenario's moves of the clock were measured against.
     ttl: float | None = None
     waive: list[str] = []
     preemptions: int = 2
@@ -57,9 +59,12 @@ def write_replays(
 ) -> list[str]:
     """Give each finding its file, and the command that plays it. Returns why any has none."""
     name, failures = inspected.target.name, []
+    contracts = {contract.name: contract for contract in inspected.contracts}
     for finding in findings:
         if finding.scenario is None:
             continue
+        contract = contracts[finding.contract]
+        has_clock = any(each.moves_clock for each in contract.operations.values())
         replay = Replay(
             format=FORMAT,
             target=name,
@@ -68,7 +73,7 @@ def write_replays(
             engine=finding.engine,
             database=finding.database,
             seed=settings.seed,
-            ttl=inspected.profile.lifetime if finding.contract == "claims" else None,
+            ttl=inspected.profile.lifetime if has_clock else None,
             waive=sorted(inspected.profile.waive),
             preemptions=settings.preemptions,
             schedule=finding.schedule,
@@ -87,12 +92,13 @@ def write_replays(
         except UsageError as error:
             failures.append(str(error))
         else:
-            finding.replay, finding.command = str(path), command_for(path, name)
+            finding.replay, finding.command = str(path), command_for(path, name, contract)
     return failures
 
 
-def command_for(path: Path, target: str) -> str:
-    return shlex.join(["deadheat", "replay", str(path), target])
+def command_for(path: Path, target: str, contract: Contract) -> str:
+    named = ["--contract", contract.location] if contract.location else []
+    return shlex.join(["deadheat", "replay", str(path), target, *named])
 
 
 def _laid_out(value: Any, indent: str = "") -> str:
@@ -108,16 +114,18 @@ def _laid_out(value: Any, indent: str = "") -> str:
     return flat
 
 
-def read_replay(path: Path) -> Replay:
+def read_replay(path: Path, given: Contract | None = None) -> Replay:
+    """A file of the user's own contract opens only if that contract is `given`."""
     document = read_document(path, "replay file", FORMAT)
     try:
         replay = msgspec.convert(document, Replay)
-        if replay.database not in ("sqlite", "postgres"):
-            raise ValueError("its database is neither sqlite nor postgres")
+        if replay.database not in DATABASES:
+            raise ValueError(f"its database is neither {' nor '.join(DATABASES)}")
         if replay.preemptions < 0 or not 0 < (replay.ttl or 1) < 1e12:
             raise ValueError("its preemptions or ttl is out of range")
+        contract = recorded_contract(replay.scenario.contract, given, str(path))
         for scenario in filter(None, (replay.scenario, replay.shrunk_from)):
-            _validate(scenario, replay)
+            _validate(scenario, replay, contract)
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(
             f"{path} is not a valid replay file: {error!s:.200}. Use one that deadheat wrote."
@@ -126,11 +134,10 @@ def read_replay(path: Path) -> Replay:
     return replay
 
 
-def _validate(scenario: Scenario, replay: Replay) -> None:
-    contract = CONTRACTS.get(scenario.contract)
+def _validate(scenario: Scenario, replay: Replay, contract: Contract) -> None:
     requests = list(scenario.requests())
-    if contract is None or contract.name != replay.scenario.contract:
-        raise ValueError(f"it has an unknown contract, {scenario.contract!r:.40}")
+    if scenario.contract != contract.name:
+        raise ValueError("its scenarios are of different contracts")
     if not 0 < len(requests) <= _MOST_REQUESTS or len(scenario.actors) > _MOST_ACTORS:
         raise ValueError(f"it needs 1 to {_MOST_REQUESTS} requests, of up to {_MOST_ACTORS} actors")
     if not all(scenario.actors) or (replay.fault and len(scenario.actors) != 1):
@@ -139,10 +146,13 @@ def _validate(scenario: Scenario, replay: Replay) -> None:
         raise ValueError(f"its requests are by more than {_MOST_ACTORS} processes")
     for request in requests:
         # Only the contract's operations: the file must not choose which method of a store is run.
-        if set(request.args) != set(contract.operations.get(request.op, [None])):
+        signature = contract.operations.get(request.op)
+        if signature is None or not request.args.keys() <= signature.arguments.keys():
             raise ValueError(f"{request.op!r:.40} with those arguments is not in the contract")
-        shapes.check_arguments(request.op, request.args)
-        names = [request.args.get(key, "") for key in ("room", "chat")]
-        names += [request.args["message"]] if request.op in ("claim", "release") else []
-        if not all(isinstance(name, str) for name in names):
-            raise ValueError("its rooms, chats and messages must be named by strings")
+        signature.check_arguments(request.args)
+        if any(
+            type(request.args[name]) is int
+            for name, shape in signature.arguments.items()
+            if shape is ID
+        ):
+            raise ValueError("it must name ids by strings")

@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
-from ..models.contracts import Profile
+from ..models.contract import Contract
+from ..models.profile import Profile
 from ..models.result import Result, conclude
 from ..reports.files import prepare_folder
 from ..targets.environment import Environment, InspectedTarget
@@ -54,7 +55,7 @@ class Session:
         name: str,
         databases: Sequence[str],
         waive: Iterable[str] = (),
-        contract: str | None = None,
+        contract: Contract | None = None,
         preferred: str | None = None,
     ) -> InspectedTarget:
         target = resolve_target(name, getattr(self._args, "header", None) or ())

@@ -48,10 +48,8 @@ class Operation(msgspec.Struct, gc=False, omit_defaults=True):
             return self.error.kind
         if isinstance(self.ok, bool):
             return "true" if self.ok else "false"
-        if not isinstance(self.ok, dict):
+        if not isinstance(self.ok, dict) or not isinstance(self.ok.get("outcome"), str):
             return "ok"
-        if self.ok.get("previous_holder") is not None:
-            return "taken_over"
         reason = self.ok.get("reason")
         return f"{self.ok['outcome']} {reason}" if reason else str(self.ok["outcome"])
 

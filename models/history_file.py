@@ -3,56 +3,34 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
-from typing import Annotated, Any, Literal, Required, TypedDict
+from typing import Any
 
 import msgspec
 
-from . import jsontext, shapes
-from .contracts import CLAIMS, CONTRACTS, Contract, Profile, misspellings, nearest, parse_profile
+from . import jsontext
+from .contract import Contract
+from .contracts import CONTRACTS, parse_profile, recorded_contract
 from .errors import UsageError
 from .files import STDIN, numbered_lines, versioned
 from .history import Error, Operation
 from .history_times import UNITS, Times
+from .profile import Profile
+from .spelling import misspellings, nearest
 
 FORMAT = 1
 
 
-class _ClaimArguments(TypedDict):
-    message: str | int
-    handle: str
-
-
-class _ClaimOutcome(TypedDict, total=False):
-    outcome: Required[Literal["claimed", "held", "lost"]]
-    holder: str
-    previous_holder: str
-    claimed_at: int
-    expires_at: int
-
-
-class _UsualClaim(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """Nearly every line of a large history. msgspec checks this narrow shape in a third of the
-    time that `shapes` takes; any line that does not fit it goes the general way."""
-
-    actor: str
-    op: Literal["claim"]
-    args: _ClaimArguments
-    start: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-    end: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-    ok: bool | _ClaimOutcome
-
-
 _USUAL_LENGTH = 400
-_decode_claim = msgspec.json.Decoder(_UsualClaim).decode
 _decode = msgspec.json.Decoder(Operation).decode
 _LATEST = 2**64
 _LOST_REPLY = Error("unknown")
 _DECLARED = ("ops", "ttl", "waive", "promises", "partial")
 _HEADER_KEYS = ("format", "contract", "unit", *_DECLARED)
-_LEAST_HEADER = '{"format": 1, "contract": "claims"}'
+_LEAST_HEADER = f'{{"format": 1, "contract": "{next(iter(CONTRACTS))}"}}'
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds"}
 _REMEDY = "Correct the line; docs/formats.md describes histories."
 
@@ -75,7 +53,7 @@ def operation_line(operation: Operation) -> bytes:
 
 @dataclass
 class History:
-    contract: str
+    contract: Contract
     profile: Profile
     operations: list[Operation] = field(default_factory=list)
     #: What looks like a slip in how it was recorded.
@@ -84,9 +62,9 @@ class History:
     doubts: list[str] = field(default_factory=list)
 
 
-def read_history(*paths: Path) -> History:
+def read_history(*paths: Path, contract: Contract | None = None) -> History:
     """One history from all the files. Their headers must agree, except in `unit`."""
-    reader = _Reader()
+    reader = _Reader(contract)
     for path in paths:
         reader.read(path)
     assert reader.history is not None
@@ -94,7 +72,8 @@ def read_history(*paths: Path) -> History:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, given: Contract | None) -> None:
+        self._given = given
         self.history: History | None = None
         self._times = Times(None)
         #: How many operations were read before the header that is in force.
@@ -110,10 +89,14 @@ class _Reader:
                     raise UsageError(f"{name} is empty. A history starts with {_LEAST_HEADER}.")
                 self._begin(jsontext.loads(line), name)
             assert self.history is not None
-            contract, add = CONTRACTS[self.history.contract], self.history.operations.append
+            contract, add = self.history.contract, self.history.operations.append
+            usual = (
+                msgspec.json.Decoder(contract.usual_line).decode if contract.usual_line else None
+            )
             for number, line in lines:  # noqa: B007 - an error names the number
                 try:
-                    add(parse_operation(line, contract, self._times))
+                    quick = _usual_operation(line, usual, self._times.scale) if usual else None
+                    add(quick or _parse_operation(line, contract, self._times))
                 except ValueError:
                     # Files that were joined end to end have a header each.
                     header = jsontext.loads(line.removeprefix(codecs.BOM_UTF8))
@@ -131,10 +114,10 @@ class _Reader:
             f'{name}: the header key "{given}" is unknown, and was ignored. Did you mean "{key}"?'
             for given, key in misspellings(header, _HEADER_KEYS).items()
         ]
-        contract, unit = header.get("contract"), header.get("unit")
-        if not isinstance(contract, str) or contract not in CONTRACTS:
-            remedy = slips[0] if slips and contract is None else nearest(str(contract), CONTRACTS)
-            raise UsageError(f"{name} names an unknown contract, {contract!r:.40}. {remedy}")
+        if "contract" not in header and slips:
+            raise UsageError(slips[0])
+        contract = recorded_contract(header.get("contract"), self._given, name)
+        unit = header.get("unit")
         if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
             raise UsageError(f"{name} names an unknown unit, {unit!r:.40}. Use ns, us, ms or s.")
         profile = parse_profile(header, name)
@@ -168,24 +151,25 @@ class _Reader:
             )
 
 
-def parse_operation(line: bytes, contract: Contract, times: Times) -> Operation:
+def _usual_operation(line: bytes, decode: Callable[[bytes], Any], scale: int) -> Operation | None:
+    try:
+        usual = decode(line) if len(line) < _USUAL_LENGTH else None
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    if usual is None or not (start := usual.start * scale) <= (end := usual.end * scale) < _LATEST:
+        return None
+    return Operation(intern(usual.actor), usual.op, usual.args, start, end, usual.ok)
+
+
+def _parse_operation(line: bytes, contract: Contract, times: Times) -> Operation:
     """One line of a history, or ValueError with the reason."""
-    if contract is CLAIMS and len(line) < _USUAL_LENGTH:
-        try:
-            usual = _decode_claim(line)
-            start, end = usual.start * times.scale, usual.end * times.scale
-            if start <= end < _LATEST:
-                actor = intern(usual.actor)
-                return Operation(actor, "claim", usual.args, start, end, usual.ok)  # type: ignore[arg-type]
-        except (msgspec.DecodeError, UnicodeError):
-            pass
     operation = _decoded(line, times)
     op = operation.op = intern(operation.op)
     operation.actor = intern(operation.actor)
     if op not in contract.operations:
         remedy = nearest(op, contract.operations).rstrip(".")
         raise ValueError(f"{op!r:.40} is no operation of the {contract.name} contract. {remedy}")
-    shapes.check_arguments(op, operation.args)
+    contract.operations[op].check_arguments(operation.args)
     if operation.end is not None and operation.end < operation.start:
         raise ValueError("it ends before it starts")
     if max(-operation.start, operation.start, operation.end or 0) >= _LATEST:
@@ -200,7 +184,7 @@ def parse_operation(line: bytes, contract: Contract, times: Times) -> Operation:
     elif operation.end is None:
         raise ValueError('it has a result, so its "end" cannot be null')
     else:
-        shapes.check_result(op, operation.ok)
+        contract.operations[op].check_result(operation.ok)
     return operation
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from .history import Operation
-from .shapes import describe
+from .jsontext import describe
 
 SECOND = 10**9
 UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND}

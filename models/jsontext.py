@@ -19,6 +19,23 @@ class TooLarge(ValueError):
     """Past MAX_BYTES or MAX_DEPTH."""
 
 
+class Foreign(msgspec.Struct, frozen=True):
+    """Stands for a Python value that has no JSON form."""
+
+    python_type: str
+
+
+def describe(value: Any) -> str:
+    """A value's type and key names, with none of its content."""
+    if isinstance(value, dict):
+        return f"an object with keys {list(value)!r:.120}" if value else "an empty object"
+    if isinstance(value, list):
+        return f"a list whose first item is {describe(value[0])}" if value else "an empty list"
+    if isinstance(value, Foreign):
+        return f"of type {value.python_type}"
+    return "null (None)" if value is None else f"of type {type(value).__name__}"
+
+
 def dumps(value: Any) -> bytes:
     try:
         return _encode(value)

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from .contracts import Profile
 from .history import Operation
+from .profile import Profile
 
 _MOST_EVIDENCE = 12
 

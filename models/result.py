@@ -8,10 +8,11 @@ from typing import Literal
 
 import msgspec
 
-from .contracts import CONTRACTS, INVARIANTS, Profile
+from .contract import SHARED, Contract, Invariant
 from .history import Operation
 from .judgement import Judgement
 from .load import LoadStep
+from .profile import Profile
 from .scenario import Scenario
 
 FORMAT = 1
@@ -97,6 +98,8 @@ class Run(msgspec.Struct):
     preemptions: int | None = None
     #: Choices of the next actor that the search asked for, and chance kept it from.
     missed: int = 0
+    #: Pairs of calls that were not played, since they mirror or are equivalent to one that was.
+    dropped: int = 0
     #: Operations that were in flight together with another.
     overlapped: int = 0
     #: How often each operation had each outcome.
@@ -111,9 +114,14 @@ class Run(msgspec.Struct):
     #: What it left out or could not see, which leaves the verdict alone.
     gaps: list[str] = []
 
-    def record(self, operations: Iterable[Operation], judgement: Judgement) -> None:
+    def record(
+        self, contract: Contract, operations: Iterable[Operation], judgement: Judgement
+    ) -> None:
         for operation in operations:
-            counts, outcome = self.outcomes.setdefault(operation.op, {}), operation.outcome
+            counts, outcome = (
+                self.outcomes.setdefault(operation.op, {}),
+                contract.outcome(operation),
+            )
             counts[outcome] = counts.get(outcome, 0) + 1
         self.operations += judgement.operations
         for invariant, count in judgement.exercised.items():
@@ -124,6 +132,7 @@ class Run(msgspec.Struct):
         """Count in a share of the same run that was done elsewhere."""
         for name in ("operations", "schedules", "scenarios", "exhausted", "missed", "overlapped"):
             setattr(self, name, getattr(self, name) + getattr(part, name))
+        self.dropped = max(self.dropped, part.dropped)
         for op, counts in part.outcomes.items():
             self.outcomes[op] = dict(Counter(self.outcomes.get(op, {})) + Counter(counts))
         self.exercised = dict(Counter(self.exercised) + Counter(part.exercised))
@@ -134,6 +143,7 @@ class Run(msgspec.Struct):
         """What an exploration covered."""
         scenarios = f"{self.scenarios} scenario{'s' * (self.scenarios != 1)}"
         text = f"{self.schedules:,} schedules of {scenarios}"
+        text += f" ({self.dropped:,} symmetric or equivalent pairs dropped)" * bool(self.dropped)
         if self.exhaustive:
             return f"{text}: all there are"
         if self.inconclusive or self.preemptions is None:
@@ -179,7 +189,7 @@ def conclude(
     command: str,
     target: str,
     profile: Profile,
-    contracts: Sequence[str],
+    contracts: Sequence[Contract],
     runs: Sequence[Run],
     findings: Sequence[Finding],
     *,
@@ -214,28 +224,23 @@ def conclude(
         runs=[*runs],
         findings=[*findings],
     )
-    listed = [
-        name for name in INVARIANTS if any(name in CONTRACTS[c].invariants for c in contracts)
-    ]
-    shared = [name for name in listed if all(name in c.invariants for c in CONTRACTS.values())]
-    for name in [*(name for name in listed if name not in shared), *shared]:
+    listed = {name: each for contract in contracts for name, each in contract.invariants.items()}
+    for name, invariant in sorted(listed.items(), key=lambda item: item[0] in SHARED):
         status: Status
         if name in violated:
             status, evidence = "violated", violated[name].summary
         elif name in profile.waive:
             status, evidence = "waived", "the target does not promise it"
-        elif exercised[name] and profile.holds(name):
+        elif exercised[name] and (name in profile.promises or not invariant.opt_in):
             status = "held"
             evidence = f"tested {exercised[name]:,} time{'s' * (exercised[name] != 1)}"
         else:
-            status, evidence = "not-checked", _why_not_checked(name, profile)
+            status, evidence = "not-checked", _why_not_checked(name, invariant, profile)
         result.invariants[name], result.evidence[name] = status, evidence
     held = {name for name, status in result.invariants.items() if status == "held"}
-    if not (why or findings or (held if lenient else held.difference(shared))):
-        why = [
-            "No invariant of the contract was put to the test. That takes a second claim on a "
-            "message, or a read after a write."
-        ]
+    if not (why or findings or (held if lenient else held.difference(SHARED))):
+        least = ", or ".join(contract.least_test for contract in contracts)
+        why = [f"No invariant of the contract was put to the test. That takes {least}."]
     result.reasons, result.notes = list(dict.fromkeys(why)), list(dict.fromkeys(remarks))
     result.verdict = "fail" if findings else "inconclusive" if why else "pass"
     return result
@@ -248,14 +253,9 @@ def missed_choices(count: int) -> str:
     )
 
 
-def _why_not_checked(name: str, profile: Profile) -> str:
-    invariant = INVARIANTS[name]
+def _why_not_checked(name: str, invariant: Invariant, profile: Profile) -> str:
     if invariant.opt_in and name not in profile.promises:
         return "opt-in; list it in promises"
     if profile.ops and invariant.needs and profile.ops.isdisjoint(invariant.needs):
         return f"needs {' or '.join(invariant.needs)}"
-    hints = {
-        "repeat-claim": "no claim answered held",
-        "disjoint-positions": "no read showed two positions",
-    }
-    return hints.get(name, "no operation put it to the test")
+    return invariant.untested

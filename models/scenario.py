@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from .contracts import Profile
 from .jsontext import dumps
-from .transcript.spec import WRITES as TRANSCRIPT_WRITES
 
-WRITES = frozenset({"claim", "release", "join", "leave", "post", "dm", "create_chat"}).union(
-    TRANSCRIPT_WRITES
-)
-#: A message id that is never posted, for the `unknown` refusal.
-NO_SUCH_MESSAGE = "no-such-message"
+T = TypeVar("T")
+
 #: Ordinary by the contract, yet easy to confuse through LIKE, case folding, quoting or truncation.
 NAMES = ["n_1", "nx1", "N_1", "n_10", "n%", 'o\'n "x"\\', "n" * 47 + "1", "n" * 47 + "2"]
 _LARGE_BYTES = 50_000
+_MANY = 40
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     op: str
     args: dict[str, Any]
-    #: For `post` and `dm`: the name by which later requests refer to the new message.
+    #: If the store answers with a new id: the name by which later requests refer to it.
     gives: str | None = None
     #: In a scenario with no actors: the process that makes it, where there is more than one.
     by: str | None = None
@@ -55,33 +51,16 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether it sends so much that each playing takes a good part of a second."""
         return len(dumps(self)) > _LARGE_BYTES
 
-    def is_sound(self, profile: Profile) -> bool:
-        """Whether it still asks only what the contract covers; shrinking must keep to that."""
-        known: set[str] = set()
-        members: set[tuple[str, str]] = set()
-        rooms = profile.ops >= {"join", "post"}
-        for index, each in enumerate(self.requests()):
-            op, args = each.op, each.args
-            if op == "create_chat":
-                # A chat made by one actor is not yet there for the others.
-                if index < len(self.before) or all(a[0].op == op for a in self.actors if a):
-                    known.add(args["chat"])
-            elif "chat" in args:
-                if args["chat"] not in known:
-                    return False
-            elif op in ("join", "leave"):
-                member = (args["room"], args["handle"])
-                if op == "leave" and member not in members:
-                    return False
-                members = members | {member} if op == "join" else members - {member}
-            elif each.gives is not None:
-                if op == "post" and rooms and (args["room"], args["author"]) not in members:
-                    return False
-                known |= {each.gives, NO_SUCH_MESSAGE}
-            elif "message" in args and "post" in profile.ops and args["message"] not in known:
-                return False
-        return True
-
 
 def actor_name(index: int) -> str:
     return chr(ord("a") + index) if index < 16 else f"a{index + 1}"
+
+
+def without_a_stretch(items: list[T]) -> Iterator[list[T]]:
+    """For shrinking: long stretches first, and in a long list only a few from either end."""
+    size = len(items)
+    while size:
+        starts = list(reversed(range(0, len(items), size)))
+        for start in starts if len(starts) <= _MANY else [*starts[:4], *starts[-4:]]:
+            yield items[:start] + items[start + size :]
+        size = (size + 1) // 2 if size > 1 else 0

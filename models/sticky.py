@@ -1,49 +1,45 @@
-"""Scenarios for a `sticky` store, in which all of a handle's calls go to one instance."""
+"""Scenarios for a `sticky` store, in which all of one caller's calls go to one instance."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
-from .contracts import Profile
+from .contract import Contract
 from .scenario import Request, Scenario
 
 
-def actor_of_each_handle(scenario: Scenario) -> dict[str, int]:
-    """An actor's first request is what it races with, so it has the first right to its handle."""
+def actor_of_each_caller(contract: Contract, scenario: Scenario) -> dict[str, int]:
+    """An actor's first request is the one that races, so its caller goes to that actor first."""
     firsts = [(script[0], index) for index, script in enumerate(scenario.actors)]
     others = [(each, index) for index, script in enumerate(scenario.actors) for each in script]
-    homes: dict[str, int] = {}
+    actors: dict[str, int] = {}
     for request, index in (*firsts, *others):
-        if "handle" in request.args:
-            homes.setdefault(request.args["handle"], index)
-    return homes
+        if caller := contract.caller(request):
+            actors.setdefault(caller, index)
+    return actors
 
 
-def kept_to_one_instance(scenario: Scenario, profile: Profile) -> Scenario | None:
-    """Without calls in another actor's name. None if two actors would race as one handle."""
-    if not profile.sticky:
-        return scenario
-    homes = actor_of_each_handle(scenario)
+def kept_to_one_instance(contract: Contract, scenario: Scenario) -> Scenario | None:
+    """Without calls in another actor's name. None if two actors would race as one caller."""
+    homes = actor_of_each_caller(contract, scenario)
     actors = [
-        [each for each in script if homes.get(each.args.get("handle", ""), index) == index]
+        [each for each in script if homes.get(contract.caller(each) or "", index) == index]
         for index, script in enumerate(scenario.actors)
     ]
     if any(new[:1] != old[:1] for new, old in zip(actors, scenario.actors, strict=True)):
         return None
     processes: dict[str, str | None] = {}
     before = [
-        replace(each, by=processes.setdefault(each.args["handle"], each.by))
-        if "handle" in each.args
+        replace(each, by=processes.setdefault(caller, each.by))
+        if (caller := contract.caller(each))
         else each
         for each in scenario.before
     ]
     return replace(scenario, before=before, actors=actors)
 
 
-def after_losing_the_instances(scenario: Scenario, profile: Profile) -> list[Request]:
-    """What can still be asked afterwards: a new instance does not know what an old one claimed."""
-    if not profile.sticky:
-        return scenario.after
+def after_losing_the_instances(contract: Contract, scenario: Scenario) -> list[Request]:
+    """What can still be asked afterwards: a new instance does not know what an old one won."""
     earlier = (each for script in (scenario.before, *scenario.actors) for each in script)
-    claimers = {each.args["handle"] for each in earlier if each.op == "claim"}
-    return [each for each in scenario.after if each.args.get("handle") not in claimers]
+    lost = {contract.caller(each) for each in earlier if contract.operations[each.op].required}
+    return [each for each in scenario.after if contract.caller(each) not in lost - {None}]

@@ -6,8 +6,8 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from ..models.contracts import DEFAULT_TTL
 from ..models.errors import UsageError
+from ..models.profile import DEFAULT_TTL
 from . import schema
 from .claims import Claims
 from .database import Database

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..models.contracts import DEFAULT_TTL
+from ..models.profile import DEFAULT_TTL
 from .store import Store
 
 

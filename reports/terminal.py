@@ -10,12 +10,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
+from ..models.contracts import wording_of
 from ..models.history import Operation
 from ..models.result import Finding, RegressionOutcome, Result, Run
 from . import story
 from .lanes import lanes
 from .load_table import load_blocks
-from .text import call_text, clipped, operation_text, printable
+from .text import clipped, operation_text, printable
 
 _COLOURS = {
     **dict.fromkeys(("held", "PASS"), "32"),
@@ -80,10 +81,10 @@ def finding_lines(finding: Finding, width: int = 120) -> list[str]:
     before, timeline, after = story.story_of(finding, _MOST_OPERATIONS)
     last = "  ".join(filter(None, (story.repeated(finding), printable(finding.command))))
     for part in (
-        [*_in_sequence(before, width, named=finding.engine != "model")],
+        [*_in_sequence(before, finding.contract, width, named=finding.engine != "model")],
         lanes(finding.steps, width),
-        [*_side_by_side(timeline)],
-        [*_in_sequence(after, width, named=True)],
+        [*_side_by_side(timeline, finding.contract)],
+        [*_in_sequence(after, finding.contract, width, named=True)],
         [last] if last else [],
     ):
         lines += ["", *part] if part else []
@@ -96,7 +97,9 @@ def _wrapped(line: str, width: int, indent: str) -> list[str]:
     ) or [""]
 
 
-def _in_sequence(operations: Sequence[Operation | int], width: int, named: bool) -> Iterator[str]:
+def _in_sequence(
+    operations: Sequence[Operation | int], contract: str, width: int, named: bool
+) -> Iterator[str]:
     """A call to a line. Like calls that return nothing, such as a run of joins, share one."""
     size = max((len(_actor(op)) for op in operations if isinstance(op, Operation)), default=0)
 
@@ -108,8 +111,12 @@ def _in_sequence(operations: Sequence[Operation | int], width: int, named: bool)
             yield _left_out(first)
             continue
         who = f"  {_actor(first):{size}}  " if named else "  "
-        calls = [call_text(op.op, op.args) for op in (first, *others) if isinstance(op, Operation)]
-        text = ", ".join(calls) if _is_void(first) else operation_text(first)
+        calls = [
+            wording_of(contract).call(op.op, op.args)
+            for op in (first, *others)
+            if isinstance(op, Operation)
+        ]
+        text = ", ".join(calls) if _is_void(first) else operation_text(first, contract)
         yield from _wrapped(who + printable(clipped(text, _MOST_TEXT)), width, " " * (len(who) + 2))
 
 
@@ -117,7 +124,7 @@ def _is_void(operation: Operation) -> bool:
     return operation.error is None and operation.ok is None
 
 
-def _side_by_side(timeline: Sequence[story.Span | int]) -> Iterator[str]:
+def _side_by_side(timeline: Sequence[story.Span | int], contract: str) -> Iterator[str]:
     spans = [span for span in timeline if isinstance(span, story.Span)]
     size = max((len(_actor(span.operation)) for span in spans), default=0)
     times = max((len(span.when) for span in spans), default=0)
@@ -130,7 +137,7 @@ def _side_by_side(timeline: Sequence[story.Span | int]) -> Iterator[str]:
         left, right = round(span.left * _TRACK), round(span.right * _TRACK)
         end = ">" if span.operation.end is None else "]"
         bar = " " * left + (f"[{'=' * (right - left - 1)}{end}" if right > left else "|")
-        text = printable(clipped(operation_text(span.operation), _MOST_TEXT))
+        text = printable(clipped(operation_text(span.operation, contract), _MOST_TEXT))
         yield f"  {_actor(span.operation):{size}}  {bar:{_TRACK + 1}}  {span.when:>{times}}  {text}"
 
 

@@ -6,20 +6,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
+from typing import Any
 
-from ..models.checker import judge
 from ..models.history import Operation
-from ..models.judgement import Judgement, Violation
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
-from ..models.sticky import actor_of_each_handle, kept_to_one_instance
+from ..models.scenarios import Scenarios
+from ..models.sticky import actor_of_each_caller, after_losing_the_instances, kept_to_one_instance
 from ..targets.actor import Actor, dismiss
 from ..targets.case import Case, Instance
 from ..targets.database import Database
 from ..targets.databases import Databases
 from ..targets.environment import Environment, InspectedTarget, set_up
+from .case_result import CaseResult
+from .minimise import RERUNS, rerun, smallest
 
 _MOST_PREPARED = 8
 
@@ -50,6 +52,8 @@ class EngineContext:
     ) -> None:
         self.env, self.source, self.database, self.settings = env, source, database, settings
         self.target, self.profile, self.timeout = inspected.target, inspected.profile, env.timeout
+        [self.contract] = [each for each in inspected.contracts if each.name == run.contract]
+        self.why_not_steppable = source.why_not_steppable(self.target)
         self.run = run
         self.findings: dict[str, Finding] = {}
         #: The spans of the monotonic clock in which the engine was at work.
@@ -63,113 +67,130 @@ class EngineContext:
         self._instances: dict[str, Actor] = {}
 
     def set_up(self) -> None:
-        set_up(self.director, self.target, self.profile, self.timeout)
+        set_up(self.instance("setup"), self.target, self.profile, self.timeout)
 
     def close(self) -> None:
         dismiss(self._actors)
 
-    @property
-    def director(self) -> Actor:
-        """The actor that makes the requests that race with nothing."""
-        return self.instance("setup")
+    @cached_property
+    def scenarios(self) -> Scenarios:
+        derived = Scenarios(self.contract, self.profile)
+        if (depth := derived.walk.depth) is not None:
+            self.gap(
+                f"The model was walked to a depth of {depth} calls ({len(derived.walk.states)} "
+                "states). No scenario starts from a state beyond those."
+            )
+        return derived
 
     def instance(self, name: str) -> Actor:
         """The same actor each time, for as long as it lives."""
         if name not in self._instances or not self._instances[name].alive:
-            [self._instances[name]] = self.start_actor([name])
+            self._instances[name] = self.start_actor(name)
         return self._instances[name]
 
     def launch(self, name: str, barrier: int | None = None) -> Actor:
+        """A new process, with no store in it yet."""
         self._actors = [actor for actor in self._actors if actor.alive]
         self._actors.append(Actor.launch(self.env.launcher, name, barrier))
         if self.core is not None:
             self._actors[-1].tell("keep_on", self.core)
         return self._actors[-1]
 
-    @property
-    def why_not_steppable(self) -> str | None:
-        return self.source.why_not_steppable(self.target)
-
-    def start_actor(self, names: Iterable[str], barrier: int | None = None) -> list[Actor]:
-        """One at a time: opening a store is no operation, so its races are not ours to judge."""
-        actors = []
-        for name in names:
-            actors.append(self.launch(name, barrier))
-            actors[-1].open(self.target, self.database)
-            actors[-1].expect(self.timeout)
-        return actors
+    def start_actor(self, name: str, barrier: int | None = None) -> Actor:
+        """Stores are opened one at a time, since no contract says that they may race then."""
+        actor = self.launch(name, barrier)
+        actor.open(self.target, self.database)
+        actor.expect(self.timeout)
+        return actor
 
     def new_case(self) -> Case:
-        return Case(self.profile)
+        return Case(self.contract, self.profile)
 
     def perform(
-        self, case: Case, name: str, requests: Iterable[Request], actor: Actor | None = None
+        self, case: Case, name: str, requests: Iterable[Request], instance: str = "setup"
     ) -> list[Operation]:
-        """Make the requests in sequence, stopping at one that never ends."""
-        actor, first, rest = actor or self.director, len(case.history), list(requests)
-        usual: Instance = partial(actor.calls, timeout=self.timeout)
-        while rest and actor.alive and not is_stuck(case.history[first:][-1:]):
+        """Make the requests in sequence and record them under `name`, up to one that never ends."""
+        first, rest = len(case.history), list(requests)
+        while rest and not case.stuck:
             # They go in one message, as far as one whose result the next ones need.
-            count = next(
-                (n for n, each in enumerate(rest, 1) if each.gives or case.homes), len(rest)
-            )
+            ends = (n for n, each in enumerate(rest, 1) if each.gives or case.instances)
+            count = next(ends, len(rest))
             made = case.calls(rest[:count])
-            instance = case.homes.get(rest[0].args.get("handle", ""), usual)
-            replies = instance([(each.op, args) for each, args in made])
+            call = case.instances.get(self.contract.caller(rest[0]))
+            call = call or partial(self.instance(instance).calls, timeout=self.timeout)
+            replies = call([(each.op, args) for each, args in made])
             for (request, _), reply in zip(made, replies, strict=False):
                 case.record(name, request, reply)
             del rest[:count]
         return case.history[first:]
 
+    def look_afresh(self, case: Case, scenario: Scenario) -> list[Operation]:
+        """Make the scenario's last requests after a fault, which its own actors did not survive."""
+        case.instances.clear()
+        if self.profile.sticky:
+            return self.perform(case, "fresh", after_losing_the_instances(self.contract, scenario))
+        return self.perform(case, "fresh", scenario.after)
+
     def cases(self, scenario: Scenario, instance_of: Callable[[int], Instance]) -> Iterator[Case]:
         """Fresh cases in the scenario's starting state, without end.
 
-        `advance` may rewrite every row of a store, so cases that need it share one. For a sticky
-        store, each of the scenario's actors also makes its handles' other calls, in `instance_of`.
+        Moving the clock may rewrite every row of a store, so cases are prepared in batches that
+        share each move. For a sticky store, `instance_of` gives each of the scenario's actors,
+        which also makes its callers' other calls.
         """
-        self.playing = scenario
-        size, homes = 1, actor_of_each_handle(scenario) if self.profile.sticky else {}
+        self.playing, size = scenario, 1
+        callers = actor_of_each_caller(self.contract, scenario) if self.profile.sticky else {}
         while True:
             batch = [self.new_case() for _ in range(size)]
-            batch[0].homes = {handle: instance_of(index) for handle, index in homes.items()}
-            director = self.director
-            for shared, requests in groupby(scenario.before, lambda each: each.op == "advance"):
+            batch[0].instances = {caller: instance_of(index) for caller, index in callers.items()}
+            for shared, requests in groupby(scenario.before, self.contract.moves_clock):
+                script = list(requests)
+                for case in batch[: 1 if shared else None]:
+                    made = self.perform(case, "setup", script)
+                    if case.stuck:
+                        yield case
                 if shared:
-                    advances = self.perform(batch[0], "setup", requests, director)
                     for case in batch[1:]:
-                        case.history += advances
-                    size = 1 if homes else min(2 * len(batch), _MOST_PREPARED)
-                else:
-                    script = list(requests)
-                    for case in batch:
-                        self.perform(case, "setup", script, director)
-            # If the director got stuck, the case in which it did must be the one that is judged.
-            yield from sorted(batch, key=lambda case: not is_stuck(case.history))
+                        case.history += made
+                    size = 1 if callers else min(2 * len(batch), _MOST_PREPARED)
+            yield from batch
 
-    def judge(self, case: Case, counted: bool = True) -> Judgement:
-        judgement = judge(self.run.contract, self.profile, case.history)
+    def judge(self, scenario: Scenario, case: Case, counted: bool, **more: Any) -> CaseResult:
+        """Only what is `counted` goes into the run's figures; shrinking and reruns are not."""
+        judgement = self.contract.judge(self.profile, case.history)
         if counted:
-            self.run.record(case.history, judgement)
+            self.run.record(self.contract, case.history, judgement)
             self._listener(self, None)
-        return judgement
+        return CaseResult(scenario, case, judgement, **more)
 
-    def news(self, judgement: Judgement) -> list[Violation]:
-        return [
-            each for each in judgement.violations.values() if each.invariant not in self.findings
-        ]
+    def new_failures(self, result: CaseResult) -> list[str]:
+        return [invariant for invariant in result.failures if invariant not in self.findings]
 
-    def finding(self, violation: Violation, scenario: Scenario, where: str) -> Finding:
-        return Finding(
-            violation.invariant,
-            self.run.engine,
-            violation.reason,
-            None,
-            self.run.contract,
-            self.run.database,
-            where,
-            violation.operations,
-            scenario=scenario,
-        )
+    def finding(self, result: CaseResult, invariant: str, where: str) -> Finding:
+        return result.finding(invariant, self.run.engine, self.run.database, where)
+
+    def minimised(
+        self,
+        result: CaseResult,
+        invariant: str,
+        where: Callable[[CaseResult], str],
+        again: Callable[[CaseResult, bool], CaseResult],
+        attempt: Callable[[Scenario, CaseResult], CaseResult | None],
+        tries: int = 40,
+        reruns: int = RERUNS,
+    ) -> Finding:
+        """Shrink a failure by `attempt`, and count how often `again` repeats it."""
+        original = result.scenario
+        small = result
+        if tries:
+            small = smallest(
+                result, invariant, original, attempt, self.contract, self.profile, tries
+            )
+        shown, repeated = rerun(small, invariant, partial(again, small), reruns)
+        shown.number = small.number
+        finding = self.finding(shown, invariant, where(shown))
+        finding.shrunk_from, finding.repeated = original, repeated if reruns > 1 else None
+        return finding
 
     def publish(self, finding: Finding, final: bool = True) -> None:
         """Call it early with a draft, so that the finding survives if the run is cut short."""
@@ -183,16 +204,18 @@ class EngineContext:
             self.run.gaps.append(text)
 
     def playable(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
-        kept = [k for each in scenarios if (k := kept_to_one_instance(each, self.profile))]
+        if not self.profile.sticky:
+            return list(scenarios)
+        kept = [k for each in scenarios if (k := kept_to_one_instance(self.contract, each))]
         if left_out := len(scenarios) - len(kept):
             self.gap(
                 f"The store is sticky, so {left_out} of {len(scenarios)} scenarios were left out: "
-                "two instances would act as one handle in them."
+                f"two instances would act as one {self.contract.caller_argument} in them."
             )
         return kept
 
-    def stop_if_stuck(self, case: Case) -> None:
-        if is_stuck(case.history):
+    def stop_if_stuck(self, result: CaseResult) -> None:
+        if result.stuck:
             raise Stuck
 
     @contextmanager
@@ -203,7 +226,3 @@ class EngineContext:
             yield
         finally:
             self.spans[-1] = (start, time.monotonic())
-
-
-def is_stuck(history: Sequence[Operation]) -> bool:
-    return any(op.error is not None and op.error.kind == "stuck" for op in history)

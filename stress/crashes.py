@@ -6,24 +6,22 @@ import random
 import time
 
 from ..models.scenario import Scenario
-from ..models.sticky import after_losing_the_instances
-from ..targets.case import Case
-from .contend import Crowd
 from .context import EngineContext
-from .crowds import crowds
+from .crowd import Crowd
 
 #: Rounds played whole before each crash, so that there are acknowledged writes to lose.
 _ROUNDS_BEFORE = 3
 
 
 def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = None) -> None:
-    run, restarts = context.run, []
-    scenarios = [only] if only else crowds(run.contract, context.profile, context.settings.actors)
+    run, contract, restarts = context.run, context.contract, []
     scenarios = [
         each
-        for each in context.playable(scenarios)
-        # After a crash, a look may not rely on a chat or a member that was being made.
-        if each.after and all(script[0].op not in ("create_chat", "join") for script in each.actors)
+        for each in context.playable(
+            [only] if only else context.scenarios.crowds(context.settings.actors)
+        )
+        # After a crash, the last look may not rely on something that was being made.
+        if each.after and not any(contract.operations[s[0].op].prepares for s in each.actors)
     ]
     chance, crowd = random.Random(context.settings.seed), Crowd(context)
 
@@ -34,28 +32,25 @@ def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = No
     with context.working():
         for number in range(1, crashes + 1):
             picked = [chance.choice(scenarios) for _ in range(_ROUNDS_BEFORE + 1)]
-            # Every `advance` comes first: one made later would age the other cases unrecorded.
-            picked.sort(key=lambda scenario: all(each.op != "advance" for each in scenario.before))
-            played: list[tuple[Scenario, Case]] = [
-                (each, next(crowd.cases(each))) for each in picked
-            ]
+            # A move of the clock ages every case, and is recorded in only one. So a scenario that
+            # moves it is prepared first, and no other may.
+            moving = [each for each in picked if any(map(contract.moves_clock, each.before))]
+            picked = [*moving[:1], *(each for each in picked if each not in moving)]
+            played = [(each, next(crowd.cases(each))) for each in picked]
             for scenario, case in played:
                 last = case is played[-1][1]
                 crowd.meanwhile, crowd.faulty = crash if last else None, last
                 crowd.race(scenario, case)
-            crowd.disband()
-            context.director.end()
+            crowd.close()
+            context.instance("setup").end()
             restarts.pop()()
             for scenario, case in played:
-                case.homes.clear()
-                context.perform(
-                    case, "fresh", after_losing_the_instances(scenario, context.profile)
-                )
-                for violation in context.news(context.judge(case)):
-                    where = f"{scenario.name}, server crash {number}"
-                    finding = context.finding(violation, scenario, where)
+                context.look_afresh(case, scenario)
+                result = context.judge(scenario, case, counted=True)
+                for invariant in context.new_failures(result):
+                    finding = context.finding(result, invariant, f"server crash {number}")
                     finding.server_crashes = crashes
                     context.publish(finding)
-                context.stop_if_stuck(case)
+                context.stop_if_stuck(result)
             run.schedules += 1
     run.covered = f"{crashes} crash{'es' * (crashes != 1)} of the server, with durability on"

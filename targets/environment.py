@@ -1,4 +1,5 @@
-"""Everything that one command starts: the launcher, the databases, and a look at the target."""
+"""Everything that one command starts: the actors' launcher and the databases. It also finds
+out what a target offers."""
 
 from __future__ import annotations
 
@@ -11,15 +12,12 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ..models.contracts import (
-    CONTRACTS,
-    DECLARATIONS,
-    OPERATIONS,
-    Profile,
-    misspellings,
-    parse_profile,
-)
+from ..models.contract import Contract
+from ..models.contracts import CONTRACTS, known_invariants, parse_profile
 from ..models.errors import NotInstalled, UsageError
+from ..models.profile import DECLARATIONS, Profile
+from ..models.signature import Signature
+from ..models.spelling import misspellings
 from .actor import Actor, dismiss
 from .database import Database
 from .database_choice import kind_of, open_databases
@@ -35,11 +33,11 @@ DEFAULT_TIMEOUT = 10.0
 
 @dataclass(frozen=True)
 class InspectedTarget:
-    """A target that has been looked at, and is ready to be run."""
+    """A target that has said what it offers, and is ready to be run."""
 
     target: Target
     profile: Profile
-    contracts: list[str]
+    contracts: list[Contract]
     sources: list[Databases]
     #: Why a database that the target names is not among the sources.
     skipped: str | None = None
@@ -76,12 +74,12 @@ class Environment(ExitStack):
         target: Target,
         choices: Sequence[str] = (),
         waive: Iterable[str] = (),
-        contract: str | None = None,
+        contract: Contract | None = None,
         preferred: str | None = None,
     ) -> InspectedTarget:
         """`choices` are values of `--db`. With none, it runs on the `preferred` database if the
         target names that one, and otherwise on all that it names."""
-        Profile().waiving(waive)
+        waive, target = known_invariants(waive, "--waive"), target.held_to(contract)
         kinds = [kind_of(choice) for choice in choices]
         if target.kind == "http":
             return self._examine_service(target, choices, waive, contract)
@@ -107,7 +105,11 @@ class Environment(ExitStack):
         return _inspected(self.folder, target, declared, waive, contract, sources, skipped)
 
     def _examine_service(
-        self, target: Target, choices: Sequence[str], waive: Iterable[str], contract: str | None
+        self,
+        target: Target,
+        choices: Sequence[str],
+        waive: Iterable[str],
+        contract: Contract | None,
     ) -> InspectedTarget:
         declared = self._describe(target, Database("postgres", ""))
         profile = parse_profile(declared, target.name)
@@ -172,12 +174,13 @@ def _inspected(
     target: Target,
     declared: Mapping[str, Any],
     waive: Iterable[str],
-    contract: str | None,
+    contract: Contract | None,
     sources: list[Databases],
     skipped: str | None = None,
 ) -> InspectedTarget:
-    profile = parse_profile({**declared, "partial": None}, target.name).waiving(waive)
-    operations = misspellings([*profile.ops, *declared.get("methods", ())], ["setup", *OPERATIONS])
+    profile = parse_profile({**declared, "partial": None}, target.name)
+    profile = replace(profile, waive=profile.waive.union(waive))
+    operations = misspellings([*profile.ops, *declared.get("methods", ())], target.operations)
     keys = misspellings([*declared, *declared.get("attributes", ())], DECLARATIONS)
     hints = [
         f"{target.name} has {given}, which is no {kind} and was ignored. Did you mean {meant}?"
@@ -194,34 +197,40 @@ def _inspected(
     return InspectedTarget(target, profile, contracts, sources, skipped, hints)
 
 
-def _contracts(target: Target, declared: Mapping[str, Any], only: str | None) -> list[str]:
+def _contracts(
+    target: Target, declared: Mapping[str, Any], only: Contract | None
+) -> list[Contract]:
     ops = set(declared["ops"] or ())
-    offered = []
-    for contract in CONTRACTS.values():
-        has = [op for op in contract.operations if op in ops]
-        lacks = [op for op in contract.required if op not in ops]
-        if only not in (None, contract.name):
-            continue
-        if not lacks:
-            offered.append(contract.name)
-            continue
-        # A lone `read` or `release` beside a whole other contract is just a method of its own.
-        alone = not any(ops.issuperset(other.required) for other in CONTRACTS.values())
-        if only or len(has) > 1 or "persist" in has or (has and alone):
-            needed = ", ".join(f"{op}({', '.join(OPERATIONS[op])})" for op in lacks)
+    candidates = [only] if only else list(CONTRACTS.values())
+    offered = [each for each in candidates if ops.issuperset(_required(each))]
+    for contract in (each for each in candidates if each not in offered):
+        has = [signature for op, signature in contract.operations.items() if op in ops]
+        # Beside a whole other contract, one method such as `read` is just a method of its own.
+        begun = any(each.required and each.writes and not each.prepares for each in has)
+        if only or len(has) > 1 or begun or (has and not offered):
+            lacks = [each for op, each in _required(contract).items() if op not in ops]
             raise UsageError(
-                f"{target.name} lacks {needed}, which the {contract.name} contract requires. "
-                f"Add {'it' if len(lacks) == 1 else 'them'}."
+                f"{target.name} lacks {', '.join(map(_defined, lacks))}, which the {contract.name} "
+                f"contract requires. Add {'it' if len(lacks) == 1 else 'them'}."
             )
     if not offered:
+        ways = (" and ".join(map(str, _required(each).values())) for each in candidates)
         raise UsageError(
-            f"{target.name} offers neither contract. Give it claim(message, handle), or "
-            "create_chat(chat), persist(chat, messages) and read(chat)."
+            f"{target.name} offers no built-in contract. Give it {', or '.join(ways)}. Or name a "
+            "contract of your own, with --contract file.py:Class."
         )
-    for op, signature in declared.get("unfit", {}).items():
-        if op == "setup" or any(op in CONTRACTS[name].operations for name in offered):
+    for op, parameters in declared.get("unfit", {}).items():
+        if op == "setup" or any(op in contract.operations for contract in offered):
             raise UsageError(
-                f"{target.name}: {op}{signature} is called with keywords, as "
-                f"{op}({', '.join(OPERATIONS.get(op, ()))}). Give its parameters those names."
+                f"{target.name}: {op}{parameters} is called with keywords, as "
+                f"{_defined(target.operations[op])}. Give its parameters those names."
             )
     return offered
+
+
+def _required(contract: Contract) -> dict[str, Signature]:
+    return {op: each for op, each in contract.operations.items() if each.required}
+
+
+def _defined(signature: Signature) -> str:
+    return f"{signature} (see {signature.source})" if signature.source else str(signature)

@@ -13,12 +13,13 @@ from contextlib import suppress
 from typing import Any
 
 from ..models.errors import UsageError
+from ..models.user_code import load_class, summary, users_line
 from .channel import Channel
 from .cores import keep_on
 from .database import Database
 from .stepping.holder import Pace, StatementHolder
 from .stores.kinds import open_store
-from .stores.python import declarations, load, summary, users_line
+from .stores.python import declarations
 from .stores.store import Store, TargetDied
 from .target import Target
 
@@ -54,7 +55,7 @@ class Host:
         keep_on(core)
 
     def _inspect(self, target: Target) -> None:
-        self._channel.send("ok", (declarations(load(target)), list(sys.modules)))
+        self._channel.send("ok", (declarations(load_class(target.location)), list(sys.modules)))
 
     def _open(self, target: Target, database: Database, stepped: bool) -> None:
         os.environ.update(database.environment)

@@ -10,8 +10,8 @@ import string
 from contextlib import suppress
 from pathlib import Path
 
-from ..models.contracts import Profile
 from ..models.errors import UsageError
+from ..models.profile import Profile
 
 _PRINTABLE = [chr(code) for code in range(32, 127)]
 _PLAIN = string.digits + string.ascii_lowercase

@@ -5,22 +5,38 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
 
+from ..models.contract import Contract
+from ..models.contracts import CONTRACTS, SIGNATURES
 from ..models.errors import UsageError
+from ..models.signature import Signature, by_name
 from .secrets import hide, remember
 
 
-class Target(msgspec.Struct, frozen=True):
+class Target(msgspec.Struct, frozen=True, dict=True):
     kind: Literal["python", "exec", "http"]
     #: `file.py:Class` or `module:Class`, a command, or a URL.
     location: str
     #: As the user wrote it, less any credentials.
     name: str
     headers: tuple[tuple[str, str], ...] = ()
+    #: The operations of the user's own contract, which take the place of the built-in ones.
+    own_operations: tuple[Signature, ...] = ()
+
+    @cached_property
+    def operations(self) -> dict[str, Signature]:
+        """What it may be asked to do."""
+        return by_name(Signature("setup"), *(self.own_operations or SIGNATURES.values()))
+
+    def held_to(self, contract: Contract | None) -> Target:
+        if contract is None or contract in CONTRACTS.values():
+            return self
+        return msgspec.structs.replace(self, own_operations=(*contract.operations.values(),))
 
 
 def parse_target(text: str, headers: Sequence[str] = ()) -> Target:

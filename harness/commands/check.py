@@ -20,9 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("model", "contend", "explore", "faults"),
         help="repeatable (default: all)",
     )
-    parser.add_argument(
-        "--contract", choices=("claims", "transcript"), help="(default: all that the target offers)"
-    )
+    parser.add_argument("--contract", help="(default: all that the target offers)")
     parser.add_argument(
         "--waive", action="append", metavar="INVARIANT", help="do not check it; repeatable"
     )
@@ -61,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
+    from ...models.contracts import find_contract
     from ...models.result import ENGINES
     from ...stress.context import Settings
     from ..gate import caveat, plan, plan_crashes, unmet_requests
@@ -69,7 +68,12 @@ def run(args: argparse.Namespace) -> int:
     seed = random.randrange(1_000_000) if args.seed is None else args.seed
     settings = Settings(seed, args.actors, args.preemptions, args.rounds)
     with Session("check", args, seed) as session:
-        inspected = session.examine(args.target, args.db or (), args.waive or (), args.contract)
+        inspected = session.examine(
+            args.target,
+            args.db or (),
+            args.waive or (),
+            args.contract and find_contract(args.contract),
+        )
         jobs = plan(inspected, args.engine or ENGINES, settings)
         session.reasons += unmet_requests(jobs) if args.engine else []
         jobs += plan_crashes(inspected, args.server_crashes, settings)

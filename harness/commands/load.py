@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from ...models.contracts import CONTRACTS
 from ...models.errors import UsageError
 from ...models.load import WORKLOADS, LoadStep
 from .. import options
@@ -79,7 +80,7 @@ def _warmup(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...models.contracts import Profile
+    from ...models.profile import Profile
     from ...models.result import NOTHING_CONTENDED, ONLY_SAMPLED, conclude
     from ...reports.files import prepare_folder
     from ...reports.text import printable
@@ -126,7 +127,7 @@ def run(args: argparse.Namespace) -> int:
         "load",
         target.name,
         inspected.profile if inspected else Profile(),
-        [WORKLOADS[sweep.workload]],
+        [CONTRACTS[WORKLOADS[sweep.workload]]],
         list(sweep.runs.values()),
         [*findings, *missed_limits(sweep.steps, args.max_p99, args.min_rate)],
         reasons=sweep.reasons,
@@ -179,9 +180,9 @@ def _lead(
     # A store may keep a few connections, or close one while it opens the next.
     connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
     env = stack.enter_context(Environment(args.timeout, not args.no_fsync, connections))
-    contract = args.workload and WORKLOADS[args.workload]
+    contract = args.workload and CONTRACTS[WORKLOADS[args.workload]]
     inspected = env.examine(target, args.db or (), args.waive or (), contract)
-    workload = args.workload or ("herd" if "claims" in inspected.contracts else "hot-chat")
+    workload = args.workload or inspected.contracts[0].workloads[0]
     _check_databases(args, inspected)
     preparation = Preparation(env, inspected, workload, args.isolate)
     # Entered before the lab, yet it must end before the lab's server does.

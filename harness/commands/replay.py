@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="as for `check`; needed unless the file names the reference or a regression",
     )
+    parser.add_argument("--contract")
     options.add_database(parser)
     options.add_preemptions(parser, None)
     options.add_reach(parser)
@@ -25,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ...models.contracts import CONTRACTS, find_contract
     from ...models.errors import UsageError
     from ...models.result import Run
     from ...reports.text import printable
@@ -37,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     from ..replay_file import command_for, read_replay
     from ..session import Session
 
-    replay = read_replay(args.file)
+    given = args.contract and find_contract(args.contract)
+    replay = read_replay(args.file, given)
     if args.target is None and not is_built_in(replay.target):
         raise UsageError(
             f"{args.file} was found on {replay.target}. A file cannot choose what code runs, so "
@@ -46,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     Progress([]).say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
     settings = Settings(replay.seed, preemptions=bound)
-    contract, name = replay.scenario.contract, args.target or replay.target
+    contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
     with Session("replay", args, replay.seed) as session:
         inspected = session.examine(name, args.db or (), replay.waive, contract, replay.database)
         if not inspected.profile.holds(replay.invariant):
@@ -65,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             beyond_explorer=replay.beyond_explorer,
         )
         jobs = [
-            Job(inspected, source, settings, Run(replay.engine, contract, source.kind), work)
+            Job(inspected, source, settings, Run(replay.engine, contract.name, source.kind), work)
             for source in inspected.sources
         ]
         if replay.server_crashes > 0:
@@ -74,5 +77,8 @@ def run(args: argparse.Namespace) -> int:
         session.run(jobs)
     result = session.result(replaying=True)
     for finding in result.findings:
-        finding.replay, finding.command = str(args.file), command_for(args.file, result.target)
+        finding.replay, finding.command = (
+            str(args.file),
+            command_for(args.file, result.target, contract),
+        )
     return options.deliver(result, args)

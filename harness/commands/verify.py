@@ -18,25 +18,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="HISTORY",
         help="a file of JSON lines, plain or gzip, or - for stdin; several are one history",
     )
+    parser.add_argument("--contract")
     options.add_output(parser, out=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...models.checker import judge
+    from ...models.contracts import find_contract
     from ...models.history_file import read_history
     from ...models.result import NOTHING_CONTENDED, Finding, Run, conclude
 
     # Nothing here forms a cycle, and the collector would walk a large history again and again.
     gc.disable()
     started = time.monotonic()
-    history = read_history(*dict.fromkeys(args.history))
+    history = read_history(
+        *dict.fromkeys(args.history), contract=args.contract and find_contract(args.contract)
+    )
     contract, operations = history.contract, history.operations
-    judgement = judge(contract, history.profile, operations)
-    run = Run("verify", contract, "")
-    run.record(operations, judgement)
+    judgement = contract.judge(history.profile, operations)
+    run = Run("verify", contract.name, "")
+    run.record(contract, operations, judgement)
     run.seconds = round(time.monotonic() - started, 3)
     findings = [
-        Finding(each.invariant, "verify", each.reason, None, contract, operations=each.operations)
+        Finding(
+            each.invariant, "verify", each.reason, None, contract.name, operations=each.operations
+        )
         for each in judgement.violations.values()
     ]
     result = conclude(

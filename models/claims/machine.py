@@ -5,10 +5,10 @@ from __future__ import annotations
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from ..contracts import Profile
 from ..machine import Caller, Machine
-from ..scenario import NAMES, NO_SUCH_MESSAGE, request
-from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
+from ..profile import Profile
+from ..scenario import NAMES, request
+from .requests import AUTHOR, NO_SUCH_MESSAGE, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
 
 _HANDLES = st.sampled_from(["a", "b", "c"]) | st.sampled_from(NAMES)
 _PICK = st.integers(0, 5)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from ..contracts import Profile
-from ..scenario import Request, Scenario, request
+from ..profile import Profile
+from ..scenario import Request, request
 
 ROOM, OTHER_ROOM, AUTHOR, MESSAGE = "room", "other-room", "author", "m1"
+#: A message id that is never posted, for the `unknown` refusal.
+NO_SUCH_MESSAGE = "no-such-message"
 
 
 class Claims:
@@ -53,47 +55,6 @@ class Claims:
     def inbox(self, *handles: str) -> list[Request]:
         asked = [handle for handle in handles if handle != AUTHOR or self.posts]
         return [request("inbox", handle=handle) for handle in asked] if self.inboxes else []
-
-    def scenario(self, name: str, state: str, actors: list[list[Request]]) -> Scenario:
-        """These actors on a free, live or expired message (a's), with a last look at it."""
-        made = [each for script in actors for each in script]
-        late = {each.args["handle"] for each in made if each.op == "join"}
-        holder = [] if state == "free" else ["a"]
-        handles = [each.args["handle"] for each in made if "handle" in each.args]
-        before = self.start(h for h in (*holder, *handles, "probe") if h not in late)
-        # One who leaves is still in another room, which must not count.
-        before += self.join((e.args["handle"] for e in made if e.op == "leave"), OTHER_ROOM)
-        before += [claim(handle) for handle in holder]
-        before += [self.expire()] if state == "expired" else []
-        claimers = [each.args["handle"] for each in made if each.op == "claim"]
-        claimers = list(dict.fromkeys([*holder, *claimers]))
-        posted = [each.gives for each in made if each.gives is not None and each.op == "post"]
-        after = [claim("probe", message) for message in (MESSAGE, *posted)]
-        after += self.inbox(AUTHOR, *(claimers if state == "expired" else ()))
-        # Where a loss names nobody, only a release shows whose claim was stored.
-        after += [release(handle) for handle in claimers if self.rights and not self.inboxes]
-        return Scenario("claims", f"{name}, {state}", before, actors, after)
-
-    def joining(self, handles: Sequence[str]) -> Scenario:
-        """Joins at once, to an empty room. Each makes one member, whom one leave removes."""
-        actors = [self.join([handle]) for handle in handles]
-        after = [*self.start([]), *map(claim, dict.fromkeys(handles))]
-        if self.leaves:
-            after += [leave(handles[0]), *self.post("m2"), claim(handles[0], "m2")]
-        name = "joins of one handle" if len(set(handles)) == 1 else "first joins of a room"
-        return Scenario("claims", name, [], actors, after)
-
-    def apart(self, state: str, handles: Sequence[str]) -> Scenario:
-        """A message each, which if expired was the next one's. They may still share an inbox."""
-        messages = [f"m{number}" for number in range(1, len(handles) + 1)]
-        before = self.join([AUTHOR, *handles, "probe"])
-        before += [post for message in messages for post in self.post(message)]
-        after = [*(claim("probe", message) for message in messages), *self.inbox(AUTHOR)]
-        if state == "expired":
-            before += [*map(claim, [*handles[1:], handles[0]], messages), self.expire()]
-            after += self.inbox(*handles)
-        actors = [[each] for each in map(claim, handles, messages)]
-        return Scenario("claims", f"claims on different messages, {state}", before, actors, after)
 
 
 def claim(handle: str, message: str = MESSAGE) -> Request:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..contracts import Profile
-from ..scenario import NAMES, NO_SUCH_MESSAGE, Request, request
-from .requests import AUTHOR, OTHER_ROOM, Claims, claim, dm, leave, release
+from ..profile import Profile
+from ..scenario import NAMES, Request, request
+from .requests import AUTHOR, NO_SUCH_MESSAGE, OTHER_ROOM, Claims, claim, dm, leave, release
 
 #: More receipts than the usual page holds.
 _MANY = 105

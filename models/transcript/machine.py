@@ -5,8 +5,8 @@ from __future__ import annotations
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from ..contracts import Profile
 from ..machine import Caller, Machine
+from ..profile import Profile
 from ..scenario import Request
 from .requests import (
     CHAT,

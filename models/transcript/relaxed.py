@@ -13,9 +13,9 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from ..contracts import Profile
 from ..history import NEVER
 from ..linearizability import Broken
+from ..profile import Profile
 from .chat import Chat
 from .log import Row
 from .rejections import has_odd_text

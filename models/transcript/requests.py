@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from ..contracts import Profile
-from ..scenario import Request, Scenario, request
+from ..profile import Profile
+from ..scenario import Request, request
 
 CHAT = "chat"
 Message = dict[str, Any]
@@ -43,38 +43,6 @@ class Transcripts:
     def look(self, chat: str = CHAT) -> list[Request]:
         offered = {"next_position": self.marks, "count_user_messages": self.counts, "read": True}
         return [request(op, chat=chat) for op in offered if offered[op]]
-
-    def scenario(self, name: str, state: str, actors: list[list[Request]]) -> Scenario:
-        """These actors on a new, empty or filled chat, with a last look at it."""
-        before = [] if state == "new" else [create()]
-        before += [persist(OLD)] if state == "filled" else []
-        after = self.look()
-        # Without `next_position`, a slot that was burnt shows only at the next write.
-        if not self.marks and self.profile.holds("gapless"):
-            after = [persist([message("last")]), *after]
-        return Scenario("transcript", f"{name}, {state} chat", before, actors, after)
-
-    def reading_a_long_chat(self) -> Scenario:
-        """Both of its ends change meanwhile, which a store that reads it in pages shows torn."""
-        batches = long_chat()
-        ends = [message(old["id"], old["role"], 2) for old in (batches[0][0], batches[-1][-1])]
-        new = [message("a1"), message("a2", "assistant")]
-        writes = [persist(new), *([finalize(each) for each in ends] if self.finalizes else ())]
-        if self.turn_finalizes:
-            writes = [turn([*ends, *new], [each["id"] for each in ends])]
-        before = [create(), *map(persist, batches)]
-        return Scenario("transcript", "a read of a long chat", before, [writes, [read()]])
-
-    def apart(self, names: Sequence[str], writes: int = 1) -> Scenario:
-        """A chat each. They may still share a counter, a key or a lock."""
-        chats = {name: f"{CHAT}-{name}" for name in names}
-        actors = [
-            [persist([message(f"{name}{n}")], chat) for n in range(1, writes + 1)]
-            for name, chat in chats.items()
-        ]
-        before = [create(chat) for chat in chats.values()]
-        after = [each for chat in chats.values() for each in self.look(chat)]
-        return Scenario("transcript", "persists to different chats", before, actors, after)
 
 
 def many() -> list[Message]:

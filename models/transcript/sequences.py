@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..contracts import Profile
+from ..profile import Profile
 from ..scenario import NAMES, Request, request
 from .requests import (
     CHAT,

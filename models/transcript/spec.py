@@ -7,9 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..history import Operation
-from ..jsontext import fingerprint
+from ..jsontext import describe, fingerprint
 from ..linearizability import Broken, Call
-from ..shapes import describe
 from .log import Log, Row
 
 WRITES = ("persist", "persist_turn", "append_once", "finalize")

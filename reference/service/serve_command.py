@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...models.contracts import DEFAULT_TTL
 from ...models.errors import UsageError
+from ...models.profile import DEFAULT_TTL
 from .protocol import DEFAULT_PORT
 
 if TYPE_CHECKING:

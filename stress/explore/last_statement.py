@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...models.errors import UsageError
 from ...targets.secrets import hide
 from ..context import EngineContext
-from .runner import open_runner
+from .scenario_runner import ensure_actors, open_scheduler, run_scripts
 from .schedule import play
 
 #: It has had its full timeout once. This is only to see how far it gets.
@@ -17,21 +17,20 @@ _SECONDS = 2.0
 def with_last_statement(text: str, context: EngineContext, op: str = "") -> str:
     """Add to the first line of `text`, if the same requests fail again when they are watched."""
     headline, newline, log = text.partition("\n")
-    return f"{headline}{_last_words(context, op)}{newline}{log}"
+    return f"{headline}{_last_statement(context, op)}{newline}{log}"
 
 
-def _last_words(context: EngineContext, op: str) -> str:
+def _last_statement(context: EngineContext, op: str) -> str:
     """Of the request that fails, or of the first `op`."""
     if context.playing is None or context.why_not_steppable:
         return ""
     case = context.new_case()
     context.source.await_room(context.database, context.timeout)
-    with suppress(UsageError), open_runner(context, context.timeout) as runner:
-        scheduler = runner.scheduler
-        scheduler.ensure_actors(["a"])
+    with suppress(UsageError), open_scheduler(context) as scheduler:
+        [actor] = ensure_actors(scheduler, 1)
         scheduler.timeout = min(context.timeout, _SECONDS)
         for request in context.playing.requests():
-            runner.act(case, [[request]], lambda: play(scheduler, ()))
-            if not scheduler.players[0].actor.alive or request.op == op:
-                return hide(case.plain(scheduler.last_words(scheduler.players[0])))
+            run_scripts(scheduler, case, [[request]], lambda: play(scheduler, ()))
+            if not actor.actor.alive or request.op == op:
+                return hide(case.plain(scheduler.last_words(actor)))
     return ""

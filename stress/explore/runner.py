@@ -1,144 +1,96 @@
-"""A contract's scenarios on a stage: from a fresh case, through the steps, to a judgement."""
+"""From a schedule to its result. The engines and `race()` all go this way."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
-from ...models.history import Operation
-from ...models.judgement import Judgement
-from ...models.result import Step
-from ...models.scenario import Request, Scenario, actor_name
-from ...reports.text import call_text, result_text
-from ...targets.actor import Actor
-from ...targets.case import Case, Instance
-from ...targets.database import Database
+from ...models.result import Finding, Step
+from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry, Scheduler
-from ..context import EngineContext, is_stuck
 from .exploration import Exploration, steps_of
 from .schedule import Schedule, play
-
-#: The most schedules of a large scenario.
-_LARGE_SCHEDULES = 40
+from .search import preemptions
 
 
-@dataclass
-class ScheduleResult:
-    """One schedule of a scenario, played."""
+@dataclass(kw_only=True)
+class ScheduleResult(ABC):
+    """What came of one run. Where nothing was stepped, its schedule and its log are empty."""
 
-    scenario: Scenario
-    case: Case
-    judgement: Judgement
-    log: list[Entry]
-    #: Each actor's operations, in order.
-    operations: dict[str, list[Operation]]
-    cycle: str
+    schedule: Schedule = field(default_factory=lambda: Schedule([]))
+    log: list[Entry] = field(default_factory=list)
+    #: The last deadlock, in words.
+    cycle: str = ""
+    #: Each invariant that it broke, with the reason.
+    failures: dict[str, str] = field(default_factory=dict)
+    #: Whether an operation never ended. Running it again would cost another timeout.
+    stuck: bool = False
+
+    @abstractmethod
+    def call_text(self, entry: Entry) -> str:
+        """The operation that this line of the log belongs to."""
+
+    @abstractmethod
+    def returned_text(self, entry: Entry) -> str:
+        """What that operation returned."""
+
+    def plain(self, text: str) -> str:
+        """SQL or a value, as the reader should see it."""
+        return hide(text)
+
+    @property
+    def order(self) -> list[int]:
+        """The actor that took each step."""
+        return [turn.actor for turn in self.schedule.turns]
+
+    @property
+    def preemptions(self) -> str:
+        count = preemptions(self.schedule.turns)
+        return f"{count} preemption{'s' * (count != 1)}"
 
     def steps(self) -> list[Step]:
-        def call(entry: Entry) -> str:
-            operation = self.operations[entry.actor][entry.index]
-            return call_text(operation.op, operation.args)
+        return steps_of(self.log, self.call_text, self.returned_text, self.plain)
 
-        return steps_of(
-            self.log,
-            call,
-            lambda entry: result_text(self.operations[entry.actor][entry.index]),
-            lambda text: hide(self.case.plain(text)),
-        )
+    def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
+        summary = self.failures[invariant]
+        finding = Finding(invariant, engine, summary, None, database=database, where=where)
+        finding.steps, finding.schedule = self.steps(), list(map(actor_name, self.order))
+        return finding
 
 
-class ScenarioRunner:
-    def __init__(self, context: EngineContext, scheduler: Scheduler) -> None:
-        self.context, self.scheduler = context, scheduler
+R = TypeVar("R", bound=ScheduleResult)
 
-    def ensure_actors(self, scenario: Scenario) -> None:
-        self.scheduler.ensure_actors([actor_name(index) for index in range(len(scenario.actors))])
 
-    def cases(self, scenario: Scenario) -> Iterator[Case]:
-        def instance_of(index: int) -> Instance:
-            self.ensure_actors(scenario)
-            return partial(self.scheduler.call_freely, self.scheduler.players[index])
+class Runner(ABC, Generic[R]):
+    """Runs the same actors again and again, each time from the same starting state."""
 
-        return self.context.cases(scenario, instance_of)
+    scheduler: Scheduler
 
-    def show(
-        self, scenario: Scenario, case: Case, act: Callable[[], object], counted: bool
-    ) -> ScheduleResult:
-        """`act` takes the stage's players through their scripts."""
-        operations = {} if is_stuck(case.history) else self.act(case, scenario.actors, act)
-        log = self.scheduler.log if operations else []
-        if not is_stuck(case.history):
-            self.context.perform(case, "last", scenario.after)
-        judgement = self.context.judge(case, counted)
-        return ScheduleResult(scenario, case, judgement, log, operations, self.scheduler.cycle)
+    @abstractmethod
+    def run(self, act: Callable[[], Schedule]) -> R:
+        """Make the starting state, let `act` take the actors through their steps, and judge."""
 
-    def act(
-        self, case: Case, scripts: Sequence[Sequence[Request]], act: Callable[[], object]
-    ) -> dict[str, list[Operation]]:
-        players = self.scheduler.ensure_actors([actor_name(index) for index in range(len(scripts))])
-        calls = [case.calls(script) for script in scripts]
-        self.scheduler.reset([[(each.op, args) for each, args in script] for script in calls])
-        act()
-        return {
-            player.name: [
-                case.record(player.name, each, reply)
-                for (each, _), reply in zip(script, player.replies, strict=False)
-            ]
-            for player, script in zip(players, calls, strict=True)
-        }
-
-    def perform(
-        self,
-        scenario: Scenario,
-        case: Case,
-        prefix: Sequence[int],
-        counted: bool,
-        strict: bool = False,
-    ) -> tuple[Schedule, ScheduleResult]:
-        performance = Schedule([])
-
-        def act() -> None:
-            nonlocal performance
-            performance = play(self.scheduler, prefix, strict)
-
-        show = self.show(scenario, case, act, counted)
-        self.context.run.schedules += counted
-        return performance, show
-
-    def once(
-        self, scenario: Scenario, prefix: Sequence[int], counted: bool = False
-    ) -> tuple[Schedule, ScheduleResult]:
-        return self.perform(scenario, next(self.cases(scenario)), prefix, counted)
+    def play(self, prefix: Sequence[int], traced: bool = False) -> R:
+        """`traced` spends time on what only a report needs, such as source lines."""
+        self.scheduler.tracing = traced
+        try:
+            return self.run(lambda: play(self.scheduler, prefix))
+        finally:
+            self.scheduler.tracing = False
 
     def explore(
-        self, scenario: Scenario, bound: int, small: int, counted: bool
-    ) -> Exploration[ScheduleResult]:
-        batched = self.cases(scenario)
+        self, bound: int, small: int, alike: int = 0, most: float = math.inf
+    ) -> Exploration[R]:
+        def perform(prefix: Sequence[int], first_attempt: bool) -> tuple[Schedule, R]:
+            result = self._play_in_search(prefix, first_attempt)
+            return result.schedule, result
 
-        def perform(prefix: Sequence[int], first_attempt: bool) -> tuple[Schedule, ScheduleResult]:
-            # Cases prepared together are spoilt if an operation tidies up after other messages,
-            # which shows in its row counts.
-            case = next(batched if first_attempt else self.cases(scenario))
-            return self.perform(scenario, case, prefix, counted, strict=first_attempt and shares)
+        return Exploration(perform, bound, small, self.scheduler.reduce, alike, most)
 
-        shares = any(request.op == "advance" for request in scenario.before)
-        alike = scenario.alike if len(scenario.actors) > 2 else 0
-        if scenario.is_large:
-            return Exploration(perform, bound, 0, self.scheduler.reduce, alike, _LARGE_SCHEDULES)
-        return Exploration(perform, bound, small, self.scheduler.reduce, alike)
-
-
-@contextmanager
-def open_runner(context: EngineContext, timeout: float | None = None) -> Iterator[ScenarioRunner]:
-    def start_actor(name: str, database: Database, gated: bool) -> Actor:
-        actor = context.launch(name)
-        actor.open(context.target, database, gated)
-        return actor
-
-    with context.source.scheduler(
-        context.database, start_actor, timeout or context.timeout
-    ) as scheduler:
-        yield ScenarioRunner(context, scheduler)
+    def _play_in_search(self, prefix: Sequence[int], first_attempt: bool) -> R:
+        """A search's first attempt may take shortcuts to the starting state."""
+        return self.play(prefix)

@@ -19,6 +19,7 @@ from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
 from ...models.checker import judge
+from ...models.contracts import CONTRACTS
 from ...models.errors import UsageError
 from ...models.history import Error, Operation, overlapping
 from ...models.history_file import header_line, operation_line
@@ -130,7 +131,9 @@ def _judge(
             judgement.operations -= len(shared)
             for invariant in ("no-leaked-error", "progress"):
                 judgement.exercised[invariant] -= sum(each.error is None for each in shared)
-        found.run.record([*shared, *operations] if first else operations, judgement)
+        found.run.record(
+            CONTRACTS[contract], [*shared, *operations] if first else operations, judgement
+        )
     elif plan.workload in ("herd", "spread"):
         # What is missing could explain any other fault, but where nothing is ever released, no
         # missing record explains two winners.

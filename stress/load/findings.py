@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from ...models.claims.contract import CLAIMS
 from ...models.claims.requests import Claims, claim, release
 from ...models.judgement import Violation
 from ...models.load import WORKLOADS, LoadStep
 from ...models.result import Finding
 from ...models.scenario import Scenario
-from ...models.transcript.requests import OLD, Transcripts, append, message, persist, read
+from ...models.transcript.contract import TRANSCRIPT
+from ...models.transcript.requests import OLD, Transcripts, append, create, message, persist, read
 from .protocol import Plan
 
 
@@ -43,18 +45,26 @@ def _scenarios(violation: Violation, plan: Plan) -> list[Scenario]:
         batches = [[*known, message(f"{who}1"), message(f"{who}2", "assistant")] for who in "ab"]
         actors = [[persist(batch), read()] for batch in batches]
         actors += [[append(message(f"{who}1")), read()] for who in "cd" if chats.appends]
-        return [chats.scenario("racing writers", "filled", actors)]
-    can = Claims(plan.profile)
+        return [
+            TRANSCRIPT.calls(plan.profile).scenario(
+                "racing writers", [create(), persist(OLD)], actors
+            )
+        ]
+    can, calls = Claims(plan.profile), CLAIMS.calls(plan.profile)
     handles = "ab" if violation.invariant == "one-winner" else "abc"
     if plan.workload != "churn":
-        return [can.scenario("racing claimers", "free", [[claim(who)] for who in handles])]
+        return [calls.scenario("racing claimers", [], [[claim(who)] for who in handles])]
     scripts = [[claim(who), *([release(who)] if can.releases else [])] for who in "ab"]
     scripts[0] += [claim("a")] if can.repeats else []
-    scenarios = [can.scenario("claims and releases", "free", [*scripts, [claim("c")]])]
+    scenarios = [calls.scenario("claims and releases", [], [*scripts, [claim("c")]])]
     if can.expires:
-        takeovers = can.scenario("racing takeovers", "expired", [[claim("b")], [claim("c")]])
+        takeovers = calls.scenario(
+            "racing takeovers", [claim("a"), can.expire()], [[claim("b")], [claim("c")]]
+        )
         if any(each.op == "advance" for each in violation.operations):
-            early = can.scenario("claims before expiry", "live", [[claim("b")], [claim("c")]])
+            early = calls.scenario(
+                "claims before expiry", [claim("a")], [[claim("b")], [claim("c")]]
+            )
             early.before.append(can.ticks(can.live_ticks))
             return [takeovers, early]
         scenarios.append(takeovers)

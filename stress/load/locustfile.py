@@ -12,6 +12,7 @@ from typing import Any
 import gevent  # type: ignore[import-untyped]
 from locust.runners import MasterRunner, WorkerRunner
 
+from ...models.contracts import CONTRACTS
 from ...models.errors import UsageError
 from ...models.history import Error
 from ...models.load import WORKLOADS
@@ -79,7 +80,7 @@ class _Test:
                 env = stack.enter_context(Environment(user.timeout, durable=True))
                 choices = [user.db] if user.db else []
                 inspected = env.examine(
-                    self._target, choices, (), WORKLOADS[user.workload], "postgres"
+                    self._target, choices, (), CONTRACTS[WORKLOADS[user.workload]], "postgres"
                 )
                 preparation = Preparation(env, inspected, user.workload, user.isolate)
                 self._plan, _database = stack.enter_context(
@@ -127,7 +128,7 @@ class _Test:
             "load",
             self._target.name,
             plan.profile,
-            [WORKLOADS[plan.workload]],
+            [CONTRACTS[WORKLOADS[plan.workload]]],
             [found.run],
             [finding_of(violation, plan) for violation in found.violations.values()],
             reasons=[hide(doubt)] if doubt else [],

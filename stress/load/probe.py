@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ...models.contracts import Profile
+    from ...models.profile import Profile
     from ...targets.database import Database
     from ...targets.stores.store import Store
     from ...targets.target import Target

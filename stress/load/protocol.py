@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from ...models import jsontext
-from ...models.contracts import Profile
+from ...models.profile import Profile
 
 VERSION = 1
 ORDER, REPORT = "deadheat-order", "deadheat-report"

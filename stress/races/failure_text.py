@@ -10,11 +10,11 @@ from decimal import Decimal
 from typing import Any
 
 from ...models.scenario import actor_name
+from ...models.user_code import summary, users_line
 from ...reports.lanes import lanes
 from ...reports.text import printable
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry
-from ...targets.stores.python import summary, users_line
 from ..explore.exploration import steps_of
 from ..explore.search import preemptions
 from .runner import Race, RaceRun

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ...models.errors import UsageError
 from ...models.result import missed_choices
 from ...models.scenario import actor_name
-from ...targets.stores.python import summary
+from ...models.user_code import summary
 from ..explore.exploration import NOT_INTERLEAVED, Exploration
 from ..explore.schedule import Schedule
 from . import failure_text

@@ -12,6 +12,7 @@ from typing import Any
 
 from ...models.errors import UsageError
 from ...models.scenario import actor_name
+from ...models.user_code import summary
 from ...targets.actor import Actor
 from ...targets.database import Database
 from ...targets.database_choice import KINDS
@@ -19,7 +20,6 @@ from ...targets.databases import Databases
 from ...targets.snapshot import Change
 from ...targets.stepping.scheduler import Entry, SteppedActor
 from ...targets.stepping.statements import Statement
-from ...targets.stores.python import summary
 from ..explore.schedule import Schedule, play
 from ..explore.search import Turn
 from .bypasses import OUTSIDE_CONNECTION, SharedThreads, refuse_strays

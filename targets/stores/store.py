@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, Protocol
 
-from ...models import shapes
 from ...models.errors import UsageError
 from ...models.history import Error
+from ...models.jsontext import describe
 from ..target import Target
 
 #: The result and no error, or None and the error.
@@ -41,10 +41,12 @@ class Store(Protocol):
 
 
 def checked(target: Target, op: str, result: Any) -> Answer:
-    if op not in shapes.RESULTS:
-        return (result if op == "describe" else None), None
+    if op == "describe":
+        return result, None
+    if (signature := target.operations[op]).result is None:
+        return None, None
     try:
-        shapes.check_result(op, result)
+        signature.check_result(result)
     except ValueError as error:
         raise UsageError(f"{target.name}: {error}. Return that shape.") from None
     return result, None
@@ -58,7 +60,7 @@ def from_reply(target: Target, op: str, reply: dict[str, Any]) -> Answer:
     if not isinstance(error, dict) or error.get("kind") not in ("rejected", "failed"):
         raise UsageError(
             f'{target.name}: the error from {op} must be {{"kind": "rejected" or "failed", '
-            f'"message": …}}, but it is {shapes.describe(error)}. Answer with that shape.'
+            f'"message": …}}, but it is {describe(error)}. Answer with that shape.'
         )
     return None, Error(error["kind"], str(error.get("message") or "")[:MOST_ERROR_TEXT])
 
@@ -66,7 +68,7 @@ def from_reply(target: Target, op: str, reply: dict[str, Any]) -> Answer:
 def described(target: Target, answer: Answer) -> dict[str, Any]:
     declared, error = answer
     if error is not None or not isinstance(declared, dict) or "ops" not in declared:
-        got = f"an error: {error.message}" if error else shapes.describe(declared)
+        got = f"an error: {error.message}" if error else describe(declared)
         raise UsageError(
             f'{target.name}: describe must be answered with {{"ok": {{"ops": […]}}}}, but the '
             f"answer is {got}."

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from paths import STORES
 
-from deadheat.models.contracts import Profile
+from deadheat.models.profile import Profile
 from deadheat.models.result import Run, conclude
 from deadheat.stress.explore.exploration import Exploration
 from deadheat.stress.explore.schedule import Schedule

@@ -17,9 +17,9 @@ from histories import (
 )
 
 from deadheat.models.checker import judge
-from deadheat.models.contracts import Profile
 from deadheat.models.history import NEVER, Error
 from deadheat.models.linearizability import Broken, Call, plain_search, search
+from deadheat.models.profile import Profile
 
 SECOND = 10**9
 WON, RELEASED = said("claimed"), said("released")

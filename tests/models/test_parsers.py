@@ -11,7 +11,6 @@ from paths import STORED
 
 from deadheat.harness.replay_file import read_replay
 from deadheat.models import jsontext
-from deadheat.models.checker import judge
 from deadheat.models.errors import UsageError
 from deadheat.models.history_file import read_history
 from deadheat.targets.postgres import wire
@@ -120,7 +119,7 @@ def test_a_damaged_history_is_judged_or_refused(tmp_path_factory, path, value, m
     file.write_text(text[: len(text) - missing * 7])
     with suppress(UsageError):
         history = read_history(file)
-        assert judge(history.contract, history.profile, history.operations).operations <= 4
+        assert history.contract.judge(history.profile, history.operations).operations <= 4
 
 
 @seeded

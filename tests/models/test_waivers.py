@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from waived_stores import WaivedClaims, WaivedTranscript, as_promised, brute_force, generated
 
 from deadheat.models.checker import judge
-from deadheat.models.contracts import CLAIMS, TRANSCRIPT, Profile
+from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.history import Error
+from deadheat.models.profile import Profile
+from deadheat.models.transcript.contract import TRANSCRIPT
 
 ABOUT_ORDER = ("stable-order", "contiguous-batch", "atomic-batch")
 WON = said("claimed")

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 from deadheat.harness.naming import resolve_target
 from deadheat.models.result import Run
-from deadheat.reports.text import result_text
 from deadheat.stress.context import EngineContext, Settings
-from deadheat.stress.explore.runner import open_runner
+from deadheat.stress.explore.scenario_runner import ScenarioRunner, open_scheduler
 from deadheat.targets.environment import Environment
 
 
 @contextmanager
-def runner_for(target, db, contract):
+def scheduler_for(target, db, contract):
     with Environment() as env:
         inspected = env.examine(resolve_target(target), [db])
         [source] = inspected.sources
@@ -22,23 +21,23 @@ def runner_for(target, db, contract):
                 env, inspected, source, database, Settings(1), run, lambda *_: None
             )
             context.set_up()
-            with open_runner(context) as runner:
-                yield runner
+            with open_scheduler(context) as scheduler:
+                yield context, scheduler
             context.close()
 
 
-def compare_reductions(runner, chosen, most):
+def compare_reductions(context, scheduler, most):
     """How many scenarios were small enough to compare, and the schedules with and without."""
     compared, counts = 0, [0, 0]
-    for scenario in chosen:
+    for scenario in context.scenarios.races(triples=True):
         ends = []
         for reduce in (False, True):
-            runner.scheduler.reduce = reduce
-            exploration = runner.explore(scenario, 99, 0, counted=False)
-            shows = [show for _, show in itertools.islice(exploration, most)]
+            scheduler.reduce = reduce
+            exploration = ScenarioRunner(context, scheduler, scenario).search(99, 0)
+            played = [result for _, result in itertools.islice(exploration, most)]
             if not exploration.exhausted:
                 break
-            ends.append([outcome_of(show) for show in shows])
+            ends.append([outcome_of(result) for result in played])
         else:
             assert set(ends[0]) == set(ends[1]), scenario.name
             compared += 1
@@ -46,12 +45,11 @@ def compare_reductions(runner, chosen, most):
     return compared, *counts
 
 
-def outcome_of(show):
+def outcome_of(result):
     # Actors that are alike may trade places.
-    blur = show.scenario.alike if len(show.scenario.actors) > 2 else 0
-    results = [
-        (op.actor, op.op, op.outcome if blur else result_text(op)) for op in show.case.history
-    ]
+    blur = result.scenario.alike if len(result.scenario.actors) > 2 else 0
+    ending = result.case.contract.wording.ending
+    results = [(op.actor, op.op, op.outcome if blur else ending(op)) for op in result.case.history]
     if blur:
         results = [(op, outcome) for _, op, outcome in results]
-    return (tuple(sorted(results)), frozenset(show.judgement.violations))
+    return (tuple(sorted(results)), frozenset(result.judgement.violations))

@@ -3,8 +3,9 @@
 import random
 
 from deadheat.models.checker import judge
-from deadheat.models.contracts import OPERATIONS, Profile
+from deadheat.models.contracts import OPERATIONS
 from deadheat.models.history import Error, Operation
+from deadheat.models.profile import Profile
 
 UNKNOWN = Error("unknown")
 

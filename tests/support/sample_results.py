@@ -1,8 +1,9 @@
 """Results of every kind, as input for the reports."""
 
-from deadheat.models.contracts import Profile
+from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.history import Error, Operation
 from deadheat.models.load import LoadStep
+from deadheat.models.profile import Profile
 from deadheat.models.result import Finding, RegressionOutcome, Result, Run, Step, conclude
 
 #: Markup for every format, control characters, a direction override and a lone surrogate.
@@ -61,7 +62,7 @@ def checked(*findings, inconclusive=None, target="store.py:Leases", command="che
     exercised = dict.fromkeys(("one-winner", "release-rights", "no-leaked-error", "progress"), 1200)
     run = Run("explore", "claims", "postgres", 1.5, 900, exercised=exercised)
     run.inconclusive = inconclusive
-    return conclude(command, target, _PROFILE, ["claims"], [run], findings, seed=7)
+    return conclude(command, target, _PROFILE, [CLAIMS], [run], findings, seed=7)
 
 
 def failing():

@@ -8,10 +8,9 @@ import threading
 import psycopg
 import psycopg2
 import pytest
-from exploring import compare_reductions, runner_for
+from exploring import compare_reductions, scheduler_for
 from paths import STORES
 
-from deadheat.stress.explore.scenarios import scenarios
 from deadheat.stress.explore.schedule import play
 from deadheat.stress.explore.search import UNCOMMITTED, WRITES, Diverged, Search, Turn, preemptions
 from deadheat.targets.actor import Actor
@@ -80,9 +79,8 @@ def test_a_schedule_that_goes_differently_is_noticed():
 )
 def test_reduced_and_unreduced_search_reach_the_same_outcomes(store, server_url):
     db = "sqlite" if store.startswith("sqlite") else server_url
-    with runner_for(str(STORES / store), db, "claims") as runner:
-        chosen = scenarios("claims", runner.context.profile, triples=True)
-        compared, full, reduced = compare_reductions(runner, chosen, most=120)
+    with scheduler_for(str(STORES / store), db, "claims") as (context, scheduler):
+        compared, full, reduced = compare_reductions(context, scheduler, most=120)
     assert compared >= 2
     assert reduced < full
 

@@ -6,10 +6,9 @@ from collections import Counter
 
 import pytest
 
-from deadheat.models.checker import judge
-from deadheat.models.contracts import Profile
 from deadheat.models.history_file import read_history
 from deadheat.models.load import Latency
+from deadheat.models.profile import Profile
 from deadheat.stress.load import audit as auditing
 from deadheat.stress.load.figures import latency
 from deadheat.stress.load.protocol import Plan, Problem
@@ -77,7 +76,7 @@ def test_shards_agree_with_the_whole_history(audit, monkeypatch, tmp_path, early
     b = [claim("b", f"m{n}", *((50, 51) if n == early else (200, 201)), True) for n in range(40)]
     found = audit(a, b, workload="churn")
     kept = read_history(tmp_path / "history")
-    whole = judge(kept.contract, kept.profile, kept.operations)
+    whole = kept.contract.judge(kept.profile, kept.operations)
     assert set(found.violations) == set(whole.violations)
     assert bool(found.violations) == (early is not None)
     assert (found.run.operations, found.run.exercised) == (81, whole.exercised)

@@ -1,0 +1,92 @@
+"""What is worth sending to one key, and where the specification says that it leads."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .scenario import Request, Scenario
+
+
+class Transition(NamedTuple):
+    state: Hashable
+    #: Whether the store has something to write for it.
+    wrote: bool
+    #: Which of the specification's cases applied. Calls of one case stand in for one another.
+    case: Hashable
+    #: The result, where it can differ within one case.
+    result: Hashable = None
+
+
+class Calls(ABC):
+    """`scenarios.py` derives what the engines send from this alone."""
+
+    #: The contract's name.
+    contract: str
+    initial: Hashable
+
+    @abstractmethod
+    def choices(self, state: Any, actor: str) -> list[Request]:
+        """The lists of any two actors match place by place, and differ only in their own names."""
+
+    @abstractmethod
+    def step(self, state: Any, request: Request) -> Transition | None:
+        """None if the contract does not cover the call here, or it would test a waived rule."""
+
+    @abstractmethod
+    def look(self) -> list[Request]:
+        """Calls that show the key's state, and leave it as it is."""
+
+    def state_name(self, state: Any) -> str | None:
+        """States of one name count as one. With None, every state counts."""
+        return None
+
+    def moves(self, state: Any) -> list[Request]:
+        """The calls by which to walk on to other states."""
+        return self.choices(state, "setup")
+
+    def opening(self, requests: Sequence[Request]) -> list[Request]:
+        """What brings the key to its initial state, ready for these requests."""
+        return []
+
+    def closing(self, requests: Sequence[Request]) -> list[Request]:
+        """What shows, once these requests are over, whether they left the key right."""
+        return self.look()
+
+    def witnesses(self, request: Request, actor: str) -> list[list[Request]]:
+        """What an actor does after this write; each list gets a scenario.
+
+        Some faults are legal while two calls overlap, and show only to one that follows either.
+        """
+        return [self.look()]
+
+    def after_a_fault(self, write: Request) -> list[list[Request]]:
+        """What others do after a fault struck this write; each list gets a scenario.
+
+        They look before they retry, since a retry would mend a torn write and hide it.
+        """
+        return [[*self.look(), write, *self.closing([write])]]
+
+    def shared(self, one: Request, other: Request) -> Hashable:
+        """What the arguments of two calls have in common; false if nothing but the key."""
+        return ()
+
+    def title(self, request: Request) -> str:
+        return request.op
+
+    def scenario(self, name: str, path: Sequence[Request], actors: list[list[Request]]) -> Scenario:
+        """These actors on a key that `path` has led to some state, with a last look at it."""
+        made = [*path, *(each for script in actors for each in script)]
+        after = self.closing(made)
+        return Scenario(self.contract, name, [*self.opening([*made, *after]), *path], actors, after)
+
+    def extra_races(self) -> Iterable[Scenario]:
+        """For the explorer, beside those that are derived. Likewise the next two."""
+        return ()
+
+    def extra_crowds(self, actors: Sequence[str]) -> Iterable[Scenario]:
+        return ()
+
+    def extra_faults(self) -> Iterable[Scenario]:
+        return ()

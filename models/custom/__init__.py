@@ -1,0 +1,1 @@
+"""A contract of the user's own, written as a plain class."""
