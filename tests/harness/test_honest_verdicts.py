@@ -127,7 +127,7 @@ class Store(sqlite_claims.Immediate):
     done = check(
         instant, "--engine=contend", "--rounds=1", "--waive=one-winner", "--waive=repeat-claim"
     )
-    assert 'The actors of "8 claimers, free" never overlapped' in done.out
+    assert "scenarios the actors never overlapped: 8 actors in claim, free" in done.out
 
 
 CRASHES = """
