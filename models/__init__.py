@@ -1,1 +1,5 @@
-"""The contracts, their specifications, and the checker that judges histories against them."""
+"""Contracts, their specifications, and the results of checking them."""
+
+from .custom.decorator import operation
+
+__all__ = ["operation"]

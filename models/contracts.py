@@ -36,7 +36,9 @@ def find_contract(text: str) -> Contract:
         )
     from .custom.contract import load_contract
 
-    return load_contract(text)
+    if (own := load_contract(text)).name in CONTRACTS:
+        raise UsageError(f"{text} has the name of a built-in contract. Rename the class.")
+    return own
 
 
 def recorded_contract(name: Any, given: Contract | None, file: str) -> Contract:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -23,6 +24,16 @@ class Foreign(msgspec.Struct, frozen=True):
     """Stands for a Python value that has no JSON form."""
 
     python_type: str
+
+
+def foreign_type(value: Any) -> str | None:
+    """The type of the first thing in it that has no JSON form."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(foreign_type, items)), None)
+    if type(value) is float and not math.isfinite(value):
+        return str(value)
+    return value.python_type if isinstance(value, Foreign) else None
 
 
 def describe(value: Any) -> str:

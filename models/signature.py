@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from .jsontext import describe
+from .jsontext import describe, foreign_type
 
 
 class Shape(NamedTuple):
@@ -71,6 +71,8 @@ class Signature:
 
     def check_result(self, value: Any) -> None:
         """Raise ValueError, with the reason, unless this is a result that it can give."""
+        if self.result is not None and self.result.type is Any and (kind := foreign_type(value)):
+            raise ValueError(f"the result of {self.name} must be a JSON value, but it has a {kind}")
         if self.result is not None:
             self.result.check(value, f"the result of {self.name}")
 

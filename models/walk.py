@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ _MOST_PAIRS = 10_000
 
 
 class Reached(msgspec.Struct, frozen=True, eq=False):
-    state: Hashable
+    state: Any
     name: str
     #: The calls that lead there from the initial state.
     path: tuple[Request, ...]

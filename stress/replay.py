@@ -21,12 +21,13 @@ _ROUNDS = 300
 
 def fitted(scenario: Scenario, inspected: InspectedTarget, ttl: float | None) -> Scenario:
     """The same scenario for this target, which need not be the one that it was found on."""
+    scenario = inspected.contracts[0].fitted(scenario, inspected.profile, ttl)
     if lacking := sorted({each.op for each in scenario.requests()} - inspected.profile.ops):
         raise UsageError(
             f"The replay uses {', '.join(lacking)}, which {inspected.target.name} does not offer. "
             "Name the target that it was found on."
         )
-    return inspected.contracts[0].fitted(scenario, inspected.profile, ttl)
+    return scenario
 
 
 def run_replay(

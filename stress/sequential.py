@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import groupby
 
 from ..models.scenario import Request, Scenario
-from ..targets.ids import keep_hypothesis_files_in
 from .case_result import CaseResult
 from .context import EngineContext
 
@@ -43,7 +42,6 @@ class _Caller:
 def run_model(context: EngineContext) -> None:
     from ..models.machine import drive
 
-    keep_hypothesis_files_in(context.env.folder)
     contract, profile = context.contract, context.profile
     errors: list[Exception] = []
     with context.working():

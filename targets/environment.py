@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from .actor import Actor, dismiss
 from .database import Database
 from .database_choice import kind_of, open_databases
 from .databases import Databases, ServiceDatabase
-from .ids import alphabets_for, keep_hypothesis_files_in
+from .ids import alphabets_for
 from .launcher import Launcher, shareable
 from .stores.store import TargetDied
 from .target import Target
@@ -102,7 +101,7 @@ class Environment(ExitStack):
                 skipped = f"It was not checked on {choice}: {error}"
         with sources[0].scratch() as database:
             declared = self._describe(target, database)
-        return _inspected(self.folder, target, declared, waive, contract, sources, skipped)
+        return _inspected(target, declared, waive, contract, sources, skipped)
 
     def _examine_service(
         self,
@@ -120,7 +119,7 @@ class Environment(ExitStack):
         kind = kind_of(choices[0]) if choices else profile.databases[0]
         if declared.get("databases") and not {*map(kind_of, choices)} <= {*profile.databases}:
             raise UsageError(f"{target.name} runs on {profile.databases[0]}. Leave out --db.")
-        return _inspected(self.folder, target, declared, waive, contract, [ServiceDatabase(kind)])
+        return _inspected(target, declared, waive, contract, [ServiceDatabase(kind)])
 
     def _named_databases(self, target: Target, choices: Sequence[str]) -> tuple[str, ...]:
         if target.kind == "python":
@@ -170,7 +169,6 @@ def set_up(actor: Actor, target: Target, profile: Profile, timeout: float) -> No
 
 
 def _inspected(
-    folder: Path,
     target: Target,
     declared: Mapping[str, Any],
     waive: Iterable[str],
@@ -192,7 +190,6 @@ def _inspected(
     except UsageError as error:
         raise UsageError("\n".join([str(error), *hints])) from None
     if profile.ids is not None:
-        keep_hypothesis_files_in(folder)
         profile = replace(profile, id_alphabets=alphabets_for(profile.ids, target.name))
     return InspectedTarget(target, profile, contracts, sources, skipped, hints)
 

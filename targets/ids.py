@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 import re
 import string
-from contextlib import suppress
-from pathlib import Path
 
 from ..models.errors import UsageError
 from ..models.profile import Profile
@@ -20,14 +17,6 @@ _LONGEST = 64
 _FEWEST = 10**6
 #: With this many, ids that are drawn independently do not meet in any load test.
 _FEWEST_TO_HASH = 10**18
-
-
-def keep_hypothesis_files_in(folder: Path) -> None:
-    """Left alone, it would keep its caches in the user's working directory."""
-    from hypothesis.configuration import set_hypothesis_home_dir
-
-    if "HYPOTHESIS_STORAGE_DIRECTORY" not in os.environ:
-        set_hypothesis_home_dir(folder / "hypothesis")
 
 
 def alphabets_for(pattern: str, owner: str) -> tuple[str, ...]:
@@ -60,24 +49,11 @@ def alphabets_for(pattern: str, owner: str) -> tuple[str, ...]:
 
 
 def _examples(pattern: str) -> list[str]:
-    import hypothesis
-    from hypothesis import strategies
+    from hypothesis.strategies import from_regex
 
-    found: list[str] = []
+    from ..models.machine import drawn_from
 
-    @hypothesis.settings(
-        max_examples=40,
-        database=None,
-        deadline=None,
-        derandomize=True,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(strategies.from_regex(pattern, fullmatch=True, alphabet="".join(_PRINTABLE)))
-    def draw(example: str) -> None:
-        found.append(example)
-
-    with suppress(hypothesis.errors.HypothesisException):
-        draw()
+    found = drawn_from(from_regex(pattern, fullmatch=True, alphabet="".join(_PRINTABLE)))
     return [each for each in found if len(each) <= _LONGEST]
 
 
