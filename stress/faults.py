@@ -47,7 +47,7 @@ class FaultRunner(ScenarioRunner):
 
     def _step_until(self, fault: Fault) -> Schedule:
         """A reply is lost at the first commit from the fault's step on."""
-        scheduler, [actor] = self.scheduler, self.scheduler.players
+        scheduler, [actor] = self.scheduler, self.scheduler.actors
         if not actor.done:
             scheduler.begin(actor)
             scheduler.settle()
@@ -64,9 +64,9 @@ class FaultRunner(ScenarioRunner):
         return _run_to_the_end(scheduler)
 
     def _inject(self, kind: FaultKind) -> None:
-        scheduler, [actor] = self.scheduler, self.scheduler.players
+        scheduler, [actor] = self.scheduler, self.scheduler.actors
         if kind == "lose-reply":
-            scheduler.run_unheard(actor)
+            scheduler.run_losing_reply(actor)
         if actor.acting:
             scheduler.note(actor, note=_NOTES[kind])
             if kind == "kill":
@@ -123,7 +123,7 @@ class FaultInjector:
         result = FaultRunner(self._context, self._scheduler, scenario, counted).run_with(fault)
         self._scheduler.tracing = False
         if result.fault is not None:
-            self._works, self._survived = False, self._scheduler.players[0].actor.alive
+            self._works, self._survived = False, self._scheduler.actors[0].alive
             self._context.run.schedules += counted
         elif self._survived and any(op.error for op in result.operations.get("a", [])):
             # An earlier cut may have done that, to another connection of the store's pool.
@@ -144,11 +144,11 @@ class FaultInjector:
             self._replace_actor()
 
     def _replace_actor(self) -> None:
-        self._scheduler.kill(self._scheduler.players[0], Error("unknown"))
+        self._scheduler.kill(self._scheduler.actors[0], Error("unknown"))
         self._works = self._survived = False
 
     def _run_freely(self) -> Schedule:
-        [actor] = self._scheduler.players
+        [actor] = self._scheduler.actors
         if not actor.done:
             self._scheduler.begin(actor, stepping=False)
         return _run_to_the_end(self._scheduler)
@@ -156,7 +156,7 @@ class FaultInjector:
 
 def _run_to_the_end(scheduler: Scheduler) -> Schedule:
     scheduler.settle()
-    while scheduler.players[0].acting:
+    while scheduler.actors[0].acting:
         scheduler.wait_out()
     return Schedule([])
 

@@ -68,7 +68,7 @@ def _still_fails(context: EngineContext, scenario: Scenario, schedule: Sequence[
     prefix = [numbers.get(name, -1) for name in schedule]
     with open_scheduler(context) as scheduler:
         ensure_actors(scheduler, len(scenario.actors))
-        scheduler.careful = True
+        scheduler.pins_deadlock_victim = True
         with context.working():
             # A store's first calls may send statements that the recorded ones did not.
             for number in (1, 2):

@@ -204,12 +204,11 @@ def _check_databases(args: argparse.Namespace, inspected: InspectedTarget) -> No
 
 def _work(args: argparse.Namespace, target: Target) -> int:
     from ...stress.load.swarm import Layout, Swarm
-    from ...targets.database_choice import kind_of
-    from ...targets.postgres.server import Server
+    from ...targets.database_choice import open_databases
 
-    servers = [each for each in args.db or () if kind_of(each) == "postgres" and "://" in each]
+    servers = [each for each in args.db or () if "://" in each]
     for url in servers:
-        Server(url)  # checks the URL, and keeps its password out of the output
+        open_databases(url)  # checks the URL, and keeps its password out of the output
     layout = Layout(
         target,
         processes=args.processes or 1,

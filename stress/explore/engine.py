@@ -80,7 +80,7 @@ def _explore(runner: ScenarioRunner, small: int, held: dict[str, bool]) -> Itera
     run, exploration = context.run, runner.search(context.settings.preemptions, small)
     # Failures that chance had a hand in. They are kept in case no better one turns up.
     lucky: dict[str, CaseResult] = {}
-    failures, paused, scheduler.careful = 0, False, False
+    failures, paused, scheduler.pins_deadlock_victim = 0, False, False
     for number, (_, result) in enumerate(exploration, 1):
         result.number = number
         run.schedules += 1
@@ -96,9 +96,9 @@ def _explore(runner: ScenarioRunner, small: int, held: dict[str, bool]) -> Itera
         if failures >= _ENOUGH_FAILURES or result.stuck:
             break
         if exploration.depth > 1 and not paused and not lucky:
-            paused, careful = True, scheduler.careful
+            paused, careful = True, scheduler.pins_deadlock_victim
             yield
-            scheduler.careful = careful
+            scheduler.pins_deadlock_victim = careful
     run.scenarios += 1
     run.exhausted += exploration.exhausted
     run.missed += exploration.missed

@@ -31,6 +31,6 @@ def _last_statement(context: EngineContext, op: str) -> str:
         scheduler.timeout = min(context.timeout, _SECONDS)
         for request in context.playing.requests():
             run_scripts(scheduler, case, [[request]], lambda: play(scheduler, ()))
-            if not actor.actor.alive or request.op == op:
-                return hide(case.plain(scheduler.last_words(actor)))
+            if not actor.alive or request.op == op:
+                return hide(case.plain(scheduler.last_statement_text(actor)))
     return ""

@@ -37,8 +37,8 @@ class _Track:
         run.append(statement)
         self.loop = _LONGEST_LOOP * (len(run) > _MOST_STEPS)
         for size in range(1, min(len(run) // _IDLE_ROUNDS, _LONGEST_LOOP) + 1):
-            if run[-1 - size].reading == statement.reading and (
-                _repeats([s.reading for s in run[-size * _SIMILAR_ROUNDS :]], size, _SIMILAR_ROUNDS)
+            if run[-1 - size].parsed == statement.parsed and (
+                _repeats([s.parsed for s in run[-size * _SIMILAR_ROUNDS :]], size, _SIMILAR_ROUNDS)
                 or _is_idle(run[-size * _IDLE_ROUNDS :], size)
             ):
                 self.loop = size
@@ -51,8 +51,8 @@ def _repeats(items: Sequence[Hashable], size: int, rounds: int) -> bool:
 
 def _is_idle(tail: list[Statement], size: int) -> bool:
     exact = [(s.sql, s.values, s.rows, s.digest, s.error) for s in tail]
-    wrote = any(s.rows > 0 and not s.reading.shape.startswith("select") for s in tail)
-    undone = any(s.error or s.reading.shape.startswith("rollback") for s in tail)
+    wrote = any(s.rows > 0 and not s.parsed.shape.startswith("select") for s in tail)
+    undone = any(s.error or s.parsed.shape.startswith("rollback") for s in tail)
     return _repeats(exact, size, _IDLE_ROUNDS) and (undone or not wrote)
 
 
@@ -70,7 +70,7 @@ def play(scheduler: Scheduler, prefix: Sequence[int], strict: bool = False) -> S
 
     With `strict`, what a turn is seen to do includes its row counts.
     """
-    players, performance = scheduler.players, Schedule([])
+    players, performance = scheduler.actors, Schedule([])
     tracks = [_Track() for _ in players]
     turns, last = performance.turns, -1
     options = _press_on(scheduler, tracks)
@@ -95,18 +95,18 @@ def play(scheduler: Scheduler, prefix: Sequence[int], strict: bool = False) -> S
 
 def _options(scheduler: Scheduler, tracks: list[_Track]) -> tuple[int, ...]:
     return tuple(
-        n for n, p in enumerate(scheduler.players) if not tracks[n].yields and scheduler.enabled(p)
+        n for n, p in enumerate(scheduler.actors) if not tracks[n].yields and scheduler.enabled(p)
     )
 
 
 def _step(scheduler: Scheduler, tracks: list[_Track], index: int) -> None:
-    player, track, before = scheduler.players[index], tracks[index], len(scheduler.log)
+    player, track, before = scheduler.actors[index], tracks[index], len(scheduler.log)
     scheduler.step(player)
     track.alone += 1
     for entry in scheduler.log[before:]:
         if entry.actor == player.name and entry.statement is not None and not entry.resumed:
             track.add(entry.statement)
-    for number, each in enumerate(scheduler.players):
+    for number, each in enumerate(scheduler.actors):
         if not each.acting:
             tracks[number] = _Track()
         elif number != index and not tracks[index].loop:
@@ -118,22 +118,22 @@ def _press_on(scheduler: Scheduler, tracks: list[_Track]) -> tuple[int, ...]:
     choice again or the timeout is over."""
     deadline, rounds = time.monotonic() + scheduler.timeout, 0
     while not (options := _options(scheduler, tracks)) and not all(
-        p.done for p in scheduler.players
+        p.done for p in scheduler.actors
     ):
-        spinners = [n for n, player in enumerate(scheduler.players) if scheduler.enabled(player)]
+        spinners = [n for n, player in enumerate(scheduler.actors) if scheduler.enabled(player)]
         if not spinners:
             scheduler.wait_out()
-            for number, player in enumerate(scheduler.players):
+            for number, player in enumerate(scheduler.actors):
                 tracks[number] = tracks[number] if player.acting else _Track()
         elif time.monotonic() > deadline:
-            suspects = [scheduler.players[number] for number in spinners]
+            suspects = [scheduler.actors[number] for number in spinners]
             scheduler.give_up(f"It repeated its statements for {scheduler.timeout:g} s", suspects)
         else:
             # Turns of changing length, so that two spinners cannot stay in step for ever.
             rounds += 1
             index = spinners[rounds % len(spinners)]
             for _ in range(tracks[index].loop + rounds % 7):
-                if tracks[index].yields and scheduler.enabled(scheduler.players[index]):
+                if tracks[index].yields and scheduler.enabled(scheduler.actors[index]):
                     _step(scheduler, tracks, index)
     return options
 
@@ -144,12 +144,12 @@ def _traits(entries: list[Entry], player: SteppedActor) -> int:
         if entry.actor != player.name or entry.waits_for or entry.resumed:
             return WRITES
         if (statement := entry.statement) is not None:
-            traits |= _effect(statement) | READS_CLOCK * statement.reading.reads_clock
+            traits |= _effect(statement) | READS_CLOCK * statement.parsed.reads_clock
     return traits
 
 
 def _effect(statement: Statement) -> int:
-    shape, kind = statement.reading.shape, statement.reading.kind
+    shape, kind = statement.parsed.shape, statement.parsed.kind
     if statement.error:
         return WRITES
     if kind == "read" or (
@@ -162,7 +162,7 @@ def _effect(statement: Statement) -> int:
 def _signatures(entries: list[Entry], strict: bool) -> frozenset[tuple[str, str, bool, int]]:
     """A set, since a woken waiter and its waker may be heard in either order."""
     return frozenset(
-        (entry.actor, ran.reading.shape, bool(entry.waits_for), ran.rows if strict else 0)
+        (entry.actor, ran.parsed.shape, bool(entry.waits_for), ran.rows if strict else 0)
         for entry in entries
         if (ran := entry.statement) is not None
     )

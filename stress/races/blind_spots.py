@@ -113,7 +113,7 @@ def _may_build_on_itself(
         parsed.shape.lstrip("(").startswith(("select", "with"))
         and parsed.words.issuperset(name)
         and (column.lower() in parsed.words or re.search(r"(?<!\()\*", parsed.shape))
-        for parsed in (entry.statement.reading for entry in run.log if entry.statement)
+        for parsed in (entry.statement.parsed for entry in run.log if entry.statement)
     )
 
 

@@ -46,8 +46,8 @@ class SharedThreads:
 
     def _find_occupied(self) -> None:
         scheduler = self._scheduler
-        waiting = any(actor.waits_in_client and not actor.listens for actor in scheduler.players)
-        if waiting and any(map(scheduler.held, scheduler.players)):
+        waiting = any(actor.waits_in_client and not actor.listens for actor in scheduler.actors)
+        if waiting and any(map(scheduler.held, scheduler.actors)):
             for thread, position in thread_positions().items():
                 if self._at_rest.get(thread, position) != position:
                     self._occupied = thread.name

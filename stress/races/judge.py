@@ -194,7 +194,7 @@ class _Judge:
         for name in run.timed_out:
             own = run.statements(name)
             last = max(index for index, statement in enumerate(own) if statement.timed_out)
-            went_on = any(each.reading.kind == "data" for each in own[last + 1 :])
+            went_on = any(each.parsed.kind == "data" for each in own[last + 1 :])
             if run.raised[ord(name) - ord("a")] or (self._serial is not None and not went_on):
                 return True
         return False

@@ -185,7 +185,7 @@ class RaceRunner:
         return Schedule([*turns, *rest], partial=bool(rest))
 
     def _by_preference(self, order: Sequence[int]) -> Schedule:
-        self.scheduler.players = [self._actors[index] for index in order]
+        self.scheduler.actors = [self._actors[index] for index in order]
         turns = play(self.scheduler, ()).turns
         return Schedule(
             [Turn(order[t.actor], tuple(order[n] for n in t.options), t.seen) for t in turns]
@@ -198,7 +198,7 @@ class RaceRunner:
         threads = [self._actor_threads[actor.name] for actor in self._actors]
         for thread, function in zip(threads, self.race.functions, strict=True):
             thread.job, thread.result, thread.raised = partial(function, thread.url), None, False
-        self.scheduler.players = self._actors
+        self.scheduler.actors = self._actors
         self.scheduler.reset([_RUN] * len(threads))
         self._shared_threads.begin()
         with _without_variables(self._proxy_variables):
@@ -218,7 +218,7 @@ class RaceRunner:
         self._shared_threads.refuse()
         if not run.stuck:
             self._refuse_lasting_changes(run)
-            self.scheduler.players = self._actors
+            self.scheduler.actors = self._actors
             rows_only = trusted and all(map(self._snapshot.touches_only_rows, run.statements()))
             self._reset_sessions(rows_only)
             # What a check runs is not logged.
@@ -230,7 +230,7 @@ class RaceRunner:
         if self.race.reset is not None and self.race.check is not None:
             return
         lasting = [f"the second database {name}" for name in self.scheduler.unseen.other_databases]
-        writes = [each for each in run.statements() if each.reading.kind in ("other", "data")]
+        writes = [each for each in run.statements() if each.parsed.kind in ("other", "data")]
         lasting += [f"what `{it}` changes" for it in map(self._snapshot.cannot_undo, writes) if it]
         for what in lasting:
             raise Inconclusive(

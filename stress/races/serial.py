@@ -113,7 +113,7 @@ class SerialOutcomes:
 
 def _statements(run: RaceRun) -> Counter[tuple[str, str, int]]:
     return Counter(
-        (entry.actor, entry.statement.reading.shape, entry.statement.rows)
+        (entry.actor, entry.statement.parsed.shape, entry.statement.rows)
         for entry in run.log
         if entry.statement is not None and not entry.resumed
     )

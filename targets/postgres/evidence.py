@@ -77,12 +77,12 @@ class Evidence:
         if parsed.kind == "read" and not self._reads_only_tables(parsed):
             return parsed._replace(kind="data")
         if parsed.kind == "unlock" and not self._ask(_ADVISORY, pid):
-            return parsed._replace(kind="chatter")
+            return parsed._replace(kind="session")
         if parsed.kind == "lookup":
             if self._lookups_matter or parsed.sources & self._known().every:
                 return parsed._replace(kind="data")
             self._looked_up = self._looked_up or self._ask(_VERSION)
-            return parsed._replace(kind="chatter")
+            return parsed._replace(kind="session")
         return parsed
 
     def committed_on_the_way(self, pid: int) -> bool:

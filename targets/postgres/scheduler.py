@@ -89,7 +89,7 @@ class PostgresScheduler(Scheduler):
         return bool(unknown) or ever > self._upstream.connections + len(ours) + 2
 
     def step(self, actor: SteppedActor) -> None:
-        waiting = [other for other in self.players if other.waits_for]
+        waiting = [other for other in self.actors if other.waits_for]
         before = len(self.log)
         super().step(actor)
         # Waiters woken by one commit race each other.
@@ -100,7 +100,7 @@ class PostgresScheduler(Scheduler):
         for link in self._links[actor]:
             link.cut()
 
-    def run_unheard(self, actor: SteppedActor) -> None:
+    def run_losing_reply(self, actor: SteppedActor) -> None:
         link = next(link for link in self._links[actor] if link.session.held is not None)
         link.drops_replies = actor.may_step = True
         link.advance()
@@ -156,7 +156,7 @@ class PostgresScheduler(Scheduler):
             raise UsageError(
                 f"{actor.process.what} has {len(links)} connections open in one instance while "
                 f"{actor.process.doing}, so it is leaking them. Close those that a call opens."
-                f"{self.last_words(actor)}"
+                f"{self.last_statement_text(actor)}"
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = self._listeners[actor].accept()
@@ -179,7 +179,7 @@ class PostgresScheduler(Scheduler):
 
     def _activity(self) -> tuple[bool, list[SteppedActor]]:
         running, silent = False, []
-        for actor in self.players:
+        for actor in self.actors:
             accounted_for = actor.waits_in_client or not actor.acting
             for link in self._links[actor]:
                 if link.busy:
@@ -191,10 +191,10 @@ class PostgresScheduler(Scheduler):
         return running, silent
 
     def _answered(self, actor: SteppedActor, statement: Statement, session: Session) -> None:
-        shape = statement.reading.shape
+        shape = statement.parsed.shape
         actor.listens |= shape.startswith("listen")
         # Only a procedure, a DO block or a utility statement can end its own transaction.
-        may_commit = statement.reading.kind == "other" or shape.startswith(("call", "do "))
+        may_commit = statement.parsed.kind == "other" or shape.startswith(("call", "do "))
         ran = session.awaits_autocommit and statement.error is None
         if may_commit and ran and self._evidence.committed_on_the_way(session.pid):
             self.unseen.unsteppable(statement, harmless=shape.startswith(_MAINTENANCE))
@@ -219,7 +219,7 @@ class PostgresScheduler(Scheduler):
         waits = ", ".join(f"{names.get(a, a)} waits for {names.get(b, b)}" for a, b in pairs)
         self.cycle = f"Deadlock: {waits}; the server aborted {victim.name}."
         statement.error = statement.error.partition(" (")[0]
-        self.careful = True
+        self.pins_deadlock_victim = True
 
     def _owners(self) -> dict[int, SteppedActor]:
         return {
@@ -230,7 +230,7 @@ class PostgresScheduler(Scheduler):
         }
 
     def _all_blocked(self) -> bool:
-        busy = [link for actor in self.players for link in self._links[actor] if link.busy]
+        busy = [link for actor in self.actors for link in self._links[actor] if link.busy]
         waits = self._ask(busy)
         # The backends are asked about one after another, so only two equal answers are trusted.
         if waits is None or (len(busy) > 1 and waits != self._ask(busy)):
@@ -247,7 +247,7 @@ class PostgresScheduler(Scheduler):
             names = sorted({owners[blocker].name for blocker in blockers})
             if actor.acting and not actor.waits_for:
                 (actor.entry or self.note(actor)).waits_for = names
-                if self.careful:
+                if self.pins_deadlock_victim:
                     time.sleep(_PAST_THE_CHECK)
             actor.waits_for = names if actor.acting else ()
         return True

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..stepping.scheduler import Scheduler, SteppedActor
-from ..stepping.statements import ParsedSql, Statement, read_statement, split
+from ..stepping.statements import ParsedSql, Statement, parse_sql, split
 from . import wire
 from .evidence import Evidence
 
@@ -115,13 +115,13 @@ class Session:
 
     def _parse(self, sql: str) -> ParsedSql:
         """What the statement is to be stepped as."""
-        parsed = read_statement(sql)
+        parsed = parse_sql(sql)
         if self._actor.stepping:
             return self._evidence.confirmed(parsed, self.pid)
-        return parsed._replace(kind="chatter") if parsed.kind in ("lookup", "unlock") else parsed
+        return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
 
     def _gets_through(self, statement: Statement) -> bool:
-        if statement.reading.kind == "chatter" or not self._actor.stepping:
+        if statement.parsed.kind == "session" or not self._actor.stepping:
             return True
         if self._preparing is not None and self._preparing.sql == statement.sql:
             return True
@@ -133,7 +133,7 @@ class Session:
     def _run(self, statement: Statement, executes: bool = True) -> None:
         """Preparing can take locks and a snapshot, and drivers do it only now and then. So it
         takes the turn, and the run that follows shares that turn."""
-        if statement.reading.kind == "chatter":
+        if statement.parsed.kind == "session":
             return
         if not self._actor.stepping:
             if not self._actor.acting and self._actor.process.doing != "starting":
@@ -178,7 +178,7 @@ class Session:
         if statement is not None and not self._skipping:
             if not self._gets_through(statement):
                 return False
-            self._run(statement, last in (_EXECUTE, _CALL) or statement.reading is _AUTOCOMMIT)
+            self._run(statement, last in (_EXECUTE, _CALL) or statement.parsed is _AUTOCOMMIT)
         self._parsed = None
         self.to_server += b"".join(messages)
         if not self._skipping:
@@ -214,10 +214,10 @@ class Session:
 
     def _after_execute(self, statement: Statement) -> int:
         """Send the Sync along if it is no step; return the kind of the last message sent."""
-        kind = statement.reading.kind
+        kind = statement.parsed.kind
         if kind in ("begin", "end") and not self._skipping:
             self.in_block, self._uncommitted = kind == "begin", False
-        elif not self.in_block and not self._skipping and self._splits(statement.reading):
+        elif not self.in_block and not self._skipping and self._splits(statement.parsed):
             self._uncommitted = True
         if not self._queue or self._queue[0][0] != _SYNC:
             return _EXECUTE

@@ -109,11 +109,11 @@ class PostgresSnapshot(Snapshot):
     def touches_only_rows(self, statement: Statement) -> bool:
         if self._runs_stored_code or ";" in statement.sql.rstrip("; \t\r\n"):
             return False
-        shape, kind = statement.reading.shape, statement.reading.kind
+        shape, kind = statement.parsed.shape, statement.parsed.kind
         return kind in ("read", "begin", "end") or _ROWS_ONLY.fullmatch(shape) is not None
 
     def cannot_undo(self, statement: Statement) -> str | None:
-        shape = statement.reading.shape
+        shape = statement.parsed.shape
         # A DO block has its statements inside a string, which the shape leaves out.
         match = _CHANGES_THE_SERVER.search(statement.sql if shape.startswith("do ") else shape)
         return match[0] if match else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
-from ..stepping.statements import Statement, read_statement
+from ..stepping.statements import Statement, parse_sql
 
 _UNHELD = "past sqlite3.connect, or on a thread that was not running a function"
 _BYPASS = (
@@ -50,9 +50,9 @@ class SqliteScheduler(Scheduler):
 
     def wait_out(self) -> None:
         """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
-        for actor in self.players:
+        for actor in self.actors:
             if self._states[actor].phase == "busy" and not any(
-                p.waits_in_client for p in self.players
+                p.waits_in_client for p in self.actors
             ):
                 self._states[actor].phase = ""
                 actor.process.channel.send("wait")
@@ -82,7 +82,7 @@ class SqliteScheduler(Scheduler):
         state = self._states[actor]
         match message:
             case ("statement", sql, values, kept_its_locks):
-                parsed = read_statement(sql)
+                parsed = parse_sql(sql)
                 alone = not state.in_transaction and parsed.kind in ("data", "other")
                 state.freed_a_lock |= actor.entry is not None and not kept_its_locks
                 state.statement = Statement(
@@ -91,20 +91,20 @@ class SqliteScheduler(Scheduler):
                 state.phase, actor.waits_for = "held", ()
                 self._release_statement(actor)
             case ("busy",):
-                others = [other for other in self.players if other is not actor]
+                others = [other for other in self.actors if other is not actor]
                 holders = [other for other in others if self._states[other].in_transaction]
                 actor.waits_for = [p.name for p in holders or others if p.acting or holders]
                 actor.waits_for = actor.waits_for or ["another connection"]
                 (actor.entry or self.note(actor)).waits_for = actor.waits_for
                 # Closing a cursor can commit, and so wait, before any statement has been held.
-                state.statement = state.statement or Statement("", read_statement("commit"))
+                state.statement = state.statement or Statement("", parse_sql("commit"))
                 state.phase = "busy"
             case ("ran", error, rows, in_transaction) if state.statement is not None:
                 state.statement.error, state.statement.rows = error, rows
                 state.statement.left_open = in_transaction
                 state.phase, state.in_transaction, actor.waits_for = "", in_transaction, ()
             case ("stray", sql):
-                self.unseen.stray(actor.name, Statement(sql, read_statement(sql)), _UNHELD)
+                self.unseen.stray(actor.name, Statement(sql, parse_sql(sql)), _UNHELD)
             case ("bypass", sql):
                 self.unseen.bypass(actor.name, sql, _UNHELD, _BYPASS)
             case ("parallel",):
@@ -124,5 +124,5 @@ class SqliteScheduler(Scheduler):
         state.phase, state.freed_a_lock, state.in_transaction = "", True, False
 
     def _activity(self) -> tuple[bool, list[SteppedActor]]:
-        active = (each for each in self.players if each.acting and not each.waits_in_client)
+        active = (each for each in self.actors if each.acting and not each.waits_in_client)
         return False, [each for each in active if self._states[each].phase not in ("held", "busy")]

@@ -37,7 +37,7 @@ class SqliteSnapshot(Snapshot):
             connection.close()
 
     def cannot_undo(self, statement: Statement) -> str | None:
-        attaches = statement.reading.shape.startswith("attach")
+        attaches = statement.parsed.shape.startswith("attach")
         return "attach" if attaches and not _NO_FILE.search(statement.sql) else None
 
     def take(self) -> None:

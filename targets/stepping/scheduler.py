@@ -84,10 +84,6 @@ class SteppedActor:
     answer: tuple[Any, ...] | None = None
 
     @property
-    def actor(self) -> Actor:
-        return self.process
-
-    @property
     def alive(self) -> bool:
         return hasattr(self, "process") and self.process.alive
 
@@ -100,14 +96,14 @@ class Scheduler(ExitStack, ABC):
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__()
         self.database, self.timeout = database, timeout
-        self.players: list[SteppedActor] = []
+        self.actors: list[SteppedActor] = []
         self.log: list[Entry] = []
         #: Whether to merge a step with its neighbour where no other actor could tell.
         self.reduce = True
         #: Whether to collect source lines and row counts, which only a report needs.
         self.tracing = False
         #: Whether to spend time on making each deadlock end with the same victim.
-        self.careful = False
+        self.pins_deadlock_victim = False
         #: Set when the database or the machine, and not the schedule, decided something.
         self.chance = False
         #: The last deadlock of this schedule, in words.
@@ -160,7 +156,7 @@ class Scheduler(ExitStack, ABC):
         """Whether anything but the actors and the sessions `ours` has connected to the server."""
         return False
 
-    def run_unheard(self, actor: SteppedActor) -> None:
+    def run_losing_reply(self, actor: SteppedActor) -> None:
         """Run the held statement, and if possible keep its answer from the actor."""
         self.step(actor)
 
@@ -182,11 +178,11 @@ class Scheduler(ExitStack, ABC):
         """Have these actors ready, with a new process for any that has died."""
         for name in names[len(self._started_actors) :]:
             self._started_actors.append(SteppedActor(name))
-        self.players = self._started_actors[: len(names)]
-        for actor in self.players:
+        self.actors = self._started_actors[: len(names)]
+        for actor in self.actors:
             if not actor.alive:
                 self._start(actor)
-        return self.players
+        return self.actors
 
     def _start(self, actor: SteppedActor) -> None:
         actor.process = self._start_actor(actor.name, self._connection_for(actor), True)
@@ -200,7 +196,7 @@ class Scheduler(ExitStack, ABC):
 
     def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
         self.log, self.cycle, self.unseen.in_this_schedule = [], "", False
-        for actor, script in zip(self.players, scripts, strict=True):
+        for actor, script in zip(self.actors, scripts, strict=True):
             actor.script, actor.replies, actor.entry = script, [], None
 
     def enabled(self, actor: SteppedActor) -> bool:
@@ -227,7 +223,7 @@ class Scheduler(ExitStack, ABC):
         self, actor: SteppedActor, calls: Sequence[tuple[str, dict[str, Any]]]
     ) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
-        actors, log, self.players, self.log = self.players, self.log, [actor], []
+        actors, log, self.actors, self.log = self.actors, self.log, [actor], []
         actor.script, actor.replies = calls, []
         while not actor.done:
             if actor.acting:
@@ -235,7 +231,7 @@ class Scheduler(ExitStack, ABC):
             else:
                 self.begin(actor, stepping=False)
                 self.settle()
-        self.players, self.log = actors, log
+        self.actors, self.log = actors, log
         return actor.replies
 
     def catch_up(self) -> None:
@@ -251,7 +247,7 @@ class Scheduler(ExitStack, ABC):
     def settle(self) -> None:
         """Wait until nothing runs, or end the schedule at the timeout."""
         start = last_message = time.monotonic()
-        pause, waiters = _FIRST_PAUSE, [actor for actor in self.players if actor.waits_in_client]
+        pause, waiters = _FIRST_PAUSE, [actor for actor in self.actors if actor.waits_in_client]
         while True:
             running, silent = self._activity()
             if not running and not silent:
@@ -279,7 +275,7 @@ class Scheduler(ExitStack, ABC):
             return False
         if not silent:
             return True
-        if all(actor.done or actor in silent for actor in self.players):
+        if all(actor.done or actor in silent for actor in self.actors):
             return False
         if time.monotonic() - last_message < max(map(self._silence_limit, silent)):
             return False
@@ -301,10 +297,10 @@ class Scheduler(ExitStack, ABC):
     def _place(self, actor: SteppedActor) -> Hashable:
         """Where it is in its operation, as far as its last statement tells."""
         last = actor.entry and actor.entry.statement
-        return actor.name, actor.process.doing, last and last.reading.shape
+        return actor.name, actor.process.doing, last and last.parsed.shape
 
     def _is_alone(self, actor: SteppedActor) -> bool:
-        return not any(other.acting for other in self.players if other is not actor)
+        return not any(other.acting for other in self.actors if other is not actor)
 
     def _await_client_waiters(self, waiters: list[SteppedActor]) -> None:
         """A step may have freed a lock in the client. Give those who wait for it time to say so."""
@@ -319,11 +315,11 @@ class Scheduler(ExitStack, ABC):
 
         Even a wait for a lock that nobody will free can end, by a `lock_timeout`.
         """
-        ended = sum(len(actor.replies) for actor in self.players)
+        ended = sum(len(actor.replies) for actor in self.actors)
 
         def moved() -> bool:
-            more = sum(len(actor.replies) for actor in self.players) > ended
-            return more or any(map(self.enabled, self.players))
+            more = sum(len(actor.replies) for actor in self.actors) > ended
+            return more or any(map(self.enabled, self.actors))
 
         if self._until(moved, self.timeout):
             self.settle()
@@ -333,17 +329,17 @@ class Scheduler(ExitStack, ABC):
     def give_up(self, why: str, suspects: Sequence[SteppedActor] = ()) -> None:
         """End the schedule. The suspects, by default those who are not just waiting for a turn,
         are stuck; the others' operations are unknown."""
-        acting = [actor for actor in self.players if actor.acting]
+        acting = [actor for actor in self.actors if actor.acting]
         suspects = suspects or [p for p in acting if self.held(p) is None] or acting
         for actor in acting:
             waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
             self._poller.forget(actor.process.channel.fileno())
             if actor in suspects:
-                reply = actor.process.give_up(why + waits, self.last_words(actor))
+                reply = actor.process.give_up(why + waits, self.last_statement_text(actor))
             else:
                 reply = actor.process.abandon(Error("unknown"))
             self._end(actor, reply)
-        for actor in self.players:
+        for actor in self.actors:
             actor.script = ()
 
     def kill(self, actor: SteppedActor, error: Error) -> None:
@@ -354,10 +350,10 @@ class Scheduler(ExitStack, ABC):
         else:
             self._on_end(actor)
 
-    def last_words(self, actor: SteppedActor) -> str:
+    def last_statement_text(self, actor: SteppedActor) -> str:
         """A sentence about its last statement, to append to an error."""
         ran = [e.statement for e in self.log if e.actor == actor.name and e.statement is not None]
-        own = [each for each in ran if each.reading.shape != "(autocommit)"]
+        own = [each for each in ran if each.parsed.shape != "(autocommit)"]
         if not own:
             return " It had sent no statement."
         return f" Its last statement: {' '.join(own[-1].sql.split())[:300]}"
@@ -387,7 +383,7 @@ class Scheduler(ExitStack, ABC):
             reply = actor.process.reply(message)
         except TargetDied as death:
             first, _, log = str(death).partition("\n")
-            text = f"{first}{self.last_words(actor)}\n{log}".strip()
+            text = f"{first}{self.last_statement_text(actor)}\n{log}".strip()
             reply = actor.process.abandon(Error("failed", text))
         self._end(actor, reply)
 

@@ -52,7 +52,7 @@ _HARMLESS = re.compile(
 #: `chatter` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
 #: `unlock` is a pool's reset, which frees advisory locks. `read` is a plain SELECT that names no
 #: function that could write or lock, and `data` is any other query or change of rows.
-Kind = Literal["chatter", "lookup", "unlock", "begin", "end", "read", "data", "other"]
+Kind = Literal["session", "lookup", "unlock", "begin", "end", "read", "data", "other"]
 
 
 class ParsedSql(NamedTuple):
@@ -74,7 +74,7 @@ class Statement:
     """One step's statement, from being held until its answer."""
 
     sql: str
-    reading: ParsedSql
+    parsed: ParsedSql
     #: Its parameters, as text or in the encoding of a subclass's database.
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
@@ -96,7 +96,7 @@ class Statement:
 
 
 @lru_cache(maxsize=4096)
-def read_statement(sql: str) -> ParsedSql:
+def parse_sql(sql: str) -> ParsedSql:
     code = _code(sql).lower()
     shape = re.sub(r"\?+", "?", " ".join(_NUMBERED.sub("?", code.replace(";", " ")).split()))
     words = frozenset(re.findall(r"\w+", code))
@@ -104,13 +104,12 @@ def read_statement(sql: str) -> ParsedSql:
     kind: Kind = "other"
     if len(parts := _parts(sql)) > 1:
         kinds = {
-            "unlock" if part.shape == _UNLOCK_ALL else part.kind
-            for part in map(read_statement, parts)
+            "unlock" if part.shape == _UNLOCK_ALL else part.kind for part in map(parse_sql, parts)
         }
-        if kinds <= {"chatter", "unlock"}:
-            kind = "unlock" if "unlock" in kinds else "chatter"
+        if kinds <= {"session", "unlock"}:
+            kind = "unlock" if "unlock" in kinds else "session"
     elif _SESSION_ONLY.fullmatch(shape):
-        kind = "unlock" if shape == "discard all" else "chatter"
+        kind = "unlock" if shape == "discard all" else "session"
     elif _BEGINS.match(shape):
         kind, clock = "begin", True
     elif _ENDS.match(shape):
@@ -167,4 +166,4 @@ def _parts(sql: str) -> list[str]:
 
 def split(sql: str) -> list[str]:
     """The statements of a simple query. A pool's reset stays in one piece."""
-    return [sql] if read_statement(sql).kind in ("chatter", "unlock") else _parts(sql)
+    return [sql] if parse_sql(sql).kind in ("session", "unlock") else _parts(sql)

@@ -28,7 +28,7 @@ class Unseen:
     def stray(self, owner: str, statement: Statement, how: str = "") -> None:
         """SQL came from an actor that is in no operation. A pool may end a transaction at any
         time, as it takes a connection back, so that does not count."""
-        if self.racing and statement.reading.kind not in ("begin", "end", "chatter"):
+        if self.racing and statement.parsed.kind not in ("begin", "end", "session"):
             self.first_stray = self.first_stray or (owner, _brief(statement), how)
             self.gap("SQL was sent while no operation was in flight, and was not stepped.")
 
@@ -64,4 +64,4 @@ class Unseen:
 
 
 def _brief(statement: Statement) -> str:
-    return statement.reading.shape[:80]
+    return statement.parsed.shape[:80]

@@ -14,7 +14,7 @@ from deadheat.models import jsontext
 from deadheat.models.errors import UsageError
 from deadheat.models.history_file import read_history
 from deadheat.targets.postgres import wire
-from deadheat.targets.stepping.statements import read_statement, split
+from deadheat.targets.stepping.statements import parse_sql, split
 from deadheat.targets.stores.exec import Replies
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -180,7 +180,7 @@ def test_a_simple_query_is_cut_only_between_statements(sql, count):
         ('select "Take"($1)', "data"),
         ("select nextval('s')", "data"),
         ("with gone as (delete from t returning *) select * from gone", "data"),
-        ("/* trace 12 */ DEALLOCATE ALL", "chatter"),
+        ("/* trace 12 */ DEALLOCATE ALL", "session"),
         ("SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nRESET ALL;", "unlock"),
         ("select oid from pg_catalog.pg_type where typname = $1", "lookup"),
         ("with gone as (delete from t returning id) select from gone, pg_type", "data"),
@@ -188,4 +188,4 @@ def test_a_simple_query_is_cut_only_between_statements(sql, count):
     ],
 )
 def test_only_a_plain_select_counts_as_a_read(sql, kind):
-    assert read_statement(sql).kind == kind
+    assert parse_sql(sql).kind == kind

@@ -87,16 +87,16 @@ def under_the_harness(programs, journal, order):
                 if actor.waits_for or "between calls" in getattr(scheduler.held(actor), "sql", ""):
                     break
 
-        for actor in scheduler.players:
+        for actor in scheduler.actors:
             scheduler.begin(actor)
             scheduler.settle()
         for index in order:
-            if not scheduler.players[index].waits_for:
-                advance(scheduler.players[index])
-                for waiter in scheduler.players * 2:
+            if not scheduler.actors[index].waits_for:
+                advance(scheduler.actors[index])
+                for waiter in scheduler.actors * 2:
                     if waiter.waits_for:
                         advance(waiter)
-        assert all(actor.done for actor in scheduler.players)
+        assert all(actor.done for actor in scheduler.actors)
         return Schedule([])
 
     functions = [partial(function, index) for index in range(len(programs))]
