@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-import random
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..models.contracts import CONTRACTS
 from ..models.errors import NotInstalled
@@ -12,6 +11,7 @@ from ..models.result import RegressionOutcome, Result
 from ..reference.regressions import Regression
 from ..reports.terminal import regression_line
 from ..stress.context import Settings
+from ..targets.environment import DEFAULT_TIMEOUT
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
 from .progress import Progress
@@ -19,8 +19,10 @@ from .replay_file import write_replays
 from .session import Session
 
 
-def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Result:
-    seed = random.randrange(1_000_000) if args.seed is None else args.seed
+def run_catalogue(
+    entries: Sequence[Regression], only: Sequence[str], seed: int, out: Path
+) -> Result:
+    """`only` names the engines to run, and is empty for all."""
     settings = Settings(seed)
     jobs: dict[Regression, list[Job]] = {entry: [] for entry in entries}
     shown: set[Regression] = set()
@@ -36,7 +38,7 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
                 shown.add(entry)
                 progress.say(regression_line(_outcome(entry, own)))
 
-    with Session("regressions", args, seed) as session:
+    with Session("regressions", "regressions", out, DEFAULT_TIMEOUT, seed) as session:
         for entry in entries:
             try:
                 name = f"regression:{entry.name}"
@@ -44,7 +46,7 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
             except NotInstalled as error:
                 session.reasons.append(str(error))
                 continue
-            engines = [engine for engine in entry.engines if engine in (args.engine or [engine])]
+            engines = [engine for engine in entry.engines if engine in (only or [engine])]
             jobs[entry] = plan(inspected, engines, settings)
         session.run([job for own in jobs.values() for job in own], watch=watch)
 
@@ -52,7 +54,7 @@ def run_catalogue(entries: Sequence[Regression], args: argparse.Namespace) -> Re
     for entry, own in jobs.items():
         findings = [finding for finding in findings_of(own) if finding.invariant == entry.breaks]
         if own:
-            result.notes += write_replays(findings, own[0].inspected, settings, args.out)
+            result.notes += write_replays(findings, own[0].inspected, settings, out)
         for finding in findings:
             finding.where = f"{entry.name}: {finding.where}"
         result.findings += findings

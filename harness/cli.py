@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import argparse
 import errno
 import gc
 import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+
+import click
 
 from ..models.errors import UsageError
-from .config import apply_defaults
+from .config import defaults_for
 from .signals import interrupt_on_signals
 
 COMMANDS = {
@@ -28,46 +29,50 @@ COMMANDS = {
     "serve": "run the reference store as a service",
     "chat": "talk to that service",
 }
-_EXITS = "exit codes: 0 pass, 1 an invariant is broken, 2 bad usage or target, 3 inconclusive"
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
+class _Commands(click.Group):
+    """Imports a command only when it is asked for, so that `--help` is quick."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return _command(name) if name in COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for flag in ("--help", "--version"):
+            if args and len(args[0]) > 2 and flag.startswith(args[0]):
+                args = [flag]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        assert name and command
+        # The command line is first parsed alone, so that `--help` needs no valid pyproject.toml.
+        given = command.make_context(name, list(rest), parent=ctx)
+        ctx.default_map = {name: defaults_for(given, _command)}
+        return name, command, rest
 
 
-def _configured(name: str, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    where = f"..reference.service.{name}_command" if name in ("serve", "chat") else None
-    module = importlib.import_module(where or f".commands.{name}", __package__)
-    module.configure(parser)
-    parser.set_defaults(run=module.run)
-    return parser
+def _command(name: str) -> click.Command:
+    of_service = name in ("serve", "chat")
+    module = f"..reference.service.{name}_command" if of_service else f".commands.{name}"
+    command: click.Command = getattr(importlib.import_module(module, __package__), name)
+    return command
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(
-        prog="deadheat",
-        description="Check and load-test claims and transcripts in SQL-backed stores.",
-        epilog=_EXITS,
-    )
-    parser.add_argument("--version", action="store_true", help="show the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        # Only the command that was asked for is imported.
-        if argv and argv[0] == name:
-            _configured(name, command)
-    args = parser.parse_args(argv)
-    if args.version:
-        from importlib.metadata import version
-
-        print(f"deadheat {version('deadheat')}")
-        parser.exit()
-    if "run" not in args:
-        parser.print_help(sys.stderr)
-        parser.exit(2)
-    apply_defaults(argv[0], argv[1:], args, lambda name: _configured(name, _Parser()))
-    return args
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="Exit codes: 0 pass, 1 an invariant is broken, 2 bad usage or target, 3 inconclusive.",
+)
+@click.version_option(package_name="deadheat", message="%(prog)s %(version)s")
+def deadheat() -> None:
+    """Check and load-test SQL-backed stores against a contract."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,44 +81,52 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     interrupt_on_signals()
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        status: int = args.run(args)
+        status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return status
     except UsageError as error:
-        from ..reports.text import printable
-        from ..targets.secrets import hide
-
-        print(f"deadheat: {printable(hide(str(error)), lines=True)}", file=sys.stderr)
-        return 2
+        _complain(str(error))
     except KeyboardInterrupt:
-        print("deadheat: interrupted", file=sys.stderr)
+        _complain("interrupted")
         return 3
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
     except MemoryError:
-        # Nothing can be printed until this block has let go of the frames that hold the memory.
-        pass
+        # Nothing can be printed until the frames that hold the memory are let go.
+        traceback.clear_frames(sys.exc_info()[2])
+        gc.collect()
+        _complain("out of memory, so there is no verdict. Give it more, or split a history by key.")
     except Exception as error:
-        import traceback
-
-        from ..targets.secrets import hide
+        from ..targets.disk import full_folder
 
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            from ..targets.disk import full_folder
-
-            print(f"deadheat: {full_folder(Path.cwd())}", file=sys.stderr)
-            return 2
-        # Python's own exit code would be 1, which blames the store.
-        print(
-            f"{hide(traceback.format_exc())}deadheat: this is a bug in deadheat.", file=sys.stderr
-        )
-        return 2
-    gc.collect()
-    print(
-        "deadheat: out of memory, so there is no verdict. Give it more, or split a history by "
-        "message or chat.",
-        file=sys.stderr,
-    )
+            _complain(full_folder(Path.cwd()))
+        else:
+            _complain(f"this is a bug in deadheat.\n{traceback.format_exc()}")
+    # Python's own exit code would be 1, which blames the store.
     return 2
+
+
+def _run(argv: list[str]) -> int:
+    """Not Click's own `main`, which exits 1 after Ctrl-C or a closed pipe."""
+    try:
+        with deadheat.make_context("deadheat", argv) as context:
+            status: int | None = deadheat.invoke(context)
+            return status or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "deadheat"
+        problem = error.format_message()
+        stop = "" if problem.endswith((".", "?")) else "."
+        raise UsageError(f"{problem}{stop} See `{command} --help`.") from None
+
+
+def _complain(text: str) -> None:
+    from ..reports.text import printable
+    from ..targets.secrets import hide
+
+    print(f"deadheat: {printable(hide(text), lines=True)}", file=sys.stderr)

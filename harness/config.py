@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import argparse
 import codecs
 import difflib
 import os
 import shlex
 import sys
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from ..models.errors import UsageError
+import click
+from click.core import ParameterSource
 
-#: The commands that take the keys of `[tool.deadheat]` itself, each with those that it leaves.
-#: A finding replayed on another database or with a lower bound would pass unfixed, and a catalogue
-#: run with fewer engines would pass with entries unexamined.
+from ..models.errors import UsageError
+from ..models.spelling import nearest
+
+#: The commands that take the keys of `[tool.deadheat]` itself, each with the keys that it ignores.
+#: A finding replayed on another database or with a lower bound would pass unfixed, and with fewer
+#: engines, `regressions` would pass with some of them untried.
 _SHARING = {
     "check": (),
     "replay": ("db", "preemptions"),
@@ -26,49 +29,47 @@ _SHARING = {
     "load": (),
     "compare": (),
 }
-#: These read only their own table: the `db` of `serve` is one that it writes to and keeps.
-_APART = ("serve", "init")
-_TABLES = (*_SHARING, *_APART)
-
-ParserFor = Callable[[str], argparse.ArgumentParser]
+#: `serve` and `init` read only their own tables: `serve` writes to its `db`, and keeps the data.
+_TABLES = (*_SHARING, "serve", "init")
 
 
-def apply_defaults(
-    command: str, argv: Sequence[str], args: argparse.Namespace, parser_for: ParserFor
-) -> None:
-    """Fill in what `argv` left unsaid. `parser_for` makes a fresh parser for any command."""
+def defaults_for(given: click.Context, find: Callable[[str], click.Command]) -> dict[str, Any]:
+    """Click's `default_map` for the command line that was `given`. `find` gives any command."""
+    command = str(given.info_name)
     path = _nearest_file() if command in _TABLES else None
     if path is None or not (settings := _read(path)):
-        return
-    _check_keys(settings, path, parser_for)
-    parser = parser_for(command)
-    actions = _actions(parser)
-    shared = {key for key in actions if command in _SHARING and key not in _SHARING[command]}
-    chosen = {key: (value, "") for key, value in settings.items() if key in shared}
-    chosen |= {key: (value, f".{command}") for key, value in settings.get(command, {}).items()}
-    values = {}
-    for key, (value, table) in chosen.items():
+        return {}
+    _check_keys(settings, path, {name: _parameters(find(name)) for name in _TABLES})
+    parameters, own = _parameters(given.command), settings.get(command, {})
+    shared = parameters.keys() - _SHARING.get(command, parameters)
+    if command != "check" and ":" not in str(settings.get("contract")):
+        # A built-in name only narrows a check. Elsewhere a file or a workload names the contract.
+        shared.discard("contract")
+    values = {key: value for key, value in settings.items() if key in shared} | own
+    for key, value in values.items():
         try:
-            values[key] = _converted(value, actions[key], path.parent)
-        except argparse.ArgumentTypeError as error:
+            values[key] = _checked(value, parameters[key], given, path.parent)
+        except click.BadParameter as error:
+            table = f"[tool.deadheat.{command}]" if key in own else "[tool.deadheat]"
             raise UsageError(
-                f"{path}: {key} in [tool.deadheat{table}]: {error}. "
+                f"{path}: {key} in {table}: {error.message.rstrip('.')}. "
                 f"See `deadheat {command} --help`."
             ) from None
-    if "target" in values:
-        values["target"] = _target_from_here(values["target"], path.parent)
+    for key in values.keys() & {"target", "contract"}:
+        values[key] = _code_from_here(values[key], path.parent)
     if command == "serve" and "db" in values:
         values["db"] = _database_from_here(values["db"], path.parent)
 
-    given = _given(parser, argv)
-    if actions.get("target") in given and args.target != values.get("target", args.target):
+    names = {key: str(each.name) for key, each in parameters.items()}
+    typed = {
+        k for k in names if given.get_parameter_source(names[k]) is ParameterSource.COMMANDLINE
+    }
+    if "target" in typed & values.keys() and given.params["target"] != values["target"]:
         # Credentials that were written down for one service must not be sent to another.
         values.pop("header", None)
-    taken = [key for key in values if actions[key] not in given]
-    for key in taken:
-        setattr(args, actions[key].dest, values[key])
-    if taken:
+    if taken := [key for key in values if key not in typed]:
         print(f"From {path}: {', '.join(taken)}", file=sys.stderr)
+    return {names[key]: values[key] for key in taken}
 
 
 def _nearest_file() -> Path | None:
@@ -102,23 +103,20 @@ def _read(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _actions(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
+def _parameters(command: click.Command) -> dict[str, click.Parameter]:
     """By key: a flag's name without its dashes, and `target`."""
     return {
-        max(action.option_strings, key=len, default=action.dest).lstrip("-"): action
-        for action in parser._actions
-        if (action.option_strings or action.dest == "target") and action.dest != "help"
+        each.opts[0].lstrip("-"): each
+        for each in command.params
+        if isinstance(each, click.Option) or each.name == "target"
     }
 
 
-def _check_keys(settings: dict[str, Any], path: Path, parser_for: ParserFor) -> None:
-    """In every table, so that a slip shows at once and not when its command is next run."""
-    from ..models.spelling import nearest
-
-    keys = {command: [*_actions(parser_for(command))] for command in _TABLES}
+def _check_keys(settings: dict[str, Any], path: Path, keys: dict[str, Collection[str]]) -> None:
+    """In every table, so that a mistake shows at once and not when its command is next run."""
     shared = [*dict.fromkeys(key for command in _SHARING for key in keys[command])]
 
-    def unknown(key: str, table: str, known: Sequence[str]) -> UsageError:
+    def unknown(key: str, table: str, known: Collection[str]) -> UsageError:
         homes = [f"[tool.deadheat.{command}]" for command in _TABLES if key in keys[command]]
         remedy = f"It belongs in {' or '.join(homes)}." if homes else nearest(key.lower(), known)
         return UsageError(f"{path}: unknown key {key!r} in [tool.deadheat{table}]. {remedy}")
@@ -135,49 +133,27 @@ def _check_keys(settings: dict[str, Any], path: Path, parser_for: ParserFor) -> 
                     raise unknown(inner, f".{key}", keys[key])
 
 
-def _converted(value: Any, action: argparse.Action, folder: Path) -> Any:
-    if action.nargs == 0:
+def _checked(value: Any, parameter: click.Parameter, context: click.Context, folder: Path) -> Any:
+    """The value as the command line would give it. No message quotes what may be a credential."""
+    if isinstance(parameter, click.Option) and parameter.is_flag:
         if not isinstance(value, bool):
-            raise argparse.ArgumentTypeError("it must be true or false")
-        return action.const if value else action.default
-    items = value if isinstance(value, list) else [value]
-    if isinstance(action, argparse._AppendAction) or action.nargs in ("*", "+"):
-        return [_one(item, action, folder) for item in items] or action.default
-    if isinstance(value, list) and action.type not in (None, Path):
-        # As in `claimers = [1, 4, 16]`. A flag that takes no such list refuses it.
-        value = ",".join(map(str, items))
-    return _one(value, action, folder)
+            raise click.BadParameter("it must be true or false")
+        return value
+    is_path = isinstance(parameter.type, click.Path)
+    is_text = is_path or parameter.type is click.STRING
+    # A list also serves for a flag that takes commas, as in `claimers = [1, 4, 16]`.
+    items = value if isinstance(value, list) and (parameter.multiple or not is_text) else [value]
+    for item in items:
+        if type(item) not in ((str,) if is_text else (str, int, float)) or "\0" in str(item):
+            raise click.BadParameter(f"it must be one string{'' if is_text else ' or number'}")
+    words = [str(folder / item if is_path else item) for item in items]
+    checked = words if parameter.multiple else ",".join(words)
+    parameter.type_cast_value(context, checked)
+    return checked
 
 
-def _one(value: Any, action: argparse.Action, folder: Path) -> Any:
-    """No message here quotes a value that could be a credential."""
-    textual = action.type in (None, Path)
-    if type(value) not in ((str,) if textual else (str, int, float)) or "\0" in str(value):
-        raise argparse.ArgumentTypeError(f"it must be one string{'' if textual else ' or number'}")
-    try:
-        converted = action.type(str(value)) if callable(action.type) else value
-    except (ValueError, TypeError):
-        raise argparse.ArgumentTypeError(f"{value!r} is not valid here") from None
-    if action.choices is not None and converted not in action.choices:
-        choices = ", ".join(map(str, action.choices))
-        raise argparse.ArgumentTypeError(f"{value!r} is not one of {choices}")
-    return folder / converted if isinstance(converted, Path) else converted
-
-
-def _given(parser: argparse.ArgumentParser, argv: Sequence[str]) -> set[argparse.Action]:
-    """What the command line sets, even to its default, and what that rules out. Spoils `parser`."""
-    for action in parser._actions:
-        action.default = None
-    parsed = parser.parse_args(argv)
-    given = {action for action in parser._actions if getattr(parsed, action.dest) is not None}
-    for group in parser._mutually_exclusive_groups:
-        if given.intersection(group._group_actions):
-            given.update(group._group_actions)
-    return given
-
-
-def _target_from_here(target: str, folder: Path) -> str:
-    """The same target for one who is not in the file's folder."""
+def _code_from_here(target: str, folder: Path) -> str:
+    """A target or a contract that is written from the file's folder, as from the working one."""
     if folder == Path() or "://" in target.partition(" ")[0]:
         return target
     if target.startswith("exec:"):

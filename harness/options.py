@@ -2,100 +2,91 @@
 
 from __future__ import annotations
 
-import argparse
 import math
+import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import click
 
 if TYPE_CHECKING:
     from ..models.result import Result
 
-TARGET_HELP = (
-    "reference (the default), regression:NAME, path/file.py:Class, package.module:Class, "
-    "exec:COMMAND, or the http://… URL of a test instance: it is written to, and its clock is moved"
-)
 INTERRUPTED = "The run was interrupted."
+TARGET_HELP = (
+    "TARGET is reference (the default), regression:NAME, path/file.py:Class, package.module:Class, "
+    "exec:COMMAND, or the http://… URL of a test instance, which is written to and has its clock "
+    "moved."
+)
+ENGINE = click.Choice(("model", "contend", "explore", "faults"))
+#: Whoever opens the file says what is wrong with it.
+PATH = click.Path(path_type=Path, readable=False)
 
 
 def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        try:
+    def n(text: str) -> int:  # Click's help shows this name for the value.
+        with suppress(ValueError):
             if least <= (value := int(text)) <= most:
                 return value
-        except ValueError:
-            pass
         limits = f"from {least} to {most}" if most < 2**63 else f"of {least} or more"
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {limits}")
+        raise click.BadParameter(f"{text!r} is not a whole number {limits}")
 
-    return parse
+    return n
+
+
+def number(text: str, below: float = math.inf, unit: str = "") -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text)) < below:
+            return value
+    raise click.BadParameter(f"{text!r} is not a positive number{unit}")
 
 
 def seconds(text: str) -> float:
-    try:
-        if 0 < (value := float(text)) < 1e6 and math.isfinite(value):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return number(text, 1e6, " of seconds")
 
 
-def add_database(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--db",
-        action="append",
-        help="sqlite, postgres (a private server), or the postgresql://… URL of a server on which "
-        "to create a scratch database; repeatable (default: all that the target names)",
-    )
+target = click.argument("target", default="reference")
+contract = click.option(
+    "--contract", help="A built-in contract's name, or a class of your own as file.py:Class."
+)
+db = click.option(
+    "--db",
+    multiple=True,
+    help="sqlite, postgres (a private server), or the postgresql://… URL of a server on which to "
+    "create a scratch database. Repeatable. By default, all that the target names.",
+)
+waive = click.option(
+    "--waive", multiple=True, metavar="INVARIANT", help="Do not check it. Repeatable."
+)
+seed = click.option(
+    "--seed",
+    type=whole_number(0),
+    default=lambda: random.randrange(1_000_000),
+    show_default="a new one, which is printed",
+)
+header = click.option(
+    "--header",
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    help="Sent to an http:// target, and shown in no report. Repeatable.",
+)
+timeout = click.option(
+    "--timeout",
+    type=seconds,
+    default=10,
+    help="Until an operation counts as stuck. Starting gets three times this.",
+)
+out = click.option(
+    "--out", type=PATH, default=".deadheat", help="The folder for reports and replay files."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result alone, as JSON.")
 
 
-def add_seed(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--seed", type=whole_number(0), metavar="N", help="(default: a new one, which is printed)"
-    )
-
-
-def add_preemptions(parser: argparse.ArgumentParser, default: int | None) -> None:
-    parser.add_argument(
-        "--preemptions",
-        type=whole_number(0),
-        default=default,
-        metavar="N",
-        help="the explorer tries every schedule with up to this many (default: 2)",
-    )
-
-
-def add_reach(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--header",
-        action="append",
-        metavar="'NAME: VALUE'",
-        help="sent to an http:// target and shown in no report; repeatable",
-    )
-    parser.add_argument(
-        "--timeout",
-        type=seconds,
-        default=10.0,
-        metavar="SECONDS",
-        help="until an operation counts as stuck; starting gets three times this (default: 10)",
-    )
-
-
-def add_output(parser: argparse.ArgumentParser, out: bool = True) -> None:
-    if out:
-        parser.add_argument(
-            "--out",
-            type=Path,
-            default=Path(".deadheat"),
-            metavar="DIR",
-            help="for the reports and replay files (default: .deadheat)",
-        )
-    parser.add_argument("--json", action="store_true", help="print the result alone, as JSON")
-
-
-def deliver(result: Result, args: argparse.Namespace) -> int:
-    """Print the result, write the reports if the command has `--out`, and give the exit code."""
+def deliver(result: Result, as_json: bool, out: Path | None = None) -> int:
+    """Print the result, write the reports if there is a folder for them, and give the exit code."""
     from ..models import jsontext
     from ..models.errors import UsageError
     from ..models.result import EXIT_CODES
@@ -103,16 +94,15 @@ def deliver(result: Result, args: argparse.Namespace) -> int:
     from ..reports.terminal import render
     from ..reports.text import printable
 
-    out = getattr(args, "out", None)
     try:
         if out is not None:
             write_reports(result, out)
     except UsageError as error:
-        # A broken invariant is the graver news, and the terminal still shows it.
+        # A broken invariant matters more than a missing report, so it keeps its exit code.
         out = None
         if result.verdict != "fail":
             raise
         print(f"deadheat: {printable(str(error))}", file=sys.stderr)
     finally:
-        sys.stdout.write(jsontext.pretty(result) if args.json else render(result, sys.stdout, out))
+        sys.stdout.write(jsontext.pretty(result) if as_json else render(result, sys.stdout, out))
     return EXIT_CODES[result.verdict]

@@ -1,9 +1,9 @@
-"""One run of `check`, `replay` or `regressions`, from starting the lab to the result."""
+"""One run of `check`, `replay` or `regressions`, from starting the databases to the result."""
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Self
 
 from ..models.contract import Contract
@@ -26,15 +26,15 @@ _SERVICE = "The service is written to, and its clock is moved: it must be a test
 class Session:
     """An interrupt inside it ends the work, and leaves a result that says so."""
 
-    def __init__(self, command: str, args: argparse.Namespace, seed: int | None) -> None:
+    def __init__(self, command: str, target: str, out: Path, timeout: float, seed: int) -> None:
         self.jobs: list[Job] = []
         self.reasons: list[str] = []
         self.notes: list[str] = []
         self.inspected: InspectedTarget | None = None
-        self._command, self._args, self._seed = command, args, seed
-        self._name = hide(getattr(args, "target", None) or "")
-        self._env = Environment(args.timeout)
-        prepare_folder(args.out)
+        self._command, self._out, self._seed = command, out, seed
+        self._name = hide(target)
+        self._env = Environment(timeout)
+        prepare_folder(out)
 
     def __enter__(self) -> Self:
         self._env.__enter__()
@@ -57,8 +57,9 @@ class Session:
         waive: Iterable[str] = (),
         contract: Contract | None = None,
         preferred: str | None = None,
+        headers: Sequence[str] = (),
     ) -> InspectedTarget:
-        target = resolve_target(name, getattr(self._args, "header", None) or ())
+        target = resolve_target(name, headers)
         self._name = target.name
         if target.kind == "http":
             Progress([]).say(_SERVICE)
@@ -90,7 +91,7 @@ class Session:
     def result(self, replaying: bool = False) -> Result:
         inspected, findings = self.inspected, findings_of(self.jobs)
         if inspected is not None and not replaying and self.jobs:
-            self.notes += write_replays(findings, inspected, self.jobs[0].settings, self._args.out)
+            self.notes += write_replays(findings, inspected, self.jobs[0].settings, self._out)
         return conclude(
             self._command,
             self._name,

@@ -2,78 +2,60 @@
 
 from __future__ import annotations
 
-import argparse
-import random
 import time
+from types import SimpleNamespace
+from typing import Any
+
+import click
 
 from .. import options
+from ..options import whole_number
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "target", nargs="?", default="reference", metavar="TARGET", help=options.TARGET_HELP
-    )
-    options.add_database(parser)
-    parser.add_argument(
-        "--engine",
-        action="append",
-        choices=("model", "contend", "explore", "faults"),
-        help="repeatable (default: all)",
-    )
-    parser.add_argument("--contract", help="(default: all that the target offers)")
-    parser.add_argument(
-        "--waive", action="append", metavar="INVARIANT", help="do not check it; repeatable"
-    )
-    options.add_seed(parser)
-    parser.add_argument(
-        "--actors",
-        type=options.whole_number(2, 64),
-        default=8,
-        metavar="N",
-        help="processes that contend; the explorer steps at most three (default: 8)",
-    )
-    parser.add_argument(
-        "--rounds",
-        type=options.whole_number(1),
-        metavar="N",
-        help="contend plays each scenario until its writers have overlapped in this many rounds "
-        "(default: 20 or more, by the number of scenarios)",
-    )
-    options.add_preemptions(parser, 2)
-    parser.add_argument(
-        "--budget",
-        type=options.seconds,
-        metavar="SECONDS",
-        help="stop after this long; a run that is cut short is inconclusive",
-    )
-    parser.add_argument(
-        "--server-crashes",
-        type=options.whole_number(0),
-        default=0,
-        metavar="N",
-        help="also crash a private PostgreSQL server N times under contention (default: 0)",
-    )
-    options.add_reach(parser)
-    options.add_output(parser)
-
-
-def run(args: argparse.Namespace) -> int:
-    started = time.monotonic()
+@click.command(epilog=options.TARGET_HELP)
+@options.target
+@options.db
+@click.option("--engine", type=options.ENGINE, multiple=True, help="Repeatable. By default, all.")
+@options.contract
+@options.waive
+@options.seed
+@click.option("--actors", type=whole_number(2, 64), default=8, help="Processes that contend.")
+@click.option(
+    "--rounds",
+    type=whole_number(1),
+    help="Contend plays each scenario until its writers have overlapped in this many rounds.",
+    show_default="20 or more, by the number of scenarios",
+)
+@click.option(
+    "--preemptions",
+    type=whole_number(0),
+    default=2,
+    help="The explorer tries every schedule with up to this many, of up to three actors.",
+)
+@click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
+@click.option(
+    "--server-crashes",
+    type=whole_number(0),
+    default=0,
+    help="Also crash a private PostgreSQL server this many times under contention.",
+)
+@options.header
+@options.timeout
+@options.out
+@options.as_json
+def check(**flags: Any) -> int:
+    """Check a store against each contract that it offers."""
+    started, args = time.monotonic(), SimpleNamespace(**flags)
     from ...models.contracts import find_contract
     from ...models.result import ENGINES
     from ...stress.context import Settings
     from ..gate import caveat, plan, plan_crashes, unmet_requests
     from ..session import Session
 
-    seed = random.randrange(1_000_000) if args.seed is None else args.seed
-    settings = Settings(seed, args.actors, args.preemptions, args.rounds)
-    with Session("check", args, seed) as session:
-        inspected = session.examine(
-            args.target,
-            args.db or (),
-            args.waive or (),
-            args.contract and find_contract(args.contract),
-        )
+    settings = Settings(args.seed, args.actors, args.preemptions, args.rounds)
+    with Session("check", args.target, args.out, args.timeout, args.seed) as session:
+        contract = args.contract and find_contract(args.contract)
+        inspected = session.examine(args.target, args.db, args.waive, contract, headers=args.header)
         jobs = plan(inspected, args.engine or ENGINES, settings)
         session.reasons += unmet_requests(jobs) if args.engine else []
         jobs += plan_crashes(inspected, args.server_crashes, settings)
@@ -81,4 +63,4 @@ def run(args: argparse.Namespace) -> int:
     result = session.result()
     if result.verdict == "pass":
         result.caveat = caveat(result.runs)
-    return options.deliver(result, args)
+    return options.deliver(result, args.as_json, args.out)

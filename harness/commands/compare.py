@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from ...models.errors import UsageError
 from .. import options
@@ -14,46 +15,45 @@ if TYPE_CHECKING:
     from ...models.load import LoadStep
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", type=Path, metavar="OLD.json", help="a load test's report.json")
-    parser.add_argument("new", type=Path, metavar="NEW.json", help="that of a later one")
-    parser.add_argument(
-        "--tolerance",
-        type=options.whole_number(0, 99),
-        metavar="PERCENT",
-        help="the loss of throughput that never counts; p50 may grow by twice this, and p99 by "
-        "four times (default: 10, or 25 unless both tests have --repeats)",
-    )
-    options.add_output(parser, out=False)
-
-
-def run(args: argparse.Namespace) -> int:
+@click.command()
+@click.argument("old_file", type=options.PATH, metavar="OLD.json")
+@click.argument("new_file", type=options.PATH, metavar="NEW.json")
+@click.option(
+    "--tolerance",
+    type=options.whole_number(0, 99),
+    metavar="PERCENT",
+    help="The loss of throughput that never counts. p50 may grow by twice this, and p99 by four "
+    "times. By default 10, or 25 unless both tests have --repeats.",
+)
+@options.as_json
+def compare(old_file: Path, new_file: Path, tolerance: int | None, as_json: bool) -> int:
+    """Compare the report.json files of two load tests, and exit 1 on a real slowdown."""
     from ...models import jsontext
     from ...models.result import EXIT_CODES
     from ...reports.load_table import change_lines
     from ...reports.text import printable
     from ...stress.load.comparison import changes, grouped
 
-    (old_verdict, old_steps), (new_verdict, new_steps) = _read(args.old), _read(args.new)
+    (old_verdict, old_steps), (new_verdict, new_steps) = _read(old_file), _read(new_file)
     old, new = grouped(old_steps), grouped(new_steps)
     if not (both := [key for key in old if key in new]):
         raise UsageError(
-            f"{args.old} and {args.new} have no step in common. Run both with the same --db, "
+            f"{old_file} and {new_file} have no step in common. Run both with the same --db, "
             "--workload, --claimers and --rate."
         )
-    tolerance = None if args.tolerance is None else args.tolerance / 100
-    found = [change for key in both for change in changes(old[key], new[key], tolerance)]
+    share = None if tolerance is None else tolerance / 100
+    found = [change for key in both for change in changes(old[key], new[key], share)]
     statuses = {change.status for change in found}
     failures = ["It has become slower."] * ("slower" in statuses)
-    failures += [f"{args.new} failed its own checks."] * (new_verdict == "fail")
+    failures += [f"{new_file} failed its own checks."] * (new_verdict == "fail")
     doubts = [
-        f"{args.new} lacks the step of {claimers} claimers ({workload}, {database})."
+        f"{new_file} lacks the step of {claimers} claimers ({workload}, {database})."
         for database, workload, claimers, _ in sorted(old.keys() - new.keys(), key=str)
     ]
-    doubts += [f"{args.new} is inconclusive."] * (new_verdict == "inconclusive")
+    doubts += [f"{new_file} is inconclusive."] * (new_verdict == "inconclusive")
     if "unclear" in statuses:
         doubts.append("The noise could hide a halving. Raise --duration and --repeats.")
-    notes = [f"{args.old} did not pass."] * (old_verdict != "pass")
+    notes = [f"{old_file} did not pass."] * (old_verdict != "pass")
     notes += dict.fromkeys(
         f"The tests differ in {setting}: {before} and {after}."
         for key in both
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         if (before := getattr(old[key][0], setting)) != (after := getattr(new[key][0], setting))
     )
     verdict = "fail" if failures else "inconclusive" if doubts else "pass"
-    if args.json:
+    if as_json:
         result = {"format": 1, "command": "compare", "verdict": verdict, "changes": found}
         sys.stdout.write(jsontext.pretty({**result, "reasons": failures + doubts, "notes": notes}))
     else:

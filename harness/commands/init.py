@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import shlex
 from pathlib import Path
 
+import click
+
 from ...models.errors import UsageError
+from .. import options
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="(default: here)"
-    )
-    parser.add_argument(
-        "--contract", choices=("claims", "transcript"), default="claims", help="(default: claims)"
-    )
-    parser.add_argument(
-        "--language",
-        choices=("python", "typescript"),
-        help="(default: typescript in a folder with a package.json and no pyproject.toml, "
-        "otherwise python)",
-    )
-
-
-def run(args: argparse.Namespace) -> int:
+@click.command()
+@click.argument("folder", type=options.PATH, default=".", metavar="[DIR]")
+@click.option("--contract", type=click.Choice(("claims", "transcript")), default="claims")
+@click.option(
+    "--language",
+    type=click.Choice(("python", "typescript")),
+    help="By default python, or typescript in a folder with a package.json and no pyproject.toml.",
+)
+def init(folder: Path, contract: str, language: str | None) -> int:
+    """Write an adapter and a test to start from."""
     from ...reports.text import printable
 
-    language = args.language or _language_of(args.folder)
-    folder, templates, commands = _LAYOUTS[language](args.folder, args.contract)
+    language = language or _language_of(folder)
+    folder, templates, commands = _LAYOUTS[language](folder, contract)
     texts = {
         folder / name: (_TEMPLATES / language / template)
         .read_text(encoding="utf-8")
-        .replace("@CONTRACT@", args.contract)
+        .replace("@CONTRACT@", contract)
         for name, template in templates.items()
     }
     _write_all_or_none(texts)

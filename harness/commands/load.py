@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import argparse
-import math
 import shutil
 import sys
 import time
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
-from ...models.contracts import CONTRACTS
+import click
+
+from ...models.contracts import CONTRACTS, find_contract
 from ...models.errors import UsageError
 from ...models.load import WORKLOADS, LoadStep
 from .. import options
+from ..options import number, seconds, whole_number
 
 if TYPE_CHECKING:
     from ...stress.load.sweep import Sweep
@@ -23,63 +25,52 @@ if TYPE_CHECKING:
 _MOST_CLAIMERS = 10_000
 _MOST_CONNECTIONS = 1100
 _LOOPBACK, _PORT = "127.0.0.1", 5557
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "target", nargs="?", default="reference", metavar="TARGET", help=options.TARGET_HELP
-    )
-    options.add_database(parser)
-    add = parser.add_argument
-    add("--workload", choices=WORKLOADS, help="(default: herd; hot-chat if there is no claim)")
-    add("--claimers", type=_counts, default=[1, 4, 16], metavar="N,N,…", help="(default: 1,4,16)")
-    add("--duration", type=options.seconds, default=5.0, metavar="S", help="a step's (default: 5)")
-    add("--warmup", type=_warmup, metavar="S", help="(default: a quarter of the duration, up to 2)")
-    add("--repeats", type=options.whole_number(1), default=1, metavar="N", help="of the sweep")
-    add("--rate", type=_positive, metavar="N", help="claims or writes a second, of all claimers")
-    add("--waive", action="append", metavar="INVARIANT", help="do not check it; repeatable")
-    add("--isolate", action="store_true", help="give each claimer's store a process of its own")
-    add("--no-fsync", action="store_true", help="run the private PostgreSQL without durability")
-    options.add_reach(parser)
-    options.add_output(parser)
-    add = parser.add_argument_group("limits; a step that misses one exits 1").add_argument
-    add("--max-p99", type=_positive, metavar="MS")
-    add("--min-rate", type=_positive, metavar="N", help="operations a second")
-    add = parser.add_argument_group("workers").add_argument
-    port = options.whole_number(0, 65535)
-    add(
-        "--processes",
-        type=options.whole_number(1, 256),
-        metavar="N",
-        help="workers to start here (default: 1, or none with --expect-workers)",
-    )
-    add("--expect-workers", type=options.whole_number(1), metavar="N", help="started elsewhere")
-    add("--expect-workers-max-wait", type=options.seconds, default=120.0, metavar="S")
-    add("--master-bind-host", metavar="HOST", help=f"(default: {_LOOPBACK})")
-    add("--master-bind-port", type=port, metavar="PORT", help=f"(default: {_PORT})")
-    add("--worker", action="store_true", help="work for a master that was started elsewhere")
-    add("--master-host", metavar="HOST", help=f"with --worker (default: {_LOOPBACK})")
-    add("--master-port", type=port, metavar="PORT", help=f"with --worker (default: {_PORT})")
+_ANY_PORT = whole_number(0, 65535)
 
 
 def _counts(text: str) -> list[int]:
-    return list(dict.fromkeys(map(options.whole_number(1, _MOST_CLAIMERS), text.split(","))))
-
-
-def _positive(text: str) -> float:
-    try:
-        if 0 < (value := float(text)) < math.inf:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return list(dict.fromkeys(map(whole_number(1, _MOST_CLAIMERS), text.split(","))))
 
 
 def _warmup(text: str) -> float:
-    return 0.0 if text in ("0", "0.0") else options.seconds(text)
+    return 0.0 if text in ("0", "0.0") else seconds(text)
 
 
-def run(args: argparse.Namespace) -> int:
+@click.command(epilog=options.TARGET_HELP)
+@options.target
+@options.db
+@options.contract
+@click.option("--workload", type=click.Choice(WORKLOADS), help="By default, the contract's first.")
+@click.option(
+    "--claimers", type=_counts, default="1,4,16", metavar="N,N,…", help="A step for each."
+)
+@click.option("--duration", type=seconds, default=5, help="Of each step.")
+@click.option("--warmup", type=_warmup, metavar="SECONDS", show_default="duration / 4, up to 2")
+@click.option("--repeats", type=whole_number(1), default=1, help="Of the whole sweep.")
+@click.option("--rate", type=number, help="Arrivals a second, of all claimers together.")
+@options.waive
+@click.option("--isolate", is_flag=True, help="Give each claimer's store a process of its own.")
+@click.option("--no-fsync", is_flag=True, help="Run the private PostgreSQL without durability.")
+@options.header
+@options.timeout
+@options.out
+@options.as_json
+@click.option("--max-p99", type=number, metavar="MS", help="Exit 1 if a step's p99 is higher.")
+@click.option("--min-rate", type=number, help="Exit 1 if a step has fewer operations a second.")
+@click.option(
+    "--processes",
+    type=whole_number(1, 256),
+    help="Workers to start here. By default 1, or none with --expect-workers.",
+)
+@click.option("--expect-workers", type=whole_number(1), help="Workers that are started elsewhere.")
+@click.option("--expect-workers-max-wait", type=seconds, default=120)
+@click.option("--master-bind-host", metavar="HOST", show_default=_LOOPBACK)
+@click.option("--master-bind-port", type=_ANY_PORT, show_default=str(_PORT))
+@click.option("--worker", is_flag=True, help="Work for a master that was started elsewhere.")
+@click.option("--master-host", metavar="HOST", help="With --worker.", show_default=_LOOPBACK)
+@click.option("--master-port", type=_ANY_PORT, help="With --worker.", show_default=str(_PORT))
+def load(**flags: Any) -> int:
+    """Load-test a store, checking every outcome."""
     from ...models.profile import Profile
     from ...models.result import NOTHING_CONTENDED, ONLY_SAMPLED, conclude
     from ...reports.files import prepare_folder
@@ -93,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
     from ..replay_file import write_replays
     from ..signals import ignore_signals
 
-    target = resolve_target(args.target, args.header or ())
+    args = SimpleNamespace(**flags)
+    target = resolve_target(args.target, args.header)
     _check_roles(args)
     if args.worker:
         return _work(args, target)
@@ -137,11 +129,11 @@ def run(args: argparse.Namespace) -> int:
     if result.verdict == "pass":
         alone = max(args.claimers) == 1
         result.caveat = f"{NOTHING_CONTENDED}: there was one claimer" if alone else ONLY_SAMPLED
-    status = options.deliver(result, args)
+    status = options.deliver(result, args.as_json, args.out)
     return 2 if mistake and result.verdict != "fail" else status
 
 
-def _check_roles(args: argparse.Namespace) -> None:
+def _check_roles(args: SimpleNamespace) -> None:
     binds = args.master_bind_host is not None or args.master_bind_port is not None
     if args.worker and (args.expect_workers or binds):
         raise UsageError("A --worker is no master. Give it --master-host and --master-port.")
@@ -154,7 +146,7 @@ def _check_roles(args: argparse.Namespace) -> None:
 
 
 def _lead(
-    args: argparse.Namespace, target: Target, sweep: Sweep, stack: ExitStack, live: _Live
+    args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack, live: _Live
 ) -> None:
     from ...stress.load.preparation import Preparation
     from ...stress.load.swarm import Layout, Swarm
@@ -180,8 +172,9 @@ def _lead(
     # A store may keep a few connections, or close one while it opens the next.
     connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
     env = stack.enter_context(Environment(args.timeout, not args.no_fsync, connections))
-    contract = args.workload and CONTRACTS[WORKLOADS[args.workload]]
-    inspected = env.examine(target, args.db or (), args.waive or (), contract)
+    named = args.contract or WORKLOADS.get(args.workload)
+    contract = find_contract(named) if named else None
+    inspected = env.examine(target, args.db, args.waive, contract)
     workload = args.workload or inspected.contracts[0].workloads[0]
     _check_databases(args, inspected)
     preparation = Preparation(env, inspected, workload, args.isolate)
@@ -191,7 +184,7 @@ def _lead(
     sweep.run(env, inspected, preparation, swarm)
 
 
-def _check_databases(args: argparse.Namespace, inspected: InspectedTarget) -> None:
+def _check_databases(args: SimpleNamespace, inspected: InspectedTarget) -> None:
     private = any(source.is_ours for source in inspected.sources)
     if args.expect_workers and private:
         raise UsageError(
@@ -202,11 +195,11 @@ def _check_databases(args: argparse.Namespace, inspected: InspectedTarget) -> No
         raise UsageError("--no-fsync applies only to --db postgres, the private server. Drop it.")
 
 
-def _work(args: argparse.Namespace, target: Target) -> int:
+def _work(args: SimpleNamespace, target: Target) -> int:
     from ...stress.load.swarm import Layout, Swarm
     from ...targets.database_choice import open_databases
 
-    servers = [each for each in args.db or () if "://" in each]
+    servers = [each for each in args.db if "://" in each]
     for url in servers:
         open_databases(url)  # checks the URL, and keeps its password out of the output
     layout = Layout(

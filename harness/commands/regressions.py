@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-import argparse
+from pathlib import Path
+
+import click
 
 from .. import options
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="(default: all)")
-    parser.add_argument("--list", action="store_true", help="list them, and run none")
-    parser.add_argument(
-        "--engine",
-        action="append",
-        choices=("model", "contend", "explore", "faults"),
-        help="only the regressions that this engine must catch, and by it alone; repeatable",
-    )
-    options.add_seed(parser)
-    options.add_output(parser)
-    parser.set_defaults(timeout=10.0)
-
-
-def run(args: argparse.Namespace) -> int:
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--list", "only_list", is_flag=True, help="List them, and run none.")
+@click.option(
+    "--engine",
+    type=options.ENGINE,
+    multiple=True,
+    help="Only the regressions that this engine must catch, and by it alone. Repeatable.",
+)
+@options.seed
+@options.out
+@options.as_json
+def regressions(
+    names: list[str], only_list: bool, engine: list[str], seed: int, out: Path, as_json: bool
+) -> int:
+    """Show that each known fault is caught, or each of those named."""
     from ...models.errors import UsageError
     from ...reference.regressions import CATALOGUE
     from ..naming import regression
 
-    named = [regression(name.removeprefix("regression:")) for name in args.names or CATALOGUE]
+    named = [regression(name.removeprefix("regression:")) for name in names or CATALOGUE]
     chosen = [
-        entry
-        for entry in dict.fromkeys(named)
-        if {*entry.engines} & {*(args.engine or entry.engines)}
+        entry for entry in dict.fromkeys(named) if {*entry.engines} & {*(engine or entry.engines)}
     ]
     if not chosen:
         raise UsageError("None of those regressions is that engine's to catch. See --list.")
-    if not args.list:
+    if not only_list:
         from ..catalogue import run_catalogue
 
-        return options.deliver(run_catalogue(chosen, args), args)
-    if args.json:
+        return options.deliver(run_catalogue(chosen, engine, seed, out), as_json, out)
+    if as_json:
         from ...models import jsontext
 
         keys = ("name", "fault", "breaks", "engines")

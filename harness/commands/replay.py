@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-import argparse
 import shlex
 from functools import partial
-from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
 
 from .. import options
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a replay file from `check`")
-    parser.add_argument(
-        "target",
-        nargs="?",
-        metavar="TARGET",
-        help="as for `check`; needed unless the file names the reference or a regression",
-    )
-    parser.add_argument("--contract")
-    options.add_database(parser)
-    options.add_preemptions(parser, None)
-    options.add_reach(parser)
-    options.add_output(parser)
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.argument("target", required=False)
+@options.contract
+@options.db
+@click.option(
+    "--preemptions",
+    type=options.whole_number(0),
+    help="The explorer tries every schedule with up to this many.",
+    show_default="the file's, and at least 2",
+)
+@options.header
+@options.timeout
+@options.out
+@options.as_json
+def replay(**flags: Any) -> int:
+    """Play the finding in a replay file again, and exit 0 once it is fixed.
 
-
-def run(args: argparse.Namespace) -> int:
+    TARGET is as for `check`. It is needed unless the file names the reference or a regression.
+    """
     from ...models.contracts import CONTRACTS, find_contract
     from ...models.errors import UsageError
     from ...models.result import Run
@@ -39,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
     from ..replay_file import command_for, read_replay
     from ..session import Session
 
+    args = SimpleNamespace(**flags)
     given = args.contract and find_contract(args.contract)
     replay = read_replay(args.file, given)
     if args.target is None and not is_built_in(replay.target):
@@ -50,8 +57,10 @@ def run(args: argparse.Namespace) -> int:
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
     settings = Settings(replay.seed, preemptions=bound)
     contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
-    with Session("replay", args, replay.seed) as session:
-        inspected = session.examine(name, args.db or (), replay.waive, contract, replay.database)
+    with Session("replay", name, args.out, args.timeout, replay.seed) as session:
+        inspected = session.examine(
+            name, args.db, replay.waive, contract, replay.database, args.header
+        )
         if not inspected.profile.holds(replay.invariant):
             session.reasons.append(
                 f"The target no longer promises {replay.invariant}, so that was not checked."
@@ -81,4 +90,4 @@ def run(args: argparse.Namespace) -> int:
             str(args.file),
             command_for(args.file, result.target, contract),
         )
-    return options.deliver(result, args)
+    return options.deliver(result, args.as_json, args.out)

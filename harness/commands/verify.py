@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import time
 from pathlib import Path
 
+import click
+
 from .. import options
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "history",
-        type=Path,
-        nargs="+",
-        metavar="HISTORY",
-        help="a file of JSON lines, plain or gzip, or - for stdin; several are one history",
-    )
-    parser.add_argument("--contract")
-    options.add_output(parser, out=False)
+@click.command()
+@click.argument("files", type=options.PATH, nargs=-1, required=True, metavar="HISTORY...")
+@options.contract
+@options.as_json
+def verify(files: list[Path], contract: str | None, as_json: bool) -> int:
+    """Judge a recorded history.
 
-
-def run(args: argparse.Namespace) -> int:
+    HISTORY is a file of JSON lines, plain or gzip, or - for stdin. Several are one history.
+    """
     from ...models.contracts import find_contract
     from ...models.history_file import read_history
     from ...models.result import NOTHING_CONTENDED, Finding, Run, conclude
@@ -30,25 +27,22 @@ def run(args: argparse.Namespace) -> int:
     # Nothing here forms a cycle, and the collector would walk a large history again and again.
     gc.disable()
     started = time.monotonic()
-    history = read_history(
-        *dict.fromkeys(args.history), contract=args.contract and find_contract(args.contract)
-    )
-    contract, operations = history.contract, history.operations
-    judgement = contract.judge(history.profile, operations)
-    run = Run("verify", contract.name, "")
-    run.record(contract, operations, judgement)
+    given = find_contract(contract) if contract else None
+    history = read_history(*dict.fromkeys(files), contract=given)
+    name, operations = history.contract.name, history.operations
+    judgement = history.contract.judge(history.profile, operations)
+    run = Run("verify", name, "")
+    run.record(history.contract, operations, judgement)
     run.seconds = round(time.monotonic() - started, 3)
     findings = [
-        Finding(
-            each.invariant, "verify", each.reason, None, contract.name, operations=each.operations
-        )
+        Finding(each.invariant, "verify", each.reason, None, name, operations=each.operations)
         for each in judgement.violations.values()
     ]
     result = conclude(
         "verify",
-        " ".join(map(str, args.history)),
+        " ".join(map(str, files)),
         history.profile,
-        [contract],
+        [history.contract],
         [run],
         findings,
         reasons=history.doubts,
@@ -56,4 +50,4 @@ def run(args: argparse.Namespace) -> int:
     )
     if result.verdict == "pass" and all(op.actor == operations[0].actor for op in operations):
         result.caveat = f"{NOTHING_CONTENDED}: the history has one actor"
-    return options.deliver(result, args)
+    return options.deliver(result, as_json)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import json
 import os
 import re
 from contextlib import suppress
+from itertools import islice
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from ...models.errors import UsageError
 from ...reports.text import printable
 from .. import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
 from .protocol import DEFAULT_URL
-from .serve_command import add_secret_option, find_signer
+from .serve_command import SECRET_FILE, find_signer
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -27,63 +30,90 @@ _REASONS = {
     "not_claimed": "nobody has claimed it",
     "not_allowed": "you are neither its holder nor its author",
 }
+#: These may come before the action or after it.
+_SHARED = [
+    click.Option(["--as", "handle"], metavar="HANDLE", help="Who you are."),
+    click.Option(["--url"], help=f"By default DEADHEAT_URL, or {DEFAULT_URL}."),
+    click.Option(["--token"], help="By default DEADHEAT_TOKEN."),
+    click.Option(["--json"], is_flag=True, help="Print JSON."),
+]
+_SCOPE = click.Choice(("read", "write"))
+
+chat = click.Group("chat", params=[*_SHARED], help="Talk to a running service.")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    _add_shared_options(parser)
-    parser.set_defaults(handle=None, url=None, token=None, json=False)
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+class _Action(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A flag may be cut to a prefix that only it has, and text may be `-1` or `- a list`."""
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        known = {name: each for each in options for name in each.opts}
+        flags: list[str] = []
+        words: list[str] = []
+        rest = iter(args)
+        for word in rest:
+            name, equals, value = word.partition("=")
+            matches = [name] if name in known else [each for each in known if each.startswith(name)]
+            if word == "--":
+                words += rest
+            elif len(matches) == 1:
+                flags.append(matches[0] + equals + value)
+                flags += [] if equals or known[matches[0]].is_flag else islice(rest, 1)
+            else:
+                (flags if re.fullmatch(r"-[^\d. ][^ ]*", word) else words).append(word)
+        return super().parse_args(ctx, [*flags, "--", *words] if words else flags)
 
-    def action(name: str, summary: str, *words: str) -> argparse.ArgumentParser:
-        command = actions.add_parser(name, help=summary, description=summary)
-        for word in words:
-            command.add_argument(word, metavar=word.upper())
-        _add_shared_options(command)
-        return command
-
-    action("join", "join a room, so that you can claim its messages", "room")
-    action("leave", "leave a room; you keep the claims you hold", "room")
-    action("post", "post to a room, and print the message id", "room", "text")
-    action("dm", "send a direct message, which nobody can claim", "to", "text")
-    for name, summary in (
-        ("claim", "claim a message by its message id; winning and losing both exit 0"),
-        ("release", "give up a claim, by its message id"),
-    ):
-        action(name, summary).add_argument(
-            "message", type=_message_id, metavar="ID", help="a message id: 412, or '#412' in quotes"
-        )
-    inbox = action("inbox", "print your receipts, oldest first")
-    inbox.add_argument("--follow", action="store_true", help="then wait for more")
-    inbox.add_argument("--after", type=int, default=0, metavar="N", help="skip the first N")
-
-    mint = action("token", "sign a token with the service's secret")
-    mint.add_argument("--scope", choices=("read", "write"), default="write", help="default write")
-    mint.add_argument(
-        "--lifetime", type=float, default=3600, metavar="SECONDS", help="default 3600"
-    )
-    mint.add_argument("--operator", action="store_true", help="let it act as any handle")
-    add_secret_option(mint)
-    exchange = action("exchange", "trade your token for a narrower one")
-    exchange.add_argument("--scope", choices=("read", "write"), help="default: unchanged")
-    exchange.add_argument("--lifetime", type=float, metavar="SECONDS", help="default: what is left")
+    def invoke(self, ctx: click.Context) -> int:
+        assert ctx.parent is not None
+        before = {
+            name: value
+            for name, value in ctx.parent.params.items()
+            if value and not ctx.params[name]
+        }
+        return _run(SimpleNamespace(action=self.name, **ctx.params | before))
 
 
-def _add_shared_options(parser: argparse.ArgumentParser) -> None:
-    # With no default of its own, an option after the action does not undo one before it.
-    unset: dict[str, Any] = {"default": argparse.SUPPRESS}
-    parser.add_argument("--as", dest="handle", metavar="HANDLE", help="who you are", **unset)
-    parser.add_argument("--url", help=f"default: DEADHEAT_URL, or {DEFAULT_URL}", **unset)
-    parser.add_argument("--token", help="default: DEADHEAT_TOKEN", **unset)
-    parser.add_argument("--json", action="store_true", help="print JSON", **unset)
+def _action(name: str, summary: str, *own: click.Parameter | str) -> None:
+    """A string among its `own` parameters names an argument."""
+    params = [click.Argument([each]) if isinstance(each, str) else each for each in own]
+    chat.add_command(_Action(name, params=[*params, *_SHARED], help=summary, short_help=summary))
 
 
 def _message_id(text: str) -> int:
     if not re.fullmatch("#?[0-9]{1,30}", text):
-        raise argparse.ArgumentTypeError("give a message id, such as 412 or '#412'")
+        raise click.BadParameter("give a message id, such as 412 or '#412'")
     return int(text.removeprefix("#"))
 
 
-def run(args: argparse.Namespace) -> int:
+_MESSAGE = click.Argument(["message"], type=_message_id, metavar="ID")
+_action("join", "Join a room, so that you can claim its messages.", "room")
+_action("leave", "Leave a room. You keep the claims that you hold.", "room")
+_action("post", "Post to a room, and print the message id.", "room", "text")
+_action("dm", "Send a direct message, which nobody can claim.", "to", "text")
+_action("claim", "Claim by message id, 412 or '#412'. Winning and losing both exit 0.", _MESSAGE)
+_action("release", "Give up a claim, by its message id.", _MESSAGE)
+_action(
+    "inbox",
+    "Print your receipts, oldest first.",
+    click.Option(["--follow"], is_flag=True, help="Then wait for more."),
+    click.Option(["--after"], default=0, metavar="N", help="Skip the first N."),
+)
+_action(
+    "token",
+    "Sign a token with the service's secret.",
+    click.Option(["--scope"], type=_SCOPE, default="write"),
+    click.Option(["--lifetime"], default=3600.0, metavar="SECONDS"),
+    click.Option(["--operator"], is_flag=True, help="Let it act as any handle."),
+    SECRET_FILE,
+)
+_action(
+    "exchange",
+    "Trade your token for a narrower one.",
+    click.Option(["--scope"], type=_SCOPE, show_default="unchanged"),
+    click.Option(["--lifetime"], type=float, metavar="SECONDS", show_default="what is left"),
+)
+
+
+def _run(args: SimpleNamespace) -> int:
     if args.handle is None and args.action != "exchange":
         raise UsageError("Say who you are, with --as HANDLE.")
     try:
@@ -106,7 +136,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"Rejected: {error}.") from None
 
 
-def _mint(args: argparse.Namespace) -> int:
+def _mint(args: SimpleNamespace) -> int:
     if (signer := find_signer(args.secret_file)) is None:
         raise UsageError(
             "A token needs the service's secret. Set DEADHEAT_SECRET or --secret-file."
@@ -116,7 +146,7 @@ def _mint(args: argparse.Namespace) -> int:
     return 0
 
 
-def _act(client: Client, args: argparse.Namespace) -> int:
+def _act(client: Client, args: SimpleNamespace) -> int:
     match args.action:
         case "join":
             client.join(args.room, args.handle)
@@ -143,7 +173,7 @@ def _act(client: Client, args: argparse.Namespace) -> int:
     return 0
 
 
-def _inbox(client: Client, args: argparse.Namespace) -> None:
+def _inbox(client: Client, args: SimpleNamespace) -> None:
     if args.json and not args.follow:
         print(json.dumps([_fields(receipt) for receipt in client.inbox(args.handle, args.after)]))
         return
@@ -183,6 +213,6 @@ def _fields(result: ClaimOutcome | Released | Receipt) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(result).items() if value is not None}
 
 
-def _say(args: argparse.Namespace, line: str, data: dict[str, Any]) -> None:
+def _say(args: SimpleNamespace, line: str, data: dict[str, Any]) -> None:
     # Handles are other people's text, and must not add a line or drive the terminal.
     print(json.dumps(data) if args.json else printable(line), flush=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import click
 
 from ...models.errors import UsageError
 from ...models.profile import DEFAULT_TTL
@@ -16,42 +17,12 @@ from .protocol import DEFAULT_PORT
 if TYPE_CHECKING:
     from .tokens import Signer
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--db",
-        default="sqlite",
-        help="a SQLite file, a sqlite:/// or postgresql:// URL, 'postgres' for a throwaway server, "
-        "or 'sqlite' (the default) for deadheat.db, which is deadheat-test.db with --test-clock",
-    )
-    parser.add_argument(
-        "--host", default="127.0.0.1", help="where to listen; any but loopback needs a secret"
-    )
-    parser.add_argument(
-        "--port", type=int, default=DEFAULT_PORT, help="default %(default)s; 0 picks a free one"
-    )
-    parser.add_argument(
-        "--ttl",
-        type=float,
-        default=DEFAULT_TTL,
-        metavar="SECONDS",
-        help="how long a claim lives (default %(default)s)",
-    )
-    parser.add_argument(
-        "--test-clock",
-        action="store_true",
-        help="stop the clock and offer `advance`, for a test instance",
-    )
-    add_secret_option(parser)
-
-
-def add_secret_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--secret-file",
-        type=Path,
-        metavar="FILE",
-        help="the secret that signs tokens (default: the value of DEADHEAT_SECRET)",
-    )
+SECRET_FILE = click.Option(
+    ["--secret-file"],
+    # Click's own check would show the name, which may be the secret itself.
+    type=click.Path(path_type=Path, readable=False),
+    help="Holds the secret that signs tokens. By default, the secret is DEADHEAT_SECRET.",
+)
 
 
 def find_signer(secret_file: Path | None) -> Signer | None:
@@ -68,31 +39,43 @@ def find_signer(secret_file: Path | None) -> Signer | None:
     return None if secret is None else Signer(secret.strip())
 
 
-def run(args: argparse.Namespace) -> int:
+@click.command(params=[SECRET_FILE])
+@click.option(
+    "--db",
+    default="sqlite",
+    help="A SQLite file, a sqlite:/// or postgresql:// URL, 'postgres' for a throwaway server, or "
+    "'sqlite' for deadheat.db, which is deadheat-test.db with --test-clock.",
+)
+@click.option("--host", default="127.0.0.1", help="Any but loopback needs a secret.")
+@click.option("--port", default=DEFAULT_PORT, help="0 picks a free one.")
+@click.option("--ttl", type=float, default=DEFAULT_TTL, help="The seconds that a claim lives.")
+@click.option("--test-clock", is_flag=True, help="Stop the clock and offer `advance`, for tests.")
+def serve(
+    db: str, host: str, port: int, ttl: float, test_clock: bool, secret_file: Path | None
+) -> None:
+    """Run the reference store as an HTTP service."""
     from .. import Store
     from . import daemon
     from .app import Service
 
-    signer = find_signer(args.secret_file)
+    signer = find_signer(secret_file)
     # A signal is the ordinary way to end this command, so it exits 0.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        listener = stack.enter_context(daemon.listen(args.host, args.port, signer is not None))
+        listener = stack.enter_context(daemon.listen(host, port, signer is not None))
         try:
-            store = Store(_database_url(args, stack), ttl=args.ttl, test_clock=args.test_clock)
+            store = Store(_database_url(db, test_clock, stack), ttl=ttl, test_clock=test_clock)
         except ValueError as error:
             raise UsageError(f"--{error}.") from None
         service = Service(stack.enter_context(store), signer)
         print(daemon.address(listener), flush=True)
         daemon.serve(service, listener)
-    return 0
 
 
-def _database_url(args: argparse.Namespace, stack: ExitStack) -> str:
+def _database_url(name: str, test_clock: bool, stack: ExitStack) -> str:
     from sqlalchemy import URL
 
     from ...targets.database_choice import open_databases
 
-    name: str = args.db
     if "://" in name:
         return name
     if name in ("postgres", "postgresql"):
@@ -102,5 +85,5 @@ def _database_url(args: argparse.Namespace, stack: ExitStack) -> str:
         return database.url
     if name == "sqlite":
         # Two files, since a database keeps the kind of clock that it was made with.
-        name = "deadheat-test.db" if args.test_clock else "deadheat.db"
+        name = "deadheat-test.db" if test_clock else "deadheat.db"
     return URL.create("sqlite", database=name).render_as_string()

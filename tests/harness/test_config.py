@@ -5,10 +5,11 @@ import json
 import re
 from pathlib import Path
 
+import click
 import pytest
+from command_line import parsed
 from paths import DOCS
 
-from deadheat.harness.cli import _parse
 from deadheat.models.errors import UsageError
 
 MANUAL = (DOCS / "ci.md").read_text()
@@ -27,7 +28,7 @@ def parse(tmp_path, monkeypatch):
         (tmp_path / "pyproject.toml").write_bytes(text)
         (tmp_path / within).mkdir(parents=True, exist_ok=True)
         monkeypatch.chdir(tmp_path / within)
-        return _parse(argv or ["check"])
+        return parsed(argv or ["check"])
 
     return run
 
@@ -37,8 +38,8 @@ def test_keys_are_the_flags_and_it_says_which_it_took(parse, capsys):
         'target = "s.py:S"\nengine = ["model", "faults"]\nwaive = "expiry"\nbudget = 1.5\n'
         "server-crashes = 2\njson = true"
     )
-    assert (args.target, args.engine, args.waive) == ("s.py:S", ["model", "faults"], ["expiry"])
-    assert (args.budget, args.server_crashes, args.json, args.actors) == (1.5, 2, True, 8)
+    assert (args.target, args.engine, args.waive) == ("s.py:S", ("model", "faults"), ("expiry",))
+    assert (args.budget, args.server_crashes, args.as_json, args.actors) == (1.5, 2, True, 8)
     assert capsys.readouterr() == (
         "",
         "From pyproject.toml: target, engine, waive, budget, server-crashes, json\n",
@@ -48,12 +49,12 @@ def test_keys_are_the_flags_and_it_says_which_it_took(parse, capsys):
 def test_the_command_line_wins_even_with_a_default_value_and_replaces_lists(parse):
     settings = 'target = "s.py:S"\nengine = ["model", "faults"]\nactors = 3\nseed = 5'
     args = parse(settings, "check", "reference", "--engine", "explore", "--actors=8")
-    assert (args.target, args.engine, args.actors, args.seed) == ("reference", ["explore"], 8, 5)
+    assert (args.target, args.engine, args.actors, args.seed) == ("reference", ("explore",), 8, 5)
 
 
 def test_a_commands_table_wins_over_the_shared_one_and_serves_it_alone(parse):
     settings = 'seed = 1\nengine = "model"\n[tool.deadheat.check]\nseed = 2\nengine = []'
-    assert (parse(settings).seed, parse(settings).engine) == (2, None)
+    assert (parse(settings).seed, parse(settings).engine) == (2, ())
     assert parse(settings, "regressions").seed == 1
 
 
@@ -65,17 +66,17 @@ def test_a_list_serves_for_a_flag_that_takes_commas(parse):
 def test_shared_keys_neither_weaken_a_replay_or_the_catalogue_nor_reach_serve(parse):
     settings = 'db = "postgresql://db/live"\npreemptions = 0\nengine = "model"'
     replay = parse(settings, "replay", "f.json")
-    assert (replay.db, replay.preemptions) == (None, None)
-    assert parse(settings, "regressions").engine is None
+    assert (replay.db, replay.preemptions) == ((), None)
+    assert parse(settings, "regressions").engine == ()
     assert parse(settings, "serve").db == "sqlite"
-    assert parse('[tool.deadheat.replay]\ndb = "sqlite"', "replay", "f.json").db == ["sqlite"]
+    assert parse('[tool.deadheat.replay]\ndb = "sqlite"', "replay", "f.json").db == ("sqlite",)
 
 
 def test_a_header_goes_only_to_the_target_that_it_was_written_for(parse):
     settings = 'target = "http://127.0.0.1:1"\nheader = "Authorization: Bearer x"'
-    assert parse(settings).header == ["Authorization: Bearer x"]
-    assert parse(settings, "check", "http://127.0.0.1:1").header == ["Authorization: Bearer x"]
-    assert parse(settings, "check", "http://127.0.0.1:2").header is None
+    assert parse(settings).header == ("Authorization: Bearer x",)
+    assert parse(settings, "check", "http://127.0.0.1:1").header == ("Authorization: Bearer x",)
+    assert parse(settings, "check", "http://127.0.0.1:2").header == ()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_so_is_the_services_database(parse, written, meant):
 def test_only_the_nearest_file_counts(parse, tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/pyproject.toml").write_text('[project]\nname = "inner"\n')
-    assert parse("seed = 1", within="inner").seed is None
+    assert parse("budget = 1", within="inner").budget is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -130,7 +131,10 @@ def test_a_file_saved_on_windows(parse, encoding):
         ("actors = [2, 3]", "is not a whole number"),
         ("seed = true", "it must be one string or number"),
         ("budget = nan", "is not a positive number of seconds"),
-        ('engine = ["explorer"]', "'explorer' is not one of model, contend, explore, faults"),
+        (
+            'engine = ["explorer"]',
+            "'explorer' is not one of 'model', 'contend', 'explore', 'faults'",
+        ),
         ('json = "yes"', "it must be true or false"),
         ("target = 3", "it must be one string"),
         ('out = "a\\u0000"', "it must be one string"),
@@ -148,7 +152,7 @@ def test_a_mistake_is_named_with_its_remedy(parse, settings, complaint):
 
 
 def test_help_needs_no_valid_file(parse, capsys):
-    with pytest.raises(SystemExit):
+    with pytest.raises(click.exceptions.Exit):
         parse("seed = ", "check", "--help")
     assert "--seed" in capsys.readouterr().out
 
@@ -157,7 +161,7 @@ def test_the_manuals_example(parse):
     (settings,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
     check, load = parse(settings.encode()), parse(settings.encode(), "load")
     assert (check.target, check.budget) == (load.target, 900) == ("claims_store.py:Store", 900)
-    assert (check.db, load.db) == (["sqlite", "postgres"], ["postgres"])
+    assert (check.db, load.db) == (("sqlite", "postgres"), ("postgres",))
 
 
 def test_check_and_replay_take_the_target_from_a_folder_below(deadheat, tmp_path):

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 import sample_results as samples
+from command_line import parsed
 from markdown_it import MarkdownIt
 
-from deadheat.harness.cli import _parse
 from deadheat.reports import junit, markdown, page
 from deadheat.reports.files import write_reports
 
@@ -113,4 +113,4 @@ def test_the_commands_in_the_manuals_workflow_exist():
     commands = re.findall(r"run: deadheat (.*)", manual)
     assert commands
     for command in commands:
-        assert _parse(shlex.split(command)).out.parts[0] == ".deadheat"
+        assert parsed(shlex.split(command)).out.parts[0] == ".deadheat"

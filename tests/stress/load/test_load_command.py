@@ -1,7 +1,5 @@
 """`deadheat load` on each kind of target and workload."""
 
-import argparse
-import importlib
 import json
 import shlex
 import sys
@@ -11,6 +9,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from command_line import parsed
 from paths import DOCS
 
 from deadheat.stress.load.preparation import Preparation
@@ -140,7 +139,5 @@ def test_the_documented_commands_are_valid():
     page = (DOCS / "load-testing.md").read_text().replace("\\\n", "")
     examples = [shlex.split(line) for line in page.splitlines() if line.startswith("deadheat ")]
     assert len(examples) >= 5
-    for _, name, *args in examples:
-        parser = argparse.ArgumentParser(allow_abbrev=False)
-        importlib.import_module(f"deadheat.harness.commands.{name}").configure(parser)
-        parser.parse_args(args)
+    for _, *args in examples:
+        parsed(args)

@@ -21,7 +21,7 @@ from deadheat.harness.cli import main
         ("--processes 0", "not a whole number"),
         ("--rate 0", "not a positive number"),
         ("--max-p99 inf", "not a positive number"),
-        ("--workload stampede", "invalid choice"),
+        ("--workload stampede", "is not one of"),
         ("--master-host 127.0.0.1", "Add --worker"),
         ("--master-bind-host 127.0.0.1", "Add --expect-workers"),
         ("--worker --expect-workers 2", "no master"),
