@@ -26,7 +26,7 @@ def _text(name: str, *args: Any, **options: Any) -> sa.Column[str]:
 
 
 def _number(name: str, *args: Any, **options: Any) -> sa.Column[int]:
-    # SQLite's INTEGER has 64 bits too, and is the only type that it will number by itself.
+    # SQLite's INTEGER has 64 bits too, and is the only type for which it generates ids.
     kind = sa.BigInteger().with_variant(sa.Integer, "sqlite")
     return sa.Column(name, kind, *args, **{"nullable": False, **options})
 
@@ -93,15 +93,14 @@ entries = sa.Table(
     sa.UniqueConstraint("chat", "position", name="dh_entry_position"),
 )
 
-_ABOUT = sa.select(store.c.version, store.c.test_clock)
-_WAL = sa.text("PRAGMA journal_mode = WAL").columns(journal_mode=sa.Text)
+_SETTINGS = sa.select(store.c.version, store.c.test_clock)
 
 
 def prepare(db: Database, test_clock: bool) -> None:
     """Create the tables if need be, and refuse a database that this store would misread."""
     if db.is_sqlite:
         _use_wal(db)
-    version, clock = (_read(db) or _create(db, test_clock))[0]
+    version, clock = (_read_settings(db) or _create_tables(db, test_clock))[0]
     if version > VERSION:
         raise UsageError(
             f"The database has schema version {version}, and this deadheat knows versions "
@@ -115,34 +114,35 @@ def prepare(db: Database, test_clock: bool) -> None:
         )
 
 
-def _read(db: Database) -> Sequence[Any]:
+def _read_settings(db: Database) -> Sequence[Any]:
     try:
-        return db.run(_ABOUT)
+        return db.execute(_SETTINGS)
     except (sa.exc.OperationalError, sa.exc.ProgrammingError) as error:
         if error.statement is None:  # it could not connect
             raise
-        # Most likely there is no such table. Any other trouble will recur in _create.
+        # Most likely there is no such table. Any other trouble will recur in _create_tables.
         return ()
 
 
-def _create(db: Database, test_clock: bool) -> Sequence[Any]:
+def _create_tables(db: Database, test_clock: bool) -> Sequence[Any]:
     with db.transaction() as tx:
         if not db.is_sqlite:
-            # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the catalogue.
-            tx.core.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-        if not sa.inspect(tx.core).has_table(store.name):
-            metadata.create_all(tx.core, checkfirst=False)
+            # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the system catalogue.
+            tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        if not sa.inspect(tx).has_table(store.name):
+            metadata.create_all(tx, checkfirst=False)
             clock = Now() if test_clock else None
-            tx.core.execute(store.insert().values(version=VERSION, test_clock=clock))
-        return tx.run(_ABOUT)
+            tx.execute(store.insert().values(version=VERSION, test_clock=clock))
+        return tx.execute(_SETTINGS).all()
 
 
 def _use_wal(db: Database) -> None:
-    # Switching modes ignores the busy timeout, so racing openers must wait by themselves.
+    # SQLite ignores the busy timeout when it changes the journal mode, so this has to retry while
+    # another process is opening the same new file.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
-            db.run(_WAL)
+            db.execute(sa.text("PRAGMA journal_mode = WAL"))
             return
         except sa.exc.OperationalError as error:
             code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF

@@ -33,6 +33,7 @@ class Store(Claims, Transcripts):
         try:
             schema.prepare(self._db, self.test_clock)
         except sa.exc.DBAPIError as error:
+            self.close()
             cause = str(error.orig).strip().partition("\n")[0]
             raise UsageError(
                 f"Cannot open the database: {cause}. Check its URL and your right to write there."

@@ -2,80 +2,83 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import re
 
 import sqlalchemy as sa
 
-from ..claims import CALLER, CLOCK, MESSAGE, STANDING, Standing
-from ..database import Statement
-from ..results import Claimed, ClaimOutcome, Lost
-from ..schema import claims
+from ..claims import READ_STATE, ClaimState
+from ..results import Claimed, ClaimOutcome, Lost, Refused, Released
 from ..target import Reference
 
 
 class ClaimExpiryOffByOne(Reference):
-    def _is_live(self, seen: Standing) -> bool:
-        return seen.now <= seen.expires_at
+    def _read_state(self, message: int | str, handle: str) -> ClaimState | None:
+        seen = super()._read_state(message, handle)
+        return seen._replace(now=seen.now - 1) if seen and seen.now == seen.expires_at else seen
 
 
 class ReleaseByAnyone(Reference):
-    def _may_release(self, seen: Standing, handle: str) -> bool:
-        return True
+    def release(self, message: int | str, handle: str) -> Released | Refused:
+        seen = self._read_state(message, handle)
+        return super().release(message, seen.author if seen else handle)
 
 
 class ReceiptOnLost(Reference):
     def claim(self, message: int | str, handle: str) -> ClaimOutcome:
         outcome = super().claim(message, handle)
-        if isinstance(outcome, Lost) and (seen := self._look(message, handle)):
+        if isinstance(outcome, Lost) and (seen := self._read_state(message, handle)):
             with self._db.transaction() as tx:
-                self._notify(tx, seen, handle, None)
+                self._send_receipts(tx, seen, handle, None)
         return outcome
-
-
-class ClaimCheckThenWrite(Reference):
-    databases = ["postgres"]
-
-    @cached_property
-    def _insert_claim(self) -> Statement:
-        insert = self._new_claim()
-        upsert = insert.on_conflict_do_update(index_elements=["message"], set_={"holder": CALLER})
-        return upsert.returning(claims.c.claimed_at, claims.c.expires_at)
 
 
 class ClaimDeferredTransaction(Reference):
     databases = ["sqlite"]
-    _deferred = sa.text("BEGIN DEFERRED")
 
-    def _win(self, seen: Standing, handle: str) -> Claimed | None:
-        with self._db.transaction(self._deferred) as tx:
-            tx.run(STANDING, {"id": seen.message, "caller": handle})
-            if won := self._take(tx, seen, handle):
-                self._notify(tx, seen, handle, won.previous_holder)
+    def _try_to_win(self, seen: ClaimState, handle: str) -> Claimed | None:
+        with self._db.engine.begin() as tx:
+            tx.exec_driver_sql("BEGIN DEFERRED")
+            tx.execute(READ_STATE, {"id": seen.message, "caller": handle}).all()
+            if won := self._write_claim(tx, seen, handle):
+                self._send_receipts(tx, seen, handle, won.previous_holder)
             return won
-
-
-class ClaimStaleMembership(Reference):
-    databases = ["postgres"]
-
-    def _still_member(self) -> sa.ColumnElement[bool]:
-        return sa.true()
-
-
-class TakeoverUnconditional(Reference):
-    databases = ["postgres"]
-
-    def _still_expired(self) -> sa.ColumnElement[bool]:
-        # The second term is always true, and only joins the clock.
-        return (claims.c.message == MESSAGE) & (claims.c.claimed_at <= CLOCK.c.now)
 
 
 class ReceiptAfterCommit(Reference):
     databases = ["postgres"]
 
-    def _win(self, seen: Standing, handle: str) -> Claimed | None:
-        with self._db.transaction() as tx:
-            won = self._take(tx, seen, handle)
-        if won:
-            with self._db.transaction() as tx:
-                self._notify(tx, seen, handle, won.previous_holder)
+    def _write_claim(self, tx: sa.Connection, seen: ClaimState, handle: str) -> Claimed | None:
+        if won := super()._write_claim(tx, seen, handle):
+            tx.exec_driver_sql("COMMIT")
+            tx.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
         return won
+
+
+class _EditsSql(Reference):
+    """Sends `wrong` in place of whatever matches the pattern `right` in the reference's SQL."""
+
+    databases = ["postgres"]
+    right: str
+    wrong: str
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+
+        @sa.event.listens_for(self._db.engine, "before_cursor_execute", named=True, retval=True)
+        def edit(statement: str, parameters: object, **_: object) -> tuple[str, object]:
+            return re.sub(self.right, self.wrong, statement, flags=re.DOTALL), parameters
+
+
+class ClaimCheckThenWrite(_EditsSql):
+    right = r"DO NOTHING(?= RETURNING dh_claim)"
+    wrong = "(message) DO UPDATE SET holder = excluded.holder"
+
+
+class ClaimStaleMembership(_EditsSql):
+    right = r"EXISTS \(SELECT dh_member.* FOR SHARE\)"
+    wrong = "true"
+
+
+class TakeoverUnconditional(_EditsSql):
+    right = r"dh_claim.holder = \S+ AND dh_claim.expires_at <= clock.now"
+    wrong = "true"

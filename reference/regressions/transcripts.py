@@ -7,30 +7,38 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from ..database import Connection, Statement
 from ..results import Message
 from ..schema import chats, entries
 from ..target import Reference
-from ..transcripts import NEXT_POSITION, Row
+from ..transcripts import Row, insert, rewrite, stored_ids, write
 
 
 class SnapshotUpsert(Reference):
     def persist(self, chat: str, messages: Sequence[Message]) -> None:
-        rows = self._batch(chat, messages)
-        self._store(chat, rows, {row.id for row in rows})
+        self.persist_turn(chat, messages, [row.id for row in self._encode(chat, messages)])
 
 
 class RoleDrift(Reference):
-    def _mismatch(self, body: Row, key: Row) -> str | None:
-        return super()._mismatch(body._replace(role=key.role), key)
+    def finalize(self, chat: str, message_id: str, expected_role: str, message: Message) -> bool:
+        (row,) = self._encode(chat, [message])
+        with self._db.engine.connect() as db:
+            found = row.id == message_id and rewrite(db, chat, row._replace(role=expected_role))
+        return found or super().finalize(chat, message_id, expected_role, message)
+
+
+class FinalizeWrongId(Reference):
+    def finalize(self, chat: str, message_id: str, expected_role: str, message: Message) -> bool:
+        (row,) = self._encode(chat, [message])
+        with self._db.engine.connect() as db:
+            found = row.role == expected_role and rewrite(db, chat, row._replace(id=message_id))
+        return found or super().finalize(chat, message_id, expected_role, message)
 
 
 class SnapshotBurnsSlots(Reference):
-    def _write(
-        self, tx: Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
-    ) -> int:
-        new = super()._write(tx, chat, rows, finalize_ids)
-        self._reserve(tx, chat, len(rows) - new)
+    def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
+        with self._db.transaction() as tx:
+            new = write(tx, chat, rows, finalize_ids)
+            _set_counter(tx, chat, chats.c.next_position + len(rows) - new)
         return new
 
 
@@ -40,62 +48,64 @@ class TurnSkipsFinalize(Reference):
 
 
 class TurnFinalizesEverything(Reference):
-    def persist_turn(
-        self, chat: str, messages: Sequence[Message], finalize_ids: Collection[str]
-    ) -> None:
-        super().persist_turn(chat, messages, [row.id for row in self._batch(chat, messages)])
-
-
-class FinalizeWrongId(Reference):
-    def _mismatch(self, body: Row, key: Row) -> str | None:
-        return super()._mismatch(body._replace(id=key.id), key)
+    def persist_turn(self, chat: str, messages: Sequence[Message], finalize_ids: object) -> None:
+        super().persist_turn(chat, messages, [row.id for row in self._encode(chat, messages)])
 
 
 class DuplicateIdKeepsFirst(Reference):
-    def _repeated(self, chat: str, index: int, message: Message) -> None:
-        pass
+    def _encode(self, chat: str, messages: Sequence[Message]) -> list[Row]:
+        rows: dict[str, Row] = {}
+        for message in messages:
+            (row,) = super()._encode(chat, [message])
+            rows.setdefault(row.id, row)
+        return list(rows.values())
 
 
 class ErrorLeaksPayload(Reference):
-    def _rejection(self, chat: str, which: str, problem: str, message: object) -> ValueError:
-        return ValueError(f"chat {chat!r}: message {which} {problem}: {message!r:.200}")
+    def _encode(self, chat: str, messages: Sequence[Message]) -> list[Row]:
+        try:
+            return super()._encode(chat, messages)
+        except ValueError as error:
+            raise ValueError(f"{error}: {[f'{each!r:.200}' for each in messages]}") from None
 
 
 class AllocatorReadThenWrite(Reference):
     databases = ["postgres"]
 
-    def _lock(self, tx: Connection, chat: str) -> bool:
-        return bool(tx.run(NEXT_POSITION, {"in_chat": chat}))
-
-    def _reserve(self, tx: Connection, chat: str, slots: int) -> int:
-        first: int = tx.run(NEXT_POSITION, {"in_chat": chat})[0][0]
-        tx.core.execute(
-            chats.update().where(chats.c.id == chat).values(next_position=first + slots)
-        )
-        return first
+    def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
+        first = self.next_position(chat)
+        with self._db.transaction() as tx:
+            stored = stored_ids(tx, chat, [row.id for row in rows])
+            for row in rows:
+                if row.id in stored and row.id in finalize_ids:
+                    rewrite(tx, chat, row)
+            if new := [row for row in rows if row.id not in stored]:
+                _set_counter(tx, chat, first + len(new))
+                insert(tx, chat, new, first)
+        return len(new)
 
 
 class TranscriptAsOneBlob(Reference):
     databases = ["postgres"]
 
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
-        before = self._batch(chat, [entry.message for entry in self.read(chat)])
+        before = self._encode(chat, [entry.message for entry in self.read(chat)])
         with self._db.transaction() as tx:
-            tx.core.execute(chats.update().where(chats.c.id == chat).values(next_position=1))
-            tx.core.execute(entries.delete().where(entries.c.chat == chat))
-            self._write(tx, chat, before, ())
-            return self._write(tx, chat, rows, finalize_ids)
+            _set_counter(tx, chat, 1)
+            tx.execute(entries.delete().filter_by(chat=chat))
+            write(tx, chat, before, ())
+            return write(tx, chat, rows, finalize_ids)
 
 
 class _AppendsInOneStatement(Reference):
     databases = ["postgres"]
-    _append: Statement
+    _append: sa.TextClause
 
     def append_once(self, chat: str, message: Message) -> bool:
-        (row,) = self._batch(chat, [message])
-        if self._db.run(self._append, {"chat": chat, **row._asdict()}):
+        (row,) = self._encode(chat, [message])
+        if self._db.execute(self._append, {"chat": chat, **row._asdict()}):
             return True
-        self._ask(NEXT_POSITION, chat)
+        self.next_position(chat)  # raises if it is the chat that is missing
         return False
 
 
@@ -108,7 +118,7 @@ class PositionMaxPlusOne(_AppendsInOneStatement):
             FROM dh_chat c LEFT JOIN dh_entry e ON e.chat = c.id WHERE c.id = :chat GROUP BY c.id
             ON CONFLICT (chat, id) DO NOTHING RETURNING position)
         UPDATE dh_chat SET next_position = new.position + 1 FROM new WHERE id = :chat RETURNING id
-    """).columns(id=sa.Text)
+    """)
 
 
 class AppendBurnsSlot(_AppendsInOneStatement):
@@ -120,20 +130,18 @@ class AppendBurnsSlot(_AppendsInOneStatement):
         INSERT INTO dh_entry (chat, id, position, role, body)
         SELECT :chat, :id, position, :role, :body FROM slot
         ON CONFLICT (chat, id) DO NOTHING RETURNING id
-    """).columns(id=sa.Text)
+    """)
 
 
 class LockOrderDeadlock(Reference):
     databases = ["postgres"]
 
-    def _write(
-        self, tx: Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]
-    ) -> int:
-        for row in rows:
-            if row.id in finalize_ids:
-                lock = sa.select(entries.c.id).filter_by(chat=chat, id=row.id).with_for_update()
-                tx.core.execute(lock).all()
-        return super()._write(tx, chat, rows, finalize_ids)
+    def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
+        with self._db.transaction() as tx:
+            for row in rows:
+                if row.id in finalize_ids:
+                    tx.execute(entries.select().filter_by(chat=chat, id=row.id).with_for_update())
+            return write(tx, chat, rows, finalize_ids)
 
 
 class BatchInPieces(Reference):
@@ -151,7 +159,12 @@ class RetryAppendsTwice(Reference):
         try:
             return super()._store(chat, rows, finalize_ids)
         except sa.exc.OperationalError as error:
-            if error.statement != "COMMIT":
+            # SQLAlchemy names no statement when the connection is lost during COMMIT.
+            if error.statement is not None or not error.connection_invalidated:
                 raise
-            fresh = [row._replace(id=uuid.uuid4().hex) for row in rows]
-            return super()._store(chat, fresh, finalize_ids)
+            renamed = [row._replace(id=uuid.uuid4().hex) for row in rows]
+            return super()._store(chat, renamed, finalize_ids)
+
+
+def _set_counter(tx: sa.Connection, chat: str, value: object) -> None:
+    tx.execute(chats.update().filter_by(id=chat).values(next_position=value))
