@@ -38,9 +38,9 @@ WITH taken AS ({take}) SELECT count(*) AS won FROM taken \\gset
 \\if :won
 {count} \\gset
 {send};
-{commit};
+COMMIT;
 \\else
-{commit};
+COMMIT;
 {look};
 \\endif
 \\endif
@@ -134,7 +134,7 @@ def prepare_reference(url):
             f" from {table}, generate_series(1, %s) AS n",
             (CLAIMERS, CLAIMERS, QUESTIONS),
         )
-    return dict(zip(("look", "begin", "take", "count", "send", "commit"), sent, strict=True))
+    return dict(zip(("look", "begin", "take", "count", "send"), sent, strict=True))
 
 
 def for_pgbench(sql, values):

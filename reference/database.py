@@ -22,7 +22,10 @@ _DRIVERS = {
     "postgresql": "postgresql+psycopg",
     "postgresql+psycopg": "postgresql+psycopg",
 }
-_SQLITE = {"connect_args": {"timeout": BUSY_SECONDS}, "paramstyle": "named"}
+_SQLITE = {
+    "connect_args": {"timeout": BUSY_SECONDS, "check_same_thread": False},
+    "paramstyle": "named",
+}
 _POSTGRES = {"client_encoding": "utf8", "use_native_hstore": False}
 
 
@@ -37,6 +40,7 @@ class Database:
         self.engine = sa.create_engine(
             address,
             isolation_level="AUTOCOMMIT",
+            poolclass=sa.QueuePool,
             pool_size=0,  # no limit, so that no call waits for another's connection
             hide_parameters=True,  # errors must not quote messages
             **(_SQLITE if self.is_sqlite else _POSTGRES),
@@ -101,7 +105,6 @@ def _parse(url: str) -> sa.URL:
         raise UsageError(
             "The database URL must look like sqlite:///FILE or postgresql://USER@HOST/NAME."
         ) from None
-    in_memory = address.database in (None, "", ":memory:") or address.query.get("mode") == "memory"
-    if address.drivername == "sqlite" and in_memory:
+    if address.drivername == "sqlite" and address.database in (None, "", ":memory:"):
         raise UsageError("Connections cannot share an in-memory database. Use sqlite:///FILE.")
     return address

@@ -1,4 +1,4 @@
-"""What the store answers, and the client after it. Times are epoch milliseconds."""
+"""The results that the store and the client return. Times are epoch milliseconds."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Claimed:
-    """The caller won, and owes `author` an answer."""
+    """The caller won, and is the one to answer `author`."""
 
     claimed_at: int
     expires_at: int
@@ -60,7 +60,7 @@ ClaimOutcome = Claimed | Held | Lost | Refused
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """News that `by` won a message which the recipient wrote, or held before."""
+    """Says that `by` won a message which the recipient wrote, or held before."""
 
     kind: Literal["claimed", "taken_over"]
     message: int

@@ -15,4 +15,4 @@ class Reference(Store):
         super().__init__(url, ttl=self.ttl, test_clock=True)
 
     def setup(self) -> None:
-        """Nothing is left to do: opening a new database has created its tables."""
+        """Does nothing, because opening a new database creates its tables."""

@@ -1,4 +1,4 @@
-"""Checks on a caller's input. A rejection gives its shape and never its content."""
+"""Checks on a caller's input. An error describes a value's shape and never its content."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ MAX_DEPTH = 100
 MAX_SECONDS = 10**9
 NAME_RULE = "a string of 1 to 255 characters, with no NUL or lone surrogate"
 
-# PostgreSQL's text holds neither of those, and two such names still fit in one index entry.
+# PostgreSQL's text cannot hold NUL or a surrogate, and two names must fit in one index entry.
 _NAME = re.compile("[^\0\ud800-\udfff]{1,255}")
 
 

@@ -8,9 +8,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,8 +25,6 @@ from . import openapi
 from .protocol import MAX_BODY, MAX_WAIT, is_loopback
 from .tokens import Grant, Signer
 
-#: How many store calls run at once, and so how many database connections are open.
-THREADS = 16
 #: How often the service looks for receipts that another process has written.
 POLL_SECONDS = 0.25
 
@@ -39,8 +35,7 @@ class Service:
     def __init__(self, store: Store, signer: Signer | None = None) -> None:
         self._store = store
         self._signer = signer
-        self._threads = ThreadPoolExecutor(THREADS)
-        #: Each waiting request's handle, and how many receipts it has seen.
+        #: For each waiting request: the event that wakes it, its handle and its `after`.
         self._waiting: dict[asyncio.Event, tuple[str, int]] = {}
         self._poller: asyncio.Task[None] | None = None
         #: Set this to make waiting requests return, so that the server can stop.
@@ -71,9 +66,6 @@ class Service:
             response = _error(503, "failed", f"{type(error).__name__}; see the service's log")
         await response(scope, receive, send)
 
-    def close(self) -> None:
-        self._threads.shutdown()
-
     def describe(self) -> dict[str, Any]:
         """What this store offers and promises."""
         return {
@@ -87,21 +79,21 @@ class Service:
     async def inbox(self, handle: str, after: int = 0, wait: float = 0) -> list[Receipt]:
         """The receipts beyond the first `after`. If there are none, waits up to `wait` seconds."""
         deadline = time.monotonic() + min(milliseconds("wait", wait) / 1000, MAX_WAIT)
-        news = asyncio.Event()
-        self._waiting[news] = check_name("handle", handle), after
+        wake = asyncio.Event()
+        self._waiting[wake] = check_name("handle", handle), after
         try:
             while True:
-                news.clear()  # before the read, so that a win during it is not slept through
-                receipts: list[Receipt] = await self._thread(self._store.inbox, handle, after)
+                wake.clear()  # before the read, or a receipt written during it would be missed
+                receipts = await asyncio.to_thread(self._store.inbox, handle, after)
                 left = deadline - time.monotonic()
                 if receipts or left <= 0 or self.stopping:
                     return receipts
                 if self._poller is None or self._poller.done():
                     self._poller = asyncio.create_task(self._poll())
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), left)
+                    await asyncio.wait_for(wake.wait(), left)
         finally:
-            del self._waiting[news]
+            del self._waiting[wake]
 
     async def _poll(self) -> None:
         """Wake the requests whose inboxes another process has added to."""
@@ -110,21 +102,21 @@ class Service:
             waiting = dict(self._waiting)
             try:
                 handles = list({handle for handle, _ in waiting.values()})
-                sizes = await self._thread(self._store.inbox_sizes, handles)
-                woken = [news for news, (to, seen) in waiting.items() if sizes.get(to, 0) > seen]
+                sizes = await asyncio.to_thread(self._store.inbox_sizes, handles)
+                woken = [wake for wake, (to, seen) in waiting.items() if sizes.get(to, 0) > seen]
             except Exception:
-                # Each reads again by itself, and so gets the error if it lasts.
+                # Each request then reads its own inbox, and reports the error if it persists.
                 woken = list(waiting)
-            for news in waiting if self.stopping else woken:
-                news.set()
+            for wake in waiting if self.stopping else woken:
+                wake.set()
 
     async def _answer(self, request: Request) -> object:
-        grant = self._admit(request)
+        grant = self._authenticate(request)
         path = request.scope["path"]
         if path == "/openapi.json" and request.method == "GET":
             return openapi.document(self._routes, secured=self._signer is not None)
         if path not in self._routes:
-            raise HTTPException(404, _MISSING.get(path, "no such operation; see /openapi.json"))
+            raise HTTPException(404, _NOT_FOUND.get(path, "no such operation; see /openapi.json"))
         if request.method != "POST":
             raise HTTPException(405, "use POST", {"Allow": "POST"})
         name, arguments = path.rpartition("/")[2], await _arguments(request)
@@ -144,21 +136,17 @@ class Service:
             return await self.inbox(**arguments)
         if name in ("claim", "release") and type(arguments["message"]) not in (int, str):
             raise ValueError("message must be a message id")
-        result = await self._thread(self._routes[f"/ops/{name}"], **arguments)
+        result = await asyncio.to_thread(self._routes[f"/ops/{name}"], **arguments)
         if isinstance(result, Claimed):
-            for news, (handle, _) in self._waiting.items():
+            for wake, (handle, _) in self._waiting.items():
                 if handle in (result.author, result.previous_holder):
-                    news.set()
+                    wake.set()
         return result
 
-    def _thread(self, call: Callable[..., Any], /, *args: Any, **named: Any) -> asyncio.Future[Any]:
-        job = partial(call, *args, **named)
-        return asyncio.get_running_loop().run_in_executor(self._threads, job)
-
-    def _admit(self, request: Request) -> Grant | None:
+    def _authenticate(self, request: Request) -> Grant | None:
         if self._signer is None:
-            # A browser adds Origin to every POST. A page that has pointed its own name at
-            # loopback still sends that name as the Host.
+            # This keeps out web pages. A browser adds Origin to every POST, and a page that
+            # uses DNS rebinding to reach loopback still sends its own name as the Host.
             if "origin" in request.headers or not is_loopback(_host(request)):
                 raise PermissionError("without a secret, only programs on this machine may call")
             return None
@@ -171,7 +159,7 @@ class Service:
             raise HTTPException(401, str(refusal), {"WWW-Authenticate": "Bearer"}) from None
 
 
-_MISSING = {
+_NOT_FOUND = {
     "/ops/advance": "advance exists only with --test-clock",
     "/token": "this service has no secret, and so no tokens",
 }
@@ -185,7 +173,7 @@ def _host(request: Request) -> str:
 
 
 async def _arguments(request: Request) -> dict[str, Any]:
-    # An HTML form cannot send this type, and a script on another origin must ask first.
+    # An HTML form cannot send this type, and a script on another origin needs a CORS preflight.
     kind = request.headers.get("content-type", "").partition(";")[0]
     if kind.strip().lower() != "application/json":
         raise HTTPException(415, "Content-Type must be application/json")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
 from ...models.errors import UsageError
 from .app import Service
 from .protocol import is_loopback
+
+#: How many store calls run at once, and so how many database connections are open.
+THREADS = 16
 
 
 def listen(host: str, port: int, secured: bool) -> socket.socket:
@@ -26,7 +30,8 @@ def listen(host: str, port: int, secured: bool) -> socket.socket:
             f"Cannot listen on {host!r} port {port}: {error}. "
             "Choose another --port; 0 picks a free one."
         ) from None
-    # Connections inherit this. A reply is two writes, and Nagle would hold the second for 40 ms.
+    # A reply is two writes, and Nagle's algorithm would delay the second by 40 ms. Accepted
+    # connections inherit this option.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -38,6 +43,10 @@ def address(listener: socket.socket) -> str:
 
 def serve(service: Service, listener: socket.socket) -> None:
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+            await super().startup(sockets)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             service.stopping = True
             await super().shutdown(sockets)
@@ -50,9 +59,9 @@ def serve(service: Service, listener: socket.socket) -> None:
         proxy_headers=False,
         access_log=False,
         log_level="warning",
-        # A caller cannot tell whether a request that met a closing connection was carried out.
+        # Idle connections stay open: if one closed just as a request was sent, the caller could
+        # not tell whether the request had been carried out.
         timeout_keep_alive=3600,
         timeout_graceful_shutdown=10,
     )
-    with closing(service):
-        Server(config).run([listener])
+    Server(config).run([listener])

@@ -1,4 +1,4 @@
-"""The service's OpenAPI document, drawn from the signatures of what it serves."""
+"""The service's OpenAPI document, built from the signatures of what it serves."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Error(msgspec.Struct):
 
 
 def arguments(function: Callable[..., Any]) -> inspect.Signature:
-    """What a request may name. A positional-only parameter is the service's to fill."""
+    """The arguments that a request may send. The service supplies positional-only ones."""
     parameters = inspect.signature(function).parameters.values()
     return inspect.Signature([p for p in parameters if p.kind is not p.POSITIONAL_ONLY])
 

@@ -12,7 +12,7 @@ MAX_WAIT = 60
 
 
 def is_loopback(host: str) -> bool:
-    """Judged by spelling alone: what a name resolves to is for its owner to change."""
+    """Names are not resolved, because a domain's owner can point it at any address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -41,7 +41,7 @@ class Grant:
 
 
 class Signer:
-    """Makes and checks tokens, always by the real clock."""
+    """Makes and checks tokens, by the real clock even if the store has a test clock."""
 
     def __init__(self, secret: str) -> None:
         if len(secret) < MIN_SECRET:
@@ -58,26 +58,26 @@ class Signer:
 
     def exchange(
         self,
-        held: Grant,
+        presented: Grant,
         /,
         scope: str | None = None,
         lifetime: float | None = None,
         handle: str | None = None,
     ) -> str:
         """A token that can do no more than the caller's, and lasts no longer."""
-        grant = held
+        grant = presented
         if scope is not None:
             grant = replace(grant, scope=_scope(scope))
         if lifetime is not None:
             grant = replace(grant, expires=_expiry(lifetime))
         if handle is not None:
             grant = replace(grant, handle=check_name("handle", handle), operator=False)
-        # Only the token presented counts, and not what its handle could do with another.
-        if SCOPES.index(grant.scope) > SCOPES.index(held.scope):
+        # The limit is this token's rights, even if its handle also has a wider token.
+        if SCOPES.index(grant.scope) > SCOPES.index(presented.scope):
             raise PermissionError("a read token cannot become a write token")
-        if grant.expires > held.expires:
+        if grant.expires > presented.expires:
             raise PermissionError("a token cannot be exchanged for one that expires later")
-        if grant.handle != held.handle and not held.operator:
+        if grant.handle != presented.handle and not presented.operator:
             raise PermissionError("a token cannot be exchanged for another handle's")
         return self.sign(grant)
 
@@ -88,10 +88,11 @@ class Signer:
     def verify(self, token: str) -> Grant:
         try:
             required = ["sub", "scope", "operator", "exp"]
-            said = jwt.decode(
+            fields = jwt.decode(
                 token, self._key, ["HS256"], {"require": required}, audience=_AUDIENCE
             )
-            return Grant(said["sub"], _scope(said["scope"]), said["exp"], said["operator"] is True)
+            operator = fields["operator"] is True
+            return Grant(fields["sub"], _scope(fields["scope"]), fields["exp"], operator)
         except jwt.ExpiredSignatureError:
             raise PermissionError("the token has expired") from None
         except (jwt.InvalidTokenError, ValueError):

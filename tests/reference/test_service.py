@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -188,7 +187,7 @@ def test_a_waiting_handle_misses_no_receipt_from_another_process(postgres_url, s
 
 
 def test_waiting_inboxes_share_one_poll(database_url, monkeypatch):
-    async def wait_for_news(service, other):
+    async def wait_for_receipt(service, other):
         waiting = [asyncio.create_task(service.inbox(f"h{n}", wait=60)) for n in range(300)]
         while calls["inbox_sizes"] < 2:
             await asyncio.wait(waiting, timeout=0.01)
@@ -206,8 +205,7 @@ def test_waiting_inboxes_share_one_poll(database_url, monkeypatch):
         other.join("room", "a")
         counted("inbox")
         counted("inbox_sizes")
-        with closing(Service(store)) as service:
-            asyncio.run(wait_for_news(service, other))
+        asyncio.run(wait_for_receipt(Service(store), other))
     # Each reads when it arrives and when it leaves.
     assert calls["inbox"] == 600
 

@@ -106,3 +106,9 @@ def test_the_other_spellings_of_a_postgres_url(postgres_url):
     for scheme in ("postgres", "postgresql+psycopg"):
         with Store(postgres_url.replace("postgresql", scheme, 1)) as store:
             assert store.database == "postgres"
+
+
+def test_a_closed_store_does_not_reconnect(store):
+    store.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        store.inbox("a")

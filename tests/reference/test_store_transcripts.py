@@ -1,4 +1,5 @@
 import pytest
+import sqlalchemy as sa
 
 from deadheat.reference import Entry
 
@@ -86,3 +87,16 @@ def test_an_unknown_chat_is_rejected_by_every_operation(store):
     ]:
         with pytest.raises(ValueError, match="'nowhere' does not exist"):
             operation("nowhere", *arguments)
+
+
+def test_a_write_that_fails_half_way_is_rolled_back(store, raw):
+    store.create_chat("c")
+    # The store moves the counter first, and its INSERT then collides with this row.
+    raw.execute("INSERT INTO dh_entry VALUES ('c', 'in the way', 1, 'user', '{}')")
+    with pytest.raises(sa.exc.IntegrityError) as failure:
+        store.persist("c", [said("1", text=SECRET)])
+    assert SECRET not in str(failure.value)
+    assert store.next_position("c") == 1
+    raw.execute("DELETE FROM dh_entry")
+    assert store.append_once("c", said("1"))
+    assert raw.execute("SELECT id, position FROM dh_entry").fetchall() == [("1", 1)]

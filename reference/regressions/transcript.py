@@ -69,9 +69,11 @@ class ErrorLeaksPayload(Reference):
             raise ValueError(f"{error}: {[f'{each!r:.200}' for each in messages]}") from None
 
 
-class AllocatorReadThenWrite(Reference):
+class _PostgresOnly(Reference):
     databases = ["postgres"]
 
+
+class AllocatorReadThenWrite(_PostgresOnly):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         first = self.next_position(chat)
         with self._db.transaction() as tx:
@@ -85,9 +87,7 @@ class AllocatorReadThenWrite(Reference):
         return len(new)
 
 
-class TranscriptAsOneBlob(Reference):
-    databases = ["postgres"]
-
+class TranscriptAsOneBlob(_PostgresOnly):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         before = self._encode(chat, [entry.message for entry in self.read(chat)])
         with self._db.transaction() as tx:
@@ -97,8 +97,7 @@ class TranscriptAsOneBlob(Reference):
             return write(tx, chat, rows, finalize_ids)
 
 
-class _AppendsInOneStatement(Reference):
-    databases = ["postgres"]
+class _AppendsInOneStatement(_PostgresOnly):
     _append: sa.TextClause
 
     def append_once(self, chat: str, message: Message) -> bool:
@@ -133,9 +132,7 @@ class AppendBurnsSlot(_AppendsInOneStatement):
     """)
 
 
-class LockOrderDeadlock(Reference):
-    databases = ["postgres"]
-
+class LockOrderDeadlock(_PostgresOnly):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         with self._db.transaction() as tx:
             for row in rows:
@@ -144,17 +141,13 @@ class LockOrderDeadlock(Reference):
             return write(tx, chat, rows, finalize_ids)
 
 
-class BatchInPieces(Reference):
-    databases = ["postgres"]
-
+class BatchInPieces(_PostgresOnly):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         store = super()._store
         return sum(store(chat, piece, finalize_ids) for piece in [[row] for row in rows] or [[]])
 
 
-class RetryAppendsTwice(Reference):
-    databases = ["postgres"]
-
+class RetryAppendsTwice(_PostgresOnly):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         try:
             return super()._store(chat, rows, finalize_ids)
