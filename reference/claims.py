@@ -170,7 +170,7 @@ class Claims:
         times = tx.execute(
             write.returning(claims.c.claimed_at, claims.c.expires_at),
             values | {"seen_holder": seen.holder},
-        ).one_or_none()
+        ).first()
         previous = None if seen.holder == handle else seen.holder
         return Claimed(times.claimed_at, times.expires_at, seen.author, previous) if times else None
 

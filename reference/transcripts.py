@@ -157,7 +157,7 @@ def write(tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collectio
         if row.id in stored and row.id in finalize_ids:
             rewrite(tx, chat, row)
     if new := [row for row in rows if row.id not in stored]:
-        end = tx.execute(_RESERVE, {"in_chat": chat, "slots": len(new)}).scalar_one()
+        end = tx.execute(_RESERVE, {"in_chat": chat, "slots": len(new)}).all()[0].next_position
         insert(tx, chat, new, first_position=end - len(new))
     return len(new)
 
