@@ -183,7 +183,7 @@ class Claims:
         insert = self._db.insert(inboxes)
         grow = insert.on_conflict_do_update(
             index_elements=["handle"], set_={"size": inboxes.c.size + insert.excluded.size}
-        ).returning(inboxes)
+        ).returning(inboxes.c.handle, inboxes.c.size)
         sizes = tx.execute(grow, [{"handle": h, "size": 1} for h in sorted(kinds)])
         win = {"message": seen.message, "winner": winner}
         rows = [{"handle": h, "position": size, "kind": kinds[h], **win} for h, size in sizes]
