@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ __all__ = ["invariant_tests"]
 
 _SETTINGS = {
     "target": "the target that replay files are played against",
+    "contract": "a contract of your own, as file.py:Class, for the replay files that name it",
     "db": "sqlite, postgres (a private server) or the postgresql://… URL of a server",
 }
 #: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
@@ -25,12 +28,11 @@ _HEAD = 4096
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("deadheat")
-    group.addoption(
-        "--deadheat-target", action="append", metavar="TARGET", help=_SETTINGS["target"]
-    )
-    group.addoption("--deadheat-db", metavar="DB", help=_SETTINGS["db"])
-    parser.addini("deadheat_target", _SETTINGS["target"], type="linelist")
-    parser.addini("deadheat_db", _SETTINGS["db"])
+    for key, meaning in _SETTINGS.items():
+        several = key != "db"
+        action = "append" if several else "store"
+        group.addoption(f"--deadheat-{key}", action=action, metavar=key.upper(), help=meaning)
+        parser.addini(f"deadheat_{key}", meaning, type="linelist" if several else "string")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -56,8 +58,6 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 
 
 def _is_replay(path: Path) -> bool:
-    import json
-
     try:
         with path.open("rb") as file:
             if b'"invariant"' not in (head := file.read(_HEAD)):
@@ -73,19 +73,20 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
 
     Assign it to a name that starts with `test_`.
     """
-    from ..models.contracts import CONTRACTS
+    from ..models.contract import MATCHES_MODEL, SHARED
+    from ..models.contracts import CONTRACTS, INVARIANTS
+    from .plugin_gate import judge_invariant, run_gate_once
 
-    contract = CONTRACTS.get(str(flags.get("contract")))
-    names = {
-        name: None
-        for each in ([contract] if contract else CONTRACTS.values())
-        for name in each.invariants
-    }
+    if (contract := flags.get("contract")) is None:
+        # Also those of a user's own contract, since [tool.deadheat] may name one.
+        names = list(INVARIANTS)
+    elif isinstance(contract, str) and contract in CONTRACTS:
+        names = list(CONTRACTS[contract].invariants)
+    else:
+        names = [*MATCHES_MODEL, *SHARED]
 
-    @pytest.mark.parametrize("invariant", list(names))
+    @pytest.mark.parametrize("invariant", names)
     def test(invariant: str, request: pytest.FixtureRequest) -> None:
-        from .plugin_gate import judge_invariant, run_gate_once
-
         __tracebackhide__ = True
         judge_invariant(run_gate_once(request, target, flags), invariant)
 
@@ -98,21 +99,12 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
     return test
 
 
-def chosen_database(config: pytest.Config, asked: str | None = None) -> str | None:
-    """A configured URL stands in for the private server."""
-    configured: str = config.getoption("deadheat_db") or config.getini("deadheat_db")
-    if asked is None or (asked == "postgres" and "://" in configured):
-        return configured or None
-    return asked
-
-
 @pytest.fixture
 def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
     """The URL of an empty database, which is dropped after the test."""
-    from contextlib import ExitStack
-
     from ..models.errors import UsageError
     from ..stress.races.servers import scratch_database
+    from .plugin_gate import chosen_database
 
     choice = chosen_database(request.config, getattr(request, "param", None)) or "postgres"
     with ExitStack() as stack:
@@ -131,6 +123,7 @@ def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
 def race(request: pytest.FixtureRequest) -> Callable[..., Any]:
     """`deadheat.stress.race`, on the configured database."""
     from ..stress import race
+    from .plugin_gate import chosen_database
 
     def configured(*functions: Any, db: str | None = None, **options: Any) -> Any:
         __tracebackhide__ = True

@@ -23,13 +23,25 @@ import pytest
 from ..models.result import EXIT_CODES, Result
 from ..reports.story import clearest
 from ..reports.terminal import finding_lines, render
-from .plugin import chosen_database
 
 #: A result, or why there is none.
 Answer = Result | str
 
 _ANSWERS = pytest.StashKey[dict[str, Answer]]()
 _SECONDS_TO_CLEAR_UP = 30
+
+
+def setting(config: pytest.Config, key: str) -> Any:
+    """From pytest's command line, or else from its configuration."""
+    return config.getoption(f"deadheat_{key}") or config.getini(f"deadheat_{key}")
+
+
+def chosen_database(config: pytest.Config, asked: str | None = None) -> str | None:
+    """A configured URL stands in for the private server."""
+    configured: str = setting(config, "db")
+    if asked is None or (asked == "postgres" and "://" in configured):
+        return configured or None
+    return asked
 
 
 def run_gate(
@@ -39,15 +51,15 @@ def run_gate(
     with pytest.MonkeyPatch.context() as patch:
         if not summary:
             patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-        return _parsed(run_deadheat(request.config, _check(request, target, flags)))
+        return _parsed(run_deadheat(request.config, _check_arguments(request, target, flags)))
 
 
 def run_gate_once(
     request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any]
 ) -> Answer:
     """The first xdist worker to get here runs it, and the others wait and read its answer."""
-    config, arguments = request.config, _check(request, target, flags)
-    answers, key = config.stash.setdefault(_ANSWERS, {}), _mark(arguments)
+    config, arguments = request.config, _check_arguments(request, target, flags)
+    answers, key = config.stash.setdefault(_ANSWERS, {}), _digest(arguments)
     if key in answers:
         return answers[key]
     if not hasattr(config, "workerinput"):
@@ -65,7 +77,7 @@ def run_gate_once(
 
 
 def run_replay(config: pytest.Config, arguments: Sequence[str]) -> Answer:
-    out = f"--out=.deadheat/replay-{_mark(arguments)}"
+    out = f"--out=.deadheat/replay-{_digest(arguments)}"
     return _parsed(run_deadheat(config, ["replay", out, *arguments]))
 
 
@@ -130,30 +142,36 @@ def fail(text: str) -> NoReturn:
     pytest.fail(text, pytrace=False)
 
 
-def located(target: str, root: Path, *folders: Path) -> str:
-    """A file's target as it is written from `root`, if it is not there but in another folder."""
-    file, _, name = target.rpartition(":")
-    if not file.endswith(".py") or target.startswith(("exec:", "http://", "https://")):
-        return target
-    for path in (folder / file for folder in (root, *folders)):
+def located(code: str | type, config: pytest.Config, *folders: Path) -> str:
+    """A target or a contract as the command needs it, since that runs in pytest's root folder.
+
+    A file is looked for there, then in the `folders`, and then where pytest was started.
+    """
+    if not isinstance(code, str):
+        module = getattr(sys.modules.get(getattr(code, "__module__", "")), "__file__", None)
+        if module is None or "<" in getattr(code, "__qualname__", "<"):
+            fail(
+                f"{code!r} cannot be loaded by another process. Pass a class that is defined at "
+                "the top of a file, or a string such as 'file.py:Class'."
+            )
+        code = f"{module}:{code.__qualname__}"
+    file, _, name = code.rpartition(":")
+    if not file.endswith(".py") or code.startswith(("exec:", "http://", "https://")):
+        return code
+    root = config.rootpath
+    for path in (folder / file for folder in (root, *folders, config.invocation_params.dir)):
         if path.is_file():
             return f"{path.relative_to(root) if path.is_relative_to(root) else path}:{name}"
-    return target
+    return code
 
 
-def _check(
+def _check_arguments(
     request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any]
 ) -> list[str]:
     config = request.config
-    if not isinstance(target, str):
-        file = getattr(sys.modules.get(getattr(target, "__module__", "")), "__file__", None)
-        if file is None or "<" in getattr(target, "__qualname__", "<"):
-            fail(
-                f"{target!r} cannot be loaded by another process. Pass a class that is defined at "
-                "the top of a file, or a target such as 'store.py:Leases'."
-            )
-        target = f"{file}:{target.__qualname__}"
-    target = located(target, config.rootpath, request.path.parent, config.invocation_params.dir)
+    target = located(target, config, request.path.parent)
+    if flags.get("contract") is not None:
+        flags = {**flags, "contract": located(flags["contract"], config, request.path.parent)}
     arguments = []
     for key, given in sorted({"db": None, **flags}.items()):
         for value in given if isinstance(given, list | tuple) else [given]:
@@ -163,11 +181,11 @@ def _check(
         name = (
             re.sub(r"\W+", "-", target.rpartition(":")[2])[:30] if "://" not in target else "http"
         )
-        arguments.append(f"--out=.deadheat/{name}-{_mark([target, *arguments])}")
+        arguments.append(f"--out=.deadheat/{name}-{_digest([target, *arguments])}")
     return ["check", target, *arguments]
 
 
-def _mark(arguments: Sequence[str]) -> str:
+def _digest(arguments: Sequence[str]) -> str:
     return hashlib.sha256(json.dumps(list(arguments)).encode()).hexdigest()[:8]
 
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from ..models.contracts import CONTRACTS
 from ..models.errors import UsageError
 from ..reports.text import printable
-from .plugin import chosen_database
-from .plugin_gate import fail, judge_verdict, located, run_replay
-from .replay_file import read_replay
+from .plugin_gate import chosen_database, fail, judge_verdict, located, run_replay, setting
+from .replay_file import parse_replay
 
 _REMEDY = (
-    "Name it as deadheat_target in pytest's configuration, as target in [tool.deadheat], or with "
-    "--deadheat-target."
+    "Name it as deadheat_{0} in pytest's configuration, as {0} in [tool.deadheat], or with "
+    "--deadheat-{0}."
 )
 
 
@@ -31,28 +31,28 @@ class ReplayTest(pytest.Item):
         return self.path, 0, self.path.name
 
     def runtest(self) -> None:
+        """The file only picks among the targets and contracts that the user has configured."""
+        config = self.config
         try:
-            replay = read_replay(self.path)
+            replay = parse_replay(self.path)
         except UsageError as error:
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
-        config, root = self.config, self.config.rootpath
-        named = config.getoption("deadheat_target") or config.getini("deadheat_target")
-        targets = [located(each, root, config.invocation_params.dir) for each in named]
+        targets = [located(each, config) for each in setting(config, "target")]
         if len(targets) > 1:
-            # The file only picks among the user's own.
-            found_on = located(replay.target, root)
-            targets = [each for each in targets if each == found_on][:1]
-            if not targets:
-                fail(
-                    printable(
-                        f"It was found on {replay.target}, which is not configured. {_REMEDY}"
-                    )
-                )
-        arguments = [os.path.relpath(self.path, root), *targets]
+            if (found_on := located(replay.target, config)) not in targets:
+                problem = f"It was found on {printable(replay.target)}, which is not configured."
+                fail(f"{problem} {_REMEDY.format('target')}")
+            targets = [found_on]
+        arguments = [os.path.relpath(self.path, config.rootpath), *targets]
+        name = replay.scenario.contract
+        classes = [c for c in setting(config, "contract") if c.endswith((f":{name}", f".{name}"))]
+        if contract := name if name in CONTRACTS else next(iter(classes), None):
+            arguments.append(f"--contract={located(contract, config)}")
         # On any other kind of database than its own, a finding might pass unfixed.
         if "://" in (database := chosen_database(config, replay.database) or ""):
             arguments.append(f"--db={database}")
         answer = run_replay(config, arguments)
-        if isinstance(answer, str) and not targets:
-            answer += f"\nUnder pytest, a replay needs its target. {_REMEDY}"
+        for key, given in (("target", targets), ("contract", contract)):
+            if isinstance(answer, str) and not given:
+                answer += f"\nUnder pytest, a replay needs its {key}. {_REMEDY.format(key)}"
         judge_verdict(answer, "pass")

@@ -8,7 +8,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from ..targets.environment import InspectedTarget
 
 FORMAT = 1
-SUFFIX = ".replay.json"
 _MOST_ACTORS = 65
 _MOST_REQUESTS = 5000
 _WIDTH = 100
@@ -43,9 +42,9 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     database: str
     seed: int = 0
     #: The ttl that the scenario's moves of the clock were measured against.
-    ttl: float | None = None
+    ttl: Annotated[float, msgspec.Meta(ge=0, lt=1e12)] | None = None
     waive: list[str] = []
-    preemptions: int = 2
+    preemptions: Annotated[int, msgspec.Meta(ge=0)] = 2
     schedule: list[str] = []
     fault: Fault | None = None
     beyond_explorer: bool = False
@@ -86,7 +85,7 @@ def write_replays(
         # So that checking another target does not overwrite a file that is yet to be committed.
         mark = hashlib.sha256(os.fsencode(name)).hexdigest()[:6]
         parts = (finding.contract, finding.invariant, finding.engine, finding.database, mark)
-        path = out / ("-".join(parts) + SUFFIX)
+        path = out / f"{'-'.join(parts)}.replay.json"
         try:
             write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
         except UsageError as error:
@@ -114,24 +113,33 @@ def _laid_out(value: Any, indent: str = "") -> str:
     return flat
 
 
+def parse_replay(path: Path) -> Replay:
+    """Its fields, for choosing a target and a contract. Only `read_replay` makes it safe to run."""
+    try:
+        return msgspec.convert(read_document(path, "replay file", FORMAT), Replay)
+    except msgspec.ValidationError as error:
+        raise _invalid(path, error) from None
+
+
 def read_replay(path: Path, given: Contract | None = None) -> Replay:
     """A file of the user's own contract opens only if that contract is `given`."""
-    document = read_document(path, "replay file", FORMAT)
+    replay = parse_replay(path)
     try:
-        replay = msgspec.convert(document, Replay)
         if replay.database not in DATABASES:
             raise ValueError(f"its database is neither {' nor '.join(DATABASES)}")
-        if replay.preemptions < 0 or not 0 < (replay.ttl or 1) < 1e12:
-            raise ValueError("its preemptions or ttl is out of range")
         contract = recorded_contract(replay.scenario.contract, given, str(path))
         for scenario in filter(None, (replay.scenario, replay.shrunk_from)):
             _validate(scenario, replay, contract)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise UsageError(
-            f"{path} is not a valid replay file: {error!s:.200}. Use one that deadheat wrote."
-        ) from None
+    except ValueError as error:
+        raise _invalid(path, error) from None
     known_invariants([replay.invariant, *replay.waive], str(path))
     return replay
+
+
+def _invalid(path: Path, error: Exception) -> UsageError:
+    return UsageError(
+        f"{path} is not a valid replay file: {error!s:.200}. Use one that deadheat wrote."
+    )
 
 
 def _validate(scenario: Scenario, replay: Replay, contract: Contract) -> None:

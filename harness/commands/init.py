@@ -12,11 +12,18 @@ from ...models.errors import UsageError
 from .. import options
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
+_CONTRACTS = sorted(path.stem.removesuffix("_store") for path in _TEMPLATES.glob("*/*_store.py"))
+_OWN_MODEL = "own_contract.py"
 
 
 @click.command()
 @click.argument("folder", type=options.PATH, default=".", metavar="[DIR]")
-@click.option("--contract", type=click.Choice(("claims", "transcript")), default="claims")
+@click.option(
+    "--contract",
+    type=click.Choice(_CONTRACTS),
+    default="claims",
+    help="With own, it also writes a contract for you to change.",
+)
 @click.option(
     "--language",
     type=click.Choice(("python", "typescript")),
@@ -26,50 +33,39 @@ def init(folder: Path, contract: str, language: str | None) -> int:
     """Write an adapter and a test to start from."""
     from ...reports.text import printable
 
-    language = language or _language_of(folder)
-    folder, templates, commands = _LAYOUTS[language](folder, contract)
-    texts = {
-        folder / name: (_TEMPLATES / language / template)
-        .read_text(encoding="utf-8")
-        .replace("@CONTRACT@", contract)
-        for name, template in templates.items()
-    }
+    node, python = (os.path.lexists(folder / name) for name in ("package.json", "pyproject.toml"))
+    flag = f"{_OWN_MODEL}:Stock" if contract == "own" else contract
+    check = f"deadheat check --contract {flag}" if contract == "own" else "deadheat check"
+    if language == "typescript" or (not language and node and not python):
+        # A package of its own, since the user's folder has a package.json already.
+        folder, store = folder / f"{contract}-store", "src/store.ts"
+        templates = {
+            store: f"typescript/{contract}_store.ts",
+            "src/store.test.ts": "typescript/store.test.ts",
+            "src/protocol.ts": "typescript/protocol.ts",
+            "package.json": "typescript/package.json.in",
+            "tsconfig.json": "typescript/tsconfig.json",
+            ".gitignore": "typescript/gitignore",
+        }
+        steps = ["npm install", "npm run build", f"{check} 'exec:node dist/store.js'", "npm test"]
+    else:
+        store = f"{contract}_store.py"
+        templates = {store: f"python/{store}", f"test_{store}": "python/test_store.py.in"}
+        steps = [f"{check} {store}:Store", f"pytest test_{store}"]
+    if contract == "own":
+        templates[_OWN_MODEL] = f"python/{_OWN_MODEL}"
+
+    texts = {}
+    for name, template in templates.items():
+        text = (_TEMPLATES / template).read_text(encoding="utf-8")
+        texts[folder / name] = text.replace("@CONTRACT@", contract).replace("@FLAG@", flag)
     _write_all_or_none(texts)
     if folder != Path():
-        commands = [f"cd {shlex.quote(str(folder))}", *commands]
-    lines = ["Wrote:", *(f"  {path}" for path in texts), "", "Next:", *(f"  {c}" for c in commands)]
-    lines += ["", f"It passes as it is. Then make {next(iter(templates))} call your own store."]
+        steps.insert(0, f"cd {shlex.quote(str(folder))}")
+    lines = ["Wrote:", *(f"  {path}" for path in texts), "", "Next:", *(f"  {s}" for s in steps)]
+    lines += ["", f"It passes as it is. Then make {store} call your own store."]
     print("\n".join(map(printable, lines)))
     return 0
-
-
-def _language_of(folder: Path) -> str:
-    node, python = (os.path.lexists(folder / name) for name in ("package.json", "pyproject.toml"))
-    return "typescript" if node and not python else "python"
-
-
-def _python(folder: Path, contract: str) -> tuple[Path, dict[str, str], list[str]]:
-    """Where the files go, the template for each, and the commands to run there."""
-    store, test = f"{contract}_store.py", f"test_{contract}_store.py"
-    commands = [f"deadheat check {store}:Store", f"pytest {test}"]
-    return folder, {store: store, test: "test_store.py.in"}, commands
-
-
-def _typescript(folder: Path, contract: str) -> tuple[Path, dict[str, str], list[str]]:
-    """A package of its own, since the user's folder has a package.json already."""
-    templates = {
-        "src/store.ts": f"{contract}_store.ts",
-        "src/store.test.ts": "store.test.ts",
-        "src/protocol.ts": "protocol.ts",
-        "package.json": "package.json.in",
-        "tsconfig.json": "tsconfig.json",
-        ".gitignore": "gitignore",
-    }
-    commands = ["npm install", "npm run build", "deadheat check 'exec:node dist/store.js'"]
-    return folder / f"{contract}-store", templates, [*commands, "npm test"]
-
-
-_LAYOUTS = {"python": _python, "typescript": _typescript}
 
 
 def _write_all_or_none(texts: dict[Path, str]) -> None:

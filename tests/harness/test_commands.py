@@ -27,7 +27,7 @@ def assert_refused(done, *words):
         ("import nowhere", ["nowhere", "install"]),
         ("def (", ["SyntaxError"]),
         ("class Stor: pass", ["no class Store", "Did you mean Stor?"]),
-        (f"class Store:\n    {LITE}", ["neither contract"]),
+        (f"class Store:\n    {LITE}", ["no built-in contract"]),
         (f"class Store:\n    {LITE}def persist(self, chat, messages): pass", ["create_chat(chat)"]),
         (f"class Store:\n    {LITE}def claim(self, id, who): pass", ["claim(message, handle)"]),
         (f"class Store:\n    {LITE}{CLAIM}'yes'", ["claim", "a bool", "str"]),

@@ -72,6 +72,16 @@ def test_shared_keys_neither_weaken_a_replay_or_the_catalogue_nor_reach_serve(pa
     assert parse('[tool.deadheat.replay]\ndb = "sqlite"', "replay", "f.json").db == ("sqlite",)
 
 
+@pytest.mark.parametrize("argv", [["check"], ["load"], ["verify", "h"], ["replay", "f"]])
+def test_a_contract_of_ones_own_serves_every_command_from_any_folder(parse, argv):
+    assert parse('contract = "q.py:Q"', *argv, within="below").contract == "../q.py:Q"
+
+
+def test_a_built_in_contracts_name_narrows_only_a_check(parse):
+    assert parse('contract = "claims"').contract == "claims"
+    assert parse('contract = "claims"', "replay", "f").contract is None
+
+
 def test_a_header_goes_only_to_the_target_that_it_was_written_for(parse):
     settings = 'target = "http://127.0.0.1:1"\nheader = "Authorization: Bearer x"'
     assert parse(settings).header == ("Authorization: Bearer x",)

@@ -10,8 +10,9 @@ import pytest
 from node_packages import EXAMPLE, node_modules, npm
 
 from deadheat.harness.cli import main
+from deadheat.models.result import ENGINES
 
-CORE = {"claims": "one-winner", "transcript": "contiguous-batch"}
+CORE = {"claims": "one-winner", "transcript": "contiguous-batch", "own": "matches-model"}
 
 
 @pytest.fixture
@@ -95,6 +96,24 @@ def test_the_python_store_passes_its_own_test_on_both_databases(
     (report,) = tmp_path.glob(".deadheat/**/report.json")
     runs = json.loads(report.read_text())["runs"]
     assert {run["database"] for run in runs if run["operations"]} == {"sqlite", "postgres"}
+
+
+def test_a_contract_of_ones_own_passes_the_commands_that_are_printed(
+    init, deadheat, tmp_path, server_url
+):
+    code, said = init("--contract", "own")
+    assert code == 0
+    assert set(tree(tmp_path)) == {"own_contract.py", "own_store.py", "test_own_store.py"}
+    (tmp_path / "pyproject.toml").write_text(f'[tool.deadheat]\nseed = 1\ndb = "{server_url}"')
+    check, test = (line.split() for line in said.partition("Next:\n")[2].splitlines()[:2])
+    done = deadheat(*check[1:], "--actors=3", "--json")
+    assert done.code == 0, done.out + done.err
+    assert [run["engine"] for run in done.json["runs"] if run["operations"]] == [*ENGINES]
+
+    store = tmp_path / "own_store.py"
+    store.write_text(store.read_text().replace("units >= %s", "units > %s"))
+    done = subprocess.run([sys.executable, "-m", *test], capture_output=True, timeout=500)
+    assert b"FAILED test_own_store.py::test_own[matches-model]" in done.stdout
 
 
 @pytest.fixture

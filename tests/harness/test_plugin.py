@@ -131,6 +131,93 @@ def test_replay_files_are_tests_of_the_configured_target(project, deadheat, tmp_
     assert not (tmp_path / "ran").exists()
 
 
+OWN = """
+import sqlite3
+from deadheat.models import operation
+
+class Once:
+    done = False
+
+    @operation()
+    def first(self):
+        was, self.done = self.done, True
+        return not was
+
+class Good:
+    databases = ["sqlite"]
+
+    def __init__(self, url):
+        self.db = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+
+    def setup(self):
+        self.db.execute("create table done (key text primary key)")
+
+    def first(self, key):
+        return self.db.execute("insert or ignore into done values (?)", (key,)).rowcount == 1
+
+class Racy(Good):
+    def first(self, key):
+        seen = self.db.execute("select 1 from done where key = ?", (key,)).fetchall()
+        super().first(key)
+        return not seen
+"""
+
+
+def test_a_contract_of_ones_own_as_a_class_a_string_or_a_default(project):
+    test = f"""
+from deadheat.harness.plugin import invariant_tests
+from once import Good, Once, Racy
+
+test_class = invariant_tests(Good, contract=Once, {QUICK})
+test_string = invariant_tests(Racy, contract="once.py:Once", {QUICK})
+test_default = invariant_tests(Racy, {QUICK})
+test_missing = invariant_tests(Good, contract="once.py:Twice")
+test_local = invariant_tests(Good, contract=(lambda: lambda: 0)())
+"""
+    settings = '[tool.deadheat]\ncontract = "tests/once.py:Once"'
+    got = project({"tests/once.py": OWN, "tests/test_it.py": test, "pyproject.toml": settings})
+    assert {name: got[name][0] for name in got if name.startswith("test_class")} == {
+        f"test_class[{name}]": "passed" for name in ("matches-model", "no-leaked-error", "progress")
+    }
+    for name, words in [
+        ("string", "--contract tests/once.py:Once"),
+        ("default", "FAIL matches-model"),
+        ("missing", "has no class Twice"),
+        ("local", "cannot be loaded by another process"),
+    ]:
+        outcome, text = got[f"test_{name}[matches-model]"]
+        assert outcome == "failure" and words in text, name
+
+
+def test_a_replay_file_gets_its_contract_only_from_the_settings(project, deadheat, tmp_path):
+    (tmp_path / "once.py").write_text(OWN)
+    (tmp_path / "store.py").write_text(STORE)
+    files = {}
+    for name, *args in [
+        ("own", "once.py:Racy", "--contract=once.py:Once"),
+        ("c", "store.py:Broken"),
+    ]:
+        found = deadheat("check", *args, "--engine=explore", "--actors=2", "--json")
+        files[f"{name}.replay.json"] = (tmp_path / found.json["findings"][0]["replay"]).read_text()
+
+    def own(*flags):
+        return project(files, "own.replay.json", *flags)["own.replay.json"]
+
+    outcome, text = own("--deadheat-target=once.py:Good")
+    assert outcome == "failure" and "--deadheat-contract" in text
+    named = ["--deadheat-contract=other.py:Other", "--deadheat-contract=once.py:Once"]
+    assert own("--deadheat-target=once.py:Good", *named) == ("passed", "")
+
+    targets = "[pytest]\ndeadheat_target =\n  once.py:Racy\n  store.py:Broken\n"
+    for settings in (
+        {"pytest.ini": f"{targets}deadheat_contract = once.py:Once"},
+        {"pytest.ini": targets, "pyproject.toml": '[tool.deadheat]\ncontract = "once.py:Once"'},
+    ):
+        got = project(settings)
+        assert "FAIL matches-model" in got["own.replay.json"][1]
+        assert "FAIL one-winner" in got["c.replay.json"][1]
+
+
 def test_fixtures_and_the_examples_of_the_docs(project, postgres_server):
     page = (DOCS / "pytest.md").read_text()
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]

@@ -4,7 +4,8 @@ import { spawnSync } from "node:child_process";
 import { test } from "node:test";
 
 // Flags for `deadheat check` pass through: npm test -- --engine model
-const args = ["check", "exec:node dist/store.js", "--json", ...process.argv.slice(2)];
+const flags = ["--contract=@FLAG@", "--json", ...process.argv.slice(2)];
+const args = ["check", "exec:node dist/store.js", ...flags];
 const run = spawnSync("deadheat", args, { encoding: "utf8", maxBuffer: Infinity });
 assert.ifError(run.error);
 assert.ok(run.stdout, run.stderr);
