@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from ..models.history import Error
 from .channel import Channel
 from .database import Database
 from .launcher import Launcher
+from .processes import end_of_log, ending_of
 from .secrets import hide
 from .stepping.holder import Pace
 from .stores.store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
@@ -111,10 +111,7 @@ class Actor:
             raise TargetDied(hide(message[1]) + self._ending())
         if message[0] == "gone":
             ending = self._ending()
-            how = f"exited with status {self._status}"
-            if self._status < 0:
-                how = f"crashed ({signal.Signals(-self._status).name})"
-            raise TargetDied(f"{self.what} {how} while {self.doing}.{ending}")
+            raise TargetDied(f"{self.what} {ending_of(self._status)} while {self.doing}.{ending}")
         return message
 
     def give_up(self, why: str, more: str = "") -> Reply:
@@ -156,8 +153,7 @@ class Actor:
 
     def _ending(self) -> str:
         self.end()
-        lines = [line[-300:] for line in hide(self._log).strip().splitlines()[-12:]]
-        return "\nThe end of its log:\n  " + "\n  ".join(lines) if lines else ""
+        return end_of_log(self._log)
 
 
 def dismiss(actors: Iterable[Actor]) -> None:

@@ -27,6 +27,10 @@ class Channel:
         one, other = socket.socketpair()
         return cls(one), cls(other)
 
+    @classmethod
+    def at(cls, descriptor: int) -> Channel:
+        return cls(socket.socket(fileno=descriptor))
+
     def fileno(self) -> int:
         return self.socket.fileno()
 

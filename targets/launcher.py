@@ -7,23 +7,21 @@ output. An actor ends when its lifeline closes, which also happens if the harnes
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import pickle
 import random
 import selectors
-import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Self
 
 from .channel import Channel
 from .host import serve_process
+from .processes import PYTHON_MODULE, Fork, Program
 
 #: Imported once for all actors, if the target uses them. The user's own modules never are: they may
 #: open connections or draw ids on import, and forked actors would share those.
@@ -32,6 +30,7 @@ _SAFE_TO_SHARE = (
     *("pydantic", "sqlalchemy", "sqlite3", "deadheat.reference", "deadheat.targets"),
 )
 _LOG_BYTES = 2000
+_SECONDS_TO_END = 60
 
 
 def shareable(modules: Iterable[str]) -> list[str]:
@@ -40,24 +39,18 @@ def shareable(modules: Iterable[str]) -> list[str]:
 
 
 class Launcher:
-    """Forked processes may use it too."""
+    """The harness's handle on that process. Forks of the harness may use it too."""
 
     def __enter__(self) -> Self:
         self._orders, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
         with theirs:
-            # -P keeps the working directory, with its own `random.py` perhaps, off the path.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            command = [*PYTHON_MODULE, __name__, str(theirs.fileno())]
+            self._process = Program(command, stdout=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         return self
 
     def __exit__(self, *_: object) -> None:
         self._orders.close()
-        self._process.communicate(b"\n")
+        self._process.stop(_SECONDS_TO_END, last_input=b"\n")
 
     def preload(self, modules: Sequence[str]) -> None:
         for start in range(0, len(modules), 20):
@@ -76,12 +69,29 @@ class Launcher:
         return ours[0], ours[1], ours[2]
 
 
-@dataclass
-class _Child:
-    pid: int
-    lifeline: Channel
-    output: int
-    log: bytes = b""
+class _ActorProcess(Fork):
+    def __init__(self, descriptors: list[int], inherited: list[int]) -> None:
+        channel, side, lifeline, *barrier = descriptors
+        self.output, writer = os.pipe()
+        self.log = b""
+
+        def serve() -> None:
+            os.setsid()
+            for descriptor in (*inherited, lifeline, self.output):
+                os.close(descriptor)
+            os.open(os.devnull, os.O_RDONLY)
+            os.set_inheritable(0, True)
+            os.dup2(writer, 1)
+            os.dup2(writer, 2)
+            for descriptor in (channel, side, *barrier):
+                os.set_inheritable(descriptor, False)
+            serve_process(Channel.at(channel), Channel.at(side), barrier[0] if barrier else None)
+
+        super().__init__(serve)
+        for descriptor in (channel, side, writer, *barrier):
+            os.close(descriptor)
+        os.set_blocking(self.output, False)
+        self.lifeline = Channel.at(lifeline)
 
     def read_output(self) -> bool:
         try:
@@ -92,10 +102,7 @@ class _Child:
         return bool(data)
 
     def end(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        os.kill(self.pid, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        status = self.stop()
         for _ in range(32):
             if not self.read_output():
                 break
@@ -106,7 +113,7 @@ class _Child:
 
 
 def _serve(orders: socket.socket) -> None:
-    children: dict[int, _Child] = {}
+    children: set[_ActorProcess] = set()
     selector = selectors.PollSelector()
     selector.register(orders, selectors.EVENT_READ)
     selector.register(0, selectors.EVENT_READ)
@@ -114,7 +121,7 @@ def _serve(orders: socket.socket) -> None:
         # One event at a time, since handling one may close another's descriptor, and at random,
         # so that an actor that floods its output cannot starve the rest.
         key, _ = random.choice(selector.select())
-        child: _Child | None = key.data
+        child: _ActorProcess | None = key.data
         if key.fd == 0:
             break
         if child is None:
@@ -123,46 +130,22 @@ def _serve(orders: socket.socket) -> None:
                 with suppress(Exception):
                     importlib.import_module(module)
             if descriptors:
-                child = _fork(descriptors, [each.fd for each in selector.get_map().values()])
-                children[child.pid] = child
+                child = _ActorProcess(
+                    descriptors, [each.fd for each in selector.get_map().values()]
+                )
+                children.add(child)
                 selector.register(child.lifeline, selectors.EVENT_READ, child)
                 selector.register(child.output, selectors.EVENT_READ, child)
         elif key.fd != child.output:
             selector.unregister(child.lifeline)
             with suppress(KeyError):
                 selector.unregister(child.output)
-            children.pop(child.pid).end()
+            children.remove(child)
+            child.end()
         elif not child.read_output():
             selector.unregister(child.output)
-    for child in children.values():
+    for child in children:
         child.end()
-
-
-def _fork(descriptors: list[int], inherited: list[int]) -> _Child:
-    channel, side, lifeline, *barrier = descriptors
-    output, writer = os.pipe()
-    # Keeps the collector from touching, and so copying, the pages that all actors share.
-    gc.freeze()
-    pid = os.fork()
-    if pid == 0:
-        try:
-            os.setsid()
-            for descriptor in (*inherited, lifeline, output):
-                os.close(descriptor)
-            os.open(os.devnull, os.O_RDONLY)
-            os.set_inheritable(0, True)
-            os.dup2(writer, 1)
-            os.dup2(writer, 2)
-            for descriptor in (channel, side, *barrier):
-                os.set_inheritable(descriptor, False)
-            ends = [Channel(socket.socket(fileno=fd)) for fd in (channel, side)]
-            serve_process(ends[0], ends[1], barrier[0] if barrier else None)
-        finally:
-            os._exit(0)
-    for descriptor in (channel, side, writer, *barrier):
-        os.close(descriptor)
-    os.set_blocking(output, False)
-    return _Child(pid, Channel(socket.socket(fileno=lifeline)), output)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from typing import Any
 
 from ...models.errors import NotInstalled, UsageError
 from ..disk import full_folder, is_full, tells_of_a_full_disk
+from ..processes import Program
 from ..secrets import hide, remember
 from ..workspace import workspace
 
@@ -38,7 +39,7 @@ _PLACES = (
     "/usr/local/pgsql/bin",
     "/Applications/Postgres.app/Contents/Versions/*/bin",
 )
-_START_SECONDS = 60
+_START_SECONDS = _STOP_SECONDS = 60
 _ROUTINE = re.compile(
     "checkpoint (starting|complete)|redo (starts|done)|the database system is (in|not yet|shutting)"
     "|Consistent recovery|from client|to client|client connection|due to administrator command"
@@ -93,7 +94,7 @@ class PrivateServer:
         self.port = 0
         self._folder = folder / "postgres"
         self._password = secrets.token_hex(16)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Program | None = None
         self._owner = _unprivileged_user()
         remember(self._password)
 
@@ -125,11 +126,7 @@ class PrivateServer:
         try:
             failed = process.wait()
         finally:
-            if process.poll() is None:
-                os.killpg(process.pid, 9)
-                process.wait()
-            assert process.stdin is not None
-            process.stdin.close()
+            process.stop()
         if failed:
             raise self._failure("initdb failed")
 
@@ -162,18 +159,13 @@ class PrivateServer:
     def stop(self) -> None:
         """Stop at once, as a crash would: sessions end, and nothing more is written."""
         if self._process is not None:
-            assert self._process.stdin is not None
-            # A line rather than just the close, since forked workers may hold the pipe open.
-            with suppress(OSError):
-                self._process.stdin.write(b"\n")
-            self._process.stdin.close()
-            self._process.wait()
+            self._process.stop(_STOP_SECONDS, last_input=b"\n")
             self._process = None
 
     def _became_ready(self) -> bool:
         assert self._process is not None
         deadline = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
+        while not self._process.ending() and time.monotonic() < deadline:
             with suppress(OSError, IndexError):
                 lines = (self._folder / "data/postmaster.pid").read_text().splitlines()
                 if lines[7].strip() == "ready":
@@ -181,22 +173,19 @@ class PrivateServer:
             time.sleep(0.005)
         return False
 
-    def _spawn(self, command: list[Any]) -> subprocess.Popen[bytes]:
+    def _spawn(self, command: list[Any]) -> Program:
         as_owner: dict[str, Any] = {}
         if self._owner is not None:
             as_owner = {"user": self._owner[0], "group": self._owner[1], "extra_groups": []}
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("PG", "LC_"))}
         try:
             with (self._folder / "log").open("wb") as log:
-                return subprocess.Popen(
+                return Program(
                     command,
-                    bufsize=0,
                     cwd=self._folder,
                     env={**environment, "LC_ALL": "C"},
-                    stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
                     **as_owner,
                 )
         except OSError as error:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...models import jsontext
 from ...models.errors import UsageError
+from ..processes import Program
 from ..target import Target
 from .store import Answer, TargetDied, described, from_reply
 
@@ -70,19 +71,18 @@ class ExecStore:
             name, _, value = words.pop(0).partition("=")
             environment[name] = value
         try:
-            self._child = subprocess.Popen(
+            # It stays in the actor's process group, and so is killed with the actor.
+            self._child = Program(
                 words,
-                bufsize=0,
-                env={**environment, "DATABASE_URL": url},
-                stdin=subprocess.PIPE,
+                own_group=False,
+                env=environment | {"DATABASE_URL": url},
                 stdout=subprocess.PIPE,
             )
         except OSError as error:
             raise UsageError(
                 f"Cannot run {words[0]}: {error.strerror}. Check the command in {target.name}."
             ) from None
-        assert self._child.stdin is not None and self._child.stdout is not None
-        self._input, self._output = self._child.stdin, self._child.stdout
+        self._input, self._output = self._child.input, self._child.output
         os.set_blocking(self._input.fileno(), False)
         # Its first answer shows that it is up, so that starting does not count as an operation.
         self._declared = described(target, self._ask({"op": "describe"}))
@@ -111,7 +111,7 @@ class ExecStore:
             )
             if readable:
                 self._read(op)
-            elif not writable and self._child.poll() is not None:
+            elif not writable and self._child.ending():
                 raise self._died(op)
         return from_reply(self._target, op, self._unread.pop(0))
 
@@ -131,16 +131,9 @@ class ExecStore:
                 os.write(sys.stderr.fileno(), log)
 
     def _died(self, op: str) -> TargetDied:
-        try:
-            how = f"exited with status {self._child.wait(2)}"
-        except subprocess.TimeoutExpired:
-            how = "closed its output"
+        how = self._child.ending(2) or "closed its output"
         return TargetDied(f"{self._target.name} {how} before it answered {op}.")
 
     def close(self) -> None:
-        self._input.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._child.wait(0.2)
-        self._child.kill()
-        self._child.wait()
+        self._child.stop(grace=0.2)
         self._output.close()

@@ -1,0 +1,112 @@
+"""Supervising a child process: starting it, seeing how it ended, stopping it and reaping it."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from .secrets import hide
+
+#: Runs a module. -P keeps the working directory, with its own `random.py` perhaps, off the path.
+PYTHON_MODULE = (sys.executable, "-P", "-m")
+
+
+class Child(ABC):
+    pid: int
+    #: Its exit status once it has been reaped; negative for a signal.
+    status: int | None = None
+
+    @abstractmethod
+    def _reap(self, block: bool) -> int | None: ...
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """Its status, or None if it still runs after so many seconds."""
+        deadline = time.monotonic() + (seconds or 0)
+        while self.status is None:
+            self.status = self._reap(block=seconds is None)
+            if self.status is not None or time.monotonic() >= deadline:
+                break
+            time.sleep(0.002)
+        return self.status
+
+    def ending(self, seconds: float = 0) -> str | None:
+        """The same as `wait`, in words."""
+        return None if (status := self.wait(seconds)) is None else ending_of(status)
+
+    def stop(self, grace: float = 0) -> int | None:
+        """Give it so many seconds to end. Then kill it, and the process group if it leads one."""
+        # The id of a process that was reaped earlier may be another's by now.
+        if self.status is None:
+            try:
+                self.wait(grace)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+                if self.status is None:
+                    with suppress(ProcessLookupError):
+                        os.kill(self.pid, signal.SIGKILL)
+                    self.wait()
+        return self.status
+
+
+class Fork(Child):
+    """A copy of this process that does `work`, and exits with what that returns."""
+
+    def __init__(self, work: Callable[[], int | None]) -> None:
+        # Keeps the collector from touching, and so copying, the pages that both share.
+        gc.freeze()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os._exit(work() or 0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(os.EX_SOFTWARE)
+
+    def _reap(self, block: bool) -> int | None:
+        pid, status = os.waitpid(self.pid, 0 if block else os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
+
+class Program(Child):
+    """A command that is expected to end when its input closes. `options` are those of Popen."""
+
+    def __init__(self, command: Sequence[Any], own_group: bool = True, **options: Any) -> None:
+        self._process = subprocess.Popen(
+            command, bufsize=0, stdin=subprocess.PIPE, start_new_session=own_group, **options
+        )
+        self.pid = self._process.pid
+        self.input = cast(IO[bytes], self._process.stdin)
+        #: Only with `stdout=subprocess.PIPE`.
+        self.output = cast(IO[bytes], self._process.stdout)
+
+    def stop(self, grace: float = 0, last_input: bytes = b"") -> int | None:
+        """`last_input` can tell it to end even while a fork of this process holds the pipe open."""
+        with suppress(OSError, ValueError), self.input:
+            self.input.write(last_input)
+        return super().stop(grace)
+
+    def _reap(self, block: bool) -> int | None:
+        return self._process.wait() if block else self._process.poll()
+
+
+def ending_of(status: int) -> str:
+    if status < 0:
+        return f"crashed ({signal.Signals(-status).name})"
+    return f"exited with status {status}"
+
+
+def end_of_log(log: str) -> str:
+    """For the end of an error message. Empty if the process wrote nothing."""
+    lines = [line[-300:] for line in hide(log).strip().splitlines()[-12:]]
+    return "\nThe end of its log:\n  " + "\n  ".join(lines) if lines else ""
