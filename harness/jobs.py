@@ -6,7 +6,6 @@ the job's process, and no engine needs to know of either.
 
 from __future__ import annotations
 
-import gc
 import os
 import random
 import select
@@ -27,6 +26,7 @@ from ..targets.channel import Channel
 from ..targets.database_choice import open_databases
 from ..targets.databases import Databases
 from ..targets.environment import Environment, InspectedTarget
+from ..targets.processes import Fork
 from ..targets.stores.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
@@ -70,7 +70,7 @@ def run_jobs(
 ) -> list[str]:
     """`watch` is called after each report, and may cut jobs short. Returns any outages."""
     outages = _Outages(jobs)
-    running: dict[Job, tuple[int, Channel]] = {}
+    running: dict[Job, tuple[Fork, Channel]] = {}
     width, spare = side_by_side(), cores.usable()
     # So that runs side by side on a large machine do not all choose the same cores.
     random.shuffle(spare)
@@ -98,8 +98,8 @@ def run_jobs(
             for job in [job for job in running if job.ended]:
                 _reap(*running.pop(job))
     finally:
-        for pid, channel in running.values():
-            _reap(pid, channel)
+        for process, channel in running.values():
+            _reap(process, channel)
     return list(outages.found.values())
 
 
@@ -143,18 +143,16 @@ def _receive(job: Job, channel: Channel, outages: _Outages) -> None:
     job.ended = kind == "end"
 
 
-def _reap(pid: int, channel: Channel) -> None:
+def _reap(process: Fork, channel: Channel) -> None:
     with deferred_signals():
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        process.stop()
         channel.close()
 
 
-def _start(env: Environment, job: Job, others: list[Channel]) -> tuple[int, Channel]:
+def _start(env: Environment, job: Job, others: list[Channel]) -> tuple[Fork, Channel]:
     ours, theirs = Channel.pair()
-    gc.freeze()
-    pid = os.fork()
-    if pid == 0:
+
+    def work() -> None:
         try:
             for channel in (ours, *others):
                 channel.close()
@@ -166,10 +164,10 @@ def _start(env: Environment, job: Job, others: list[Channel]) -> tuple[int, Chan
             theirs.send("usage", str(error))
         except Exception:
             theirs.send("bug", traceback.format_exc())
-        finally:
-            os._exit(0)
+
+    process = Fork(work)
     theirs.close()
-    return pid, ours
+    return process, ours
 
 
 def _end_with_parent(channel: Channel) -> None:
