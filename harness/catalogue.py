@@ -9,12 +9,12 @@ from ..models.contracts import CONTRACTS
 from ..models.errors import NotInstalled
 from ..models.result import RegressionOutcome, Result
 from ..reference.regressions import Regression
+from ..reports.progress import say
 from ..reports.terminal import regression_line
 from ..stress.context import Settings
 from ..targets.environment import DEFAULT_TIMEOUT
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
-from .progress import Progress
 from .replay_file import write_replays
 from .session import Session
 
@@ -27,7 +27,7 @@ def run_catalogue(
     jobs: dict[Regression, list[Job]] = {entry: [] for entry in entries}
     shown: set[Regression] = set()
 
-    def watch(progress: Progress) -> None:
+    def watch() -> None:
         for entry, own in jobs.items():
             for group in grouped(own):
                 found = [job.findings.get(entry.breaks) for job in group]
@@ -36,7 +36,7 @@ def run_catalogue(
                         job.cut_short(None)
             if own and entry not in shown and all(job.ended for job in own):
                 shown.add(entry)
-                progress.say(regression_line(_outcome(entry, own)))
+                say(regression_line(_outcome(entry, own)))
 
     with Session("regressions", "regressions", out, DEFAULT_TIMEOUT, seed) as session:
         for entry in entries:

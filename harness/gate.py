@@ -9,6 +9,8 @@ from itertools import product
 from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
+from ..reports.tables import coverage
+from ..reports.text import grouped_by
 from ..stress.contend import run_contend
 from ..stress.context import EngineContext, Settings
 from ..stress.crashes import run_crashes
@@ -16,12 +18,12 @@ from ..stress.explore.engine import run_explore
 from ..stress.faults import run_faults
 from ..stress.sequential import run_model
 from ..targets.environment import InspectedTarget
-from .jobs import Job, side_by_side
+from .jobs import Job, parallel_jobs
 
 
 def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings) -> list[Job]:
     # The explorer has by far the most to do, so it is split among the cores.
-    shares = side_by_side()
+    shares = parallel_jobs()
     works: dict[str, list[Callable[[EngineContext], None]]] = {
         "model": [run_model],
         "contend": [run_contend],
@@ -75,29 +77,19 @@ def plan_crashes(
             "Use it with --db postgres."
         )
     work = partial(run_crashes, crashes=crashes, only=only)
-    return [
-        Job(
-            inspected,
-            ours[0],
-            settings,
-            Run("faults", contract.name, ours[0].kind),
-            work,
-            own_server=True,
-        )
-        for contract in inspected.contracts
-    ]
+    runs = (Run("faults", contract.name, ours[0].kind) for contract in inspected.contracts)
+    return [Job(inspected, ours[0], settings, run, work, own_server=True) for run in runs]
 
 
 def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
     """The jobs that make up each run."""
-    groups: dict[object, list[Job]] = {}
-    for job in jobs:
-        key = (id(job.inspected), id(job.source), job.run.engine, job.run.contract, job.own_server)
-        groups.setdefault(key, []).append(job)
-    return list(groups.values())
+    return grouped_by(
+        jobs, lambda j: (id(j.inspected), id(j.source), j.run.engine, j.run.contract, j.own_server)
+    )
 
 
 def merged(jobs: Sequence[Job]) -> Run:
+    """One run from its jobs. Time in which several were at work counts once."""
     first = jobs[0].run
     run = Run(first.engine, first.contract, first.database, not_checked=first.not_checked)
     run.covered = first.covered
@@ -107,7 +99,7 @@ def merged(jobs: Sequence[Job]) -> Run:
     for part in (job.run for job in jobs):
         run.add(part)
     if run.scenarios and run.engine == "explore":
-        run.covered = run.coverage()
+        run.covered = coverage(run)
     reached = 0.0
     for start, end in sorted(span for job in jobs for span in job.spans):
         if end != float("inf"):
@@ -122,14 +114,14 @@ def findings_of(jobs: Iterable[Job]) -> list[Finding]:
     findings: list[Finding] = []
     for group in grouped(jobs):
         found = [finding for job in group for finding in job.findings.values()]
-        found.sort(key=_effort)
+        found.sort(key=_reading_effort)
         findings += {finding.invariant: finding for finding in reversed(found)}.values()
     return findings
 
 
-def _effort(finding: Finding) -> tuple[bool, int, int]:
-    crowd = len(finding.shrunk_from.actors) if finding.shrunk_from else 0
-    return finding.draft, len(finding.steps), crowd
+def _reading_effort(finding: Finding) -> tuple[bool, int, int]:
+    actors = len(finding.shrunk_from.actors) if finding.shrunk_from else 0
+    return finding.draft, len(finding.steps), actors
 
 
 def stop_at_a_hang(jobs: Sequence[Job]) -> None:

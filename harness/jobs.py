@@ -31,7 +31,7 @@ from ..targets.stores.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
 _REPORT_EVERY = 0.2
-#: A store may feel a crash this many seconds before the server ends our own session.
+#: A store may get errors from a crash this many seconds before our own session does.
 _OUTAGE_LAG = 2.0
 
 
@@ -46,11 +46,12 @@ class Job:
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
     own_server: bool = False
+    #: The one core that it keeps to, if its actors only ever take turns.
     core: int | None = None
     findings: dict[str, Finding] = field(default_factory=dict)
     spans: list[tuple[float, float]] = field(default_factory=list)
     ended: bool = False
-    #: When each finding first came. One from just before an outage may be the outage's doing.
+    #: When each finding first came, since an outage may have caused those from just before it.
     found_at: dict[str, float] = field(default_factory=dict)
 
     def cut_short(self, why: str | None) -> None:
@@ -60,8 +61,8 @@ class Job:
             self.spans = [(start, min(end, time.monotonic())) for start, end in self.spans]
 
 
-def side_by_side() -> int:
-    """A job to a core, but few: each has its own actors, and a server has only so many seats."""
+def parallel_jobs() -> int:
+    """One job for each core, up to four, since each job's actors take database connections."""
     return min(len(cores.usable()), 4)
 
 
@@ -71,7 +72,7 @@ def run_jobs(
     """`watch` is called after each report, and may cut jobs short. Returns any outages."""
     outages = _Outages(jobs)
     running: dict[Job, tuple[Fork, Channel]] = {}
-    width, spare = side_by_side(), cores.usable()
+    width, spare = parallel_jobs(), cores.usable()
     # So that runs side by side on a large machine do not all choose the same cores.
     random.shuffle(spare)
     try:
@@ -93,7 +94,7 @@ def run_jobs(
                 if channel in ready:
                     _receive(job, channel, outages)
             for job in running:
-                outages.strikes(job)
+                outages.affects(job)
             watch()
             for job in [job for job in running if job.ended]:
                 _reap(*running.pop(job))
@@ -110,8 +111,8 @@ class _Outages:
         self.found: dict[Databases, str] = {}
         self._jobs = jobs
 
-    def strikes(self, job: Job, error: str | None = None) -> bool:
-        """Whether the job's databases have one. If so, all their jobs end without a verdict."""
+    def affects(self, job: Job, error: str | None = None) -> bool:
+        """Whether the job's databases have failed. If so, all their jobs end without a verdict."""
         if job.own_server:
             return False
         if job.source not in self.found and (outage := job.source.outage(error)):
@@ -124,7 +125,7 @@ class _Outages:
 
 def _receive(job: Job, channel: Channel, outages: _Outages) -> None:
     kind, *content = channel.receive()
-    if kind in ("usage", "bug") and outages.strikes(job, content[0]):
+    if kind in ("usage", "bug") and outages.affects(job, content[0]):
         return
     if kind == "usage":
         raise UsageError(content[0])
@@ -134,7 +135,7 @@ def _receive(job: Job, channel: Channel, outages: _Outages) -> None:
         job.cut_short(f"The engine itself failed, which is no fault of the target.{details}")
         return
     run, spans, finding = content
-    if outages.strikes(job, finding and finding.summary):
+    if outages.affects(job, finding and finding.summary):
         return
     job.run, job.spans = run, spans
     if finding is not None:

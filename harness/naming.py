@@ -1,4 +1,4 @@
-"""The targets that ship with deadheat. To an engine they are targets like any other."""
+"""The targets that ship with deadheat. The engines treat them as any other target."""
 
 from __future__ import annotations
 

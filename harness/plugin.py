@@ -29,10 +29,9 @@ _HEAD = 4096
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("deadheat")
     for key, meaning in _SETTINGS.items():
-        several = key != "db"
-        action = "append" if several else "store"
+        action = "store" if key == "db" else "append"
         group.addoption(f"--deadheat-{key}", action=action, metavar=key.upper(), help=meaning)
-        parser.addini(f"deadheat_{key}", meaning, type="linelist" if several else "string")
+        parser.addini(f"deadheat_{key}", meaning, type=None if key == "db" else "linelist")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -139,6 +138,9 @@ def gate(request: pytest.FixtureRequest) -> Callable[..., Result]:
 
     def run(target: str | type = "reference", *, expect: str = "pass", **flags: Any) -> Result:
         __tracebackhide__ = True
-        return judge_verdict(run_gate(request, target, flags, summary=expect == "pass"), expect)
+        with pytest.MonkeyPatch.context() as patch:
+            if expect != "pass":  # In GitHub's step summary, an expected FAIL would look real.
+                patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+            return judge_verdict(run_gate(request, target, flags), expect)
 
     return run

@@ -21,14 +21,15 @@ import msgspec
 import pytest
 
 from ..models.result import EXIT_CODES, Result
-from ..reports.story import clearest
+from ..reports.findings import clearest
 from ..reports.terminal import finding_lines, render
 
 #: A result, or why there is none.
 Answer = Result | str
+Flags = Mapping[str, Any]
 
 _ANSWERS = pytest.StashKey[dict[str, Answer]]()
-_SECONDS_TO_CLEAR_UP = 30
+_SECONDS_TO_CLEAN_UP = 30
 
 
 def setting(config: pytest.Config, key: str) -> Any:
@@ -44,26 +45,18 @@ def chosen_database(config: pytest.Config, asked: str | None = None) -> str | No
     return asked
 
 
-def run_gate(
-    request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any], summary: bool
-) -> Answer:
-    """Without `summary`, GitHub's step summary is left alone: an expected FAIL would look real."""
-    with pytest.MonkeyPatch.context() as patch:
-        if not summary:
-            patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-        return _parsed(run_deadheat(request.config, _check_arguments(request, target, flags)))
+def run_gate(request: pytest.FixtureRequest, target: str | type, flags: Flags) -> Answer:
+    return _parsed(_run_deadheat(request.config, _check_arguments(request, target, flags)))
 
 
-def run_gate_once(
-    request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any]
-) -> Answer:
+def run_gate_once(request: pytest.FixtureRequest, target: str | type, flags: Flags) -> Answer:
     """The first xdist worker to get here runs it, and the others wait and read its answer."""
     config, arguments = request.config, _check_arguments(request, target, flags)
     answers, key = config.stash.setdefault(_ANSWERS, {}), _digest(arguments)
     if key in answers:
         return answers[key]
     if not hasattr(config, "workerinput"):
-        text = run_deadheat(config, arguments)
+        text = _run_deadheat(config, arguments)
     else:
         shared = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
         path = shared / f"deadheat-{config.workerinput['testrunuid']}-{key}"
@@ -71,17 +64,17 @@ def run_gate_once(
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
             if not (text := file.read()):
-                file.write(text := run_deadheat(config, arguments))
+                file.write(text := _run_deadheat(config, arguments))
     answers[key] = _parsed(text)
     return answers[key]
 
 
 def run_replay(config: pytest.Config, arguments: Sequence[str]) -> Answer:
     out = f"--out=.deadheat/replay-{_digest(arguments)}"
-    return _parsed(run_deadheat(config, ["replay", out, *arguments]))
+    return _parsed(_run_deadheat(config, ["replay", out, *arguments]))
 
 
-def run_deadheat(config: pytest.Config, arguments: Sequence[str]) -> str:
+def _run_deadheat(config: pytest.Config, arguments: Sequence[str]) -> str:
     """The result as JSON, or else the command's error."""
     # What pytest has put on the path, so that a store can import whatever the tests can.
     paths = [each for each in sys.path if each and not _comes_with_python(each)]
@@ -98,18 +91,16 @@ def run_deadheat(config: pytest.Config, arguments: Sequence[str]) -> str:
     try:
         out, err = process.communicate()
     except BaseException:
-        # Asked rather than killed, so that it drops its databases and stops its server.
+        # SIGTERM first, so that it drops its databases and stops its server.
         process.terminate()
         try:
-            process.communicate(timeout=_SECONDS_TO_CLEAR_UP)
+            process.communicate(timeout=_SECONDS_TO_CLEAN_UP)
         finally:
             process.kill()
         raise
-    if process.returncode in EXIT_CODES.values() and out.startswith("{"):
+    if (status := process.returncode) in EXIT_CODES.values() and out.startswith("{"):
         return out
-    return (
-        f"deadheat {arguments[0]} exited with status {process.returncode}:\n{err[-4000:].strip()}"
-    )
+    return f"deadheat {arguments[0]} exited with status {status}:\n{err[-4000:].strip()}"
 
 
 def judge_invariant(answer: Answer, invariant: str) -> None:
@@ -165,9 +156,7 @@ def located(code: str | type, config: pytest.Config, *folders: Path) -> str:
     return code
 
 
-def _check_arguments(
-    request: pytest.FixtureRequest, target: str | type, flags: Mapping[str, Any]
-) -> list[str]:
+def _check_arguments(request: pytest.FixtureRequest, target: str | type, flags: Flags) -> list[str]:
     config = request.config
     target = located(target, config, request.path.parent)
     if flags.get("contract") is not None:
@@ -178,9 +167,7 @@ def _check_arguments(
             if (value := chosen_database(config, value) if key == "db" else value) is not None:
                 arguments.append(f"--{key.replace('_', '-')}={value}")
     if "out" not in flags:
-        name = (
-            re.sub(r"\W+", "-", target.rpartition(":")[2])[:30] if "://" not in target else "http"
-        )
+        name = "http" if "://" in target else re.sub(r"\W+", "-", target.rpartition(":")[2])[:30]
         arguments.append(f"--out=.deadheat/{name}-{_digest([target, *arguments])}")
     return ["check", target, *arguments]
 

@@ -10,13 +10,14 @@ from ..models.contract import Contract
 from ..models.profile import Profile
 from ..models.result import Result, conclude
 from ..reports.files import prepare_folder
+from ..reports.progress import say, status_line
+from ..reports.terminal import run_line
 from ..targets.environment import Environment, InspectedTarget
 from ..targets.secrets import hide
 from .gate import findings_of, grouped, merged, stop_at_a_hang
 from .jobs import Job, run_jobs
 from .naming import REFERENCE, resolve_target
 from .options import INTERRUPTED
-from .progress import Progress
 from .replay_file import write_replays
 from .signals import ignore_signals
 
@@ -24,7 +25,7 @@ _SERVICE = "The service is written to, and its clock is moved: it must be a test
 
 
 class Session:
-    """An interrupt inside it ends the work, and leaves a result that says so."""
+    """Ctrl-C inside its `with` block stops the jobs, and leaves a result that says so."""
 
     def __init__(self, command: str, target: str, out: Path, timeout: float, seed: int) -> None:
         self.jobs: list[Job] = []
@@ -62,11 +63,11 @@ class Session:
         target = resolve_target(name, headers)
         self._name = target.name
         if target.kind == "http":
-            Progress([]).say(_SERVICE)
+            say(_SERVICE)
         self.inspected = self._env.examine(target, databases, waive, contract, preferred)
         self.notes += self.inspected.hints
         if self.inspected.skipped:
-            # The reference is a demonstration. A user's store has not passed on half its databases.
+            # A user's store must pass on every database that it names. The reference need not.
             (self.notes if name == REFERENCE else self.reasons).append(self.inspected.skipped)
         return self.inspected
 
@@ -74,19 +75,27 @@ class Session:
         self,
         jobs: Sequence[Job],
         deadline: float | None = None,
-        watch: Callable[[Progress], None] | None = None,
+        watch: Callable[[], None] | None = None,
     ) -> None:
+        """A line is printed for each run that ends, unless `watch` follows the jobs instead."""
         self.jobs += jobs
-        progress = Progress(jobs, each_run=watch is None)
+        pending, total = grouped(jobs), len(grouped(jobs))
 
         def on_report() -> None:
             stop_at_a_hang(jobs)
             if watch is not None:
-                watch(progress)
-            progress.update()
+                watch()
+            for group in [group for group in pending if all(job.ended for job in group)]:
+                pending.remove(group)
+                if watch is None:
+                    say(run_line(merged(group), any(job.findings for job in group)))
+            active = [merged(group) for group in pending if any(job.spans for job in group)]
+            doing = (f"{r.engine} {r.contract} {r.database} {r.operations:,}" for r in active)
+            show(f"[{total - len(pending)}/{total}] {', '.join(doing)}")
 
-        self.reasons += run_jobs(self._env, jobs, on_report, deadline)
-        on_report()
+        with status_line() as show:
+            self.reasons += run_jobs(self._env, jobs, on_report, deadline)
+            on_report()
 
     def result(self, replaying: bool = False) -> Result:
         inspected, findings = self.inspected, findings_of(self.jobs)

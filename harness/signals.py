@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: both unwind the stack once, and nothing interrupts the clearing up."""
+"""Ctrl-C and SIGTERM: both unwind the stack once, and nothing interrupts the clean-up."""
 
 from __future__ import annotations
 

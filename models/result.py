@@ -139,19 +139,6 @@ class Run(msgspec.Struct):
         self.inconclusive = self.inconclusive or part.inconclusive
         self.gaps = list(dict.fromkeys([*self.gaps, *part.gaps]))
 
-    def coverage(self) -> str:
-        """What an exploration covered."""
-        scenarios = f"{self.scenarios} scenario{'s' * (self.scenarios != 1)}"
-        text = f"{self.schedules:,} schedules of {scenarios}"
-        text += f" ({self.dropped:,} symmetric or equivalent pairs dropped)" * bool(self.dropped)
-        if self.exhaustive:
-            return f"{text}: all there are"
-        if self.inconclusive or self.preemptions is None:
-            return text
-        bound = f"{self.preemptions} preemption{'s' * (self.preemptions != 1)}"
-        text += f": all in {self.exhausted}, and all with up to {bound} in the rest"
-        return text + ", but for what the notes say" * bool(self.missed or self.gaps)
-
 
 class RegressionOutcome(msgspec.Struct):
     name: str

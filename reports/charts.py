@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from ..models.load import LoadStep
 from .tables import workload
+from .text import grouped_by
 
 WIDTH, HEIGHT = 520, 270
 LEFT, RIGHT, TOP, BOTTOM = 62, 504, 14, 224
@@ -45,24 +47,19 @@ class Panel(NamedTuple):
 
 
 def panels(steps: Sequence[LoadStep]) -> list[Panel]:
-    groups: dict[str, list[LoadStep]] = {}
-    for step in steps:
-        groups.setdefault(" on ".join(filter(None, (workload(step), step.database))), []).append(
-            step
-        )
-    return [_panel(title, group) for title, group in list(groups.items())[:_MOST_PANELS]]
+    groups = grouped_by(steps, lambda step: (workload(step), step.database))
+    return [_panel(group) for group in groups[:_MOST_PANELS]]
 
 
-def _panel(title: str, steps: Sequence[LoadStep]) -> Panel:
-    by_claimers: dict[int, list[LoadStep]] = {}
-    for step in sorted(steps, key=lambda step: step.claimers):
-        by_claimers.setdefault(step.claimers, []).append(step)
+def _panel(steps: Sequence[LoadStep]) -> Panel:
+    ascending = sorted(steps, key=lambda step: step.claimers)
+    by_claimers = {n: list(group) for n, group in groupby(ascending, lambda step: step.claimers)}
     kept = dict(list(by_claimers.items())[:: math.ceil(len(by_claimers) / _MOST_POINTS)])
     repeats = "medians, with the range of the repeats" * (len(steps) > len(by_claimers))
     rates = {"operations": "per_second", "won": "won_per_second"}
     latencies = {"p99": "p99_ms", "p95": "p95_ms", "p50": "p50_ms"}
     return Panel(
-        title,
+        " on ".join(filter(None, (workload(steps[0]), steps[0].database))),
         "; ".join(filter(None, (steps[0].durability, repeats))),
         (
             _chart("Throughput, per second", kept, rates, logarithmic=False),

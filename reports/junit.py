@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
-from xml.etree import ElementTree
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..models.result import Result
-from . import story
+from .findings import also_found, clearest
 from .terminal import finding_lines
 from .text import for_a_file
 
 _MOST_TEXT = 50_000
+_MARKS = {"caught": None, "missed": "failure", "inconclusive": "error"}
 
 
 class _Case(NamedTuple):
     name: str
-    #: The element that marks it. One that passed has none.
-    mark: Literal["failure", "error", "skipped"] | None
+    #: The element that marks it: failure, error or skipped. One that passed has none.
+    mark: str | None
     message: str
     details: str = ""
     seconds: float = 0.0
@@ -38,38 +39,32 @@ def render(result: Result) -> str:
         "errors": str(marks.count("error")),
         "time": f"{sum(run.seconds for run in result.runs):.3f}",
     }
-    root = ElementTree.Element("testsuites", totals)
+    root = Element("testsuites", totals)
     # Jenkins' schema has this attribute on a suite, but not on the root.
-    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(marks.count("skipped")))
-    properties = ElementTree.SubElement(suite, "properties")
+    suite = SubElement(root, "testsuite", totals, skipped=str(marks.count("skipped")))
+    properties = SubElement(suite, "properties")
     for name, value in (("target", target), ("verdict", result.verdict), ("seed", result.seed)):
         if value is not None:
-            ElementTree.SubElement(properties, "property", name=name, value=str(value))
+            SubElement(properties, "property", name=name, value=str(value))
     for case in cases:
-        element = ElementTree.SubElement(
-            suite,
-            "testcase",
-            classname=target,
-            name=for_a_file(case.name),
-            time=f"{case.seconds:.3f}",
-        )
-        message = for_a_file(case.message)
+        name, seconds = for_a_file(case.name), f"{case.seconds:.3f}"
+        element = SubElement(suite, "testcase", classname=target, name=name, time=seconds)
         if case.mark is None:
-            ElementTree.SubElement(element, "system-out").text = message
+            SubElement(element, "system-out").text = for_a_file(case.message)
         else:
-            mark = ElementTree.SubElement(element, case.mark, message=message)
+            mark = SubElement(element, case.mark, message=for_a_file(case.message))
             mark.text = for_a_file(case.details, _MOST_TEXT)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
 def _invariants(result: Result) -> Iterator[_Case]:
-    """And after them, the limits that a load test missed."""
+    """A case for each invariant, and for each limit that a load test missed."""
     for name in dict.fromkeys([*result.invariants, *(f.invariant for f in result.findings)]):
         status, evidence = result.invariants.get(name, "violated"), result.evidence.get(name, "")
         if status == "violated":
-            found = list(story.clearest([f for f in result.findings if f.invariant == name]))
-            texts = [[*finding_lines(best, 100), story.also_found(rest)] for best, rest in found]
+            found = list(clearest([f for f in result.findings if f.invariant == name]))
+            texts = [[*finding_lines(best, 100), also_found(rest)] for best, rest in found]
             message = found[0][0].summary if found else evidence
             yield _Case(name, "failure", message, "\n".join(map("\n".join, texts)))
         elif status == "held":
@@ -79,13 +74,8 @@ def _invariants(result: Result) -> Iterator[_Case]:
 
 
 def _regressions(result: Result) -> Iterator[_Case]:
-    """Here a finding is what is hoped for."""
+    """A regression's case passes if its fault was found."""
     for each in result.regressions:
         due = f"{each.breaks}, by {' and by '.join(each.engines)}"
-        case = _Case(each.name, None, f"{each.status}: {due}", seconds=each.seconds)
-        if each.status != "caught":
-            found = f"Found broken: {', '.join(each.violated) or 'nothing'}."
-            case = case._replace(
-                mark="failure" if each.status == "missed" else "error", details=found
-            )
-        yield case
+        found = f"Found broken: {', '.join(each.violated) or 'nothing'}."
+        yield _Case(each.name, _MARKS[each.status], f"{each.status}: {due}", found, each.seconds)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..models.result import Step
 from .sqltext import abridged, with_values
-from .text import printable
+from .text import both_ends, printable
 
 _MOST_STEPS = 60
 _NARROWEST, _WIDEST, _GAP = 32, 100, 3
@@ -16,25 +16,12 @@ _NARROWEST, _WIDEST, _GAP = 32, 100, 3
 _RESULT = 10
 _BOUNDS = ("begin", "commit", "rollback", "(goes on)")
 
-Item = TypeVar("Item")
-
 
 class Row(NamedTuple):
     number: int
     step: Step
     #: Whether it is the first step of an operation other than the one at the head of its lane.
     opens: bool
-
-
-def both_ends(items: Sequence[Item], most: int) -> Iterator[Item | int]:
-    """The items; of too many, the first and the last with the number left out between them."""
-    if len(items) <= most + 1:
-        yield from items
-    else:
-        half = most // 2
-        yield from items[:half]
-        yield len(items) - 2 * half
-        yield from items[-half:]
 
 
 def heads(steps: Sequence[Step]) -> dict[str, str]:
@@ -55,7 +42,7 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
         return []
     first = heads(steps)
     room = min(max((width - 5 + _GAP) // len(first), _NARROWEST), _WIDEST) - _GAP
-    shown = list(both_ends(rows(steps), _MOST_STEPS))
+    shown = both_ends(rows(steps), _MOST_STEPS)
     statements = {row.number: _sql(row.step, room) for row in shown if isinstance(row, Row)}
     ends = [len(lines[-1]) for lines in statements.values()]
     column = max((end for end in ends if end <= room - _RESULT), default=0)
@@ -68,7 +55,8 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
             continue
         step = row.step
         if row.opens:
-            cells += [("", step.actor, line) for line in _fit(_title(step), room)]
+            title = _fit(f"{step.actor}: {step.operation}", room)
+            cells += [("", step.actor, line) for line in title]
         lines = _with_results(statements[row.number], step, column, room)
         # A store that sends everything through one function would repeat that line at every step.
         moved = step.source not in ("", sources[step.actor])
@@ -87,10 +75,6 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
     ]
     body = [f"{number:>3}  {indents[actor]}{text}" for number, actor, text in cells]
     return [line.rstrip() for line in top + body]
-
-
-def _title(step: Step) -> str:
-    return f"{step.actor}: {step.operation}"
 
 
 def _fit(text: str, room: int, most: int | None = 3) -> list[str]:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from ..models.result import Result
-from . import story, tables
+from . import tables
+from .findings import clearest
 from .terminal import finding_lines
 from .text import for_a_file
 
@@ -26,13 +27,13 @@ def render(result: Result) -> str:
     blocks = [
         f"## {mark} {result.verdict.upper()}: deadheat {result.command}",
         f"Target: {_text(result.target)}{'' if seed is None else f', seed {seed}'}. "
-        + story.tally(result),
+        + tables.summary(result),
         _remarks("Not settled", result.reasons),
         _table(tables.load(result)),
         _table(tables.verdicts(result)),
     ]
     if result.command != "regressions":
-        findings = [best for best, _ in story.clearest(result.findings)]
+        findings = [best for best, _ in clearest(result.findings)]
         blocks += [_code("\n".join(finding_lines(f, 100))) for f in findings[:_MOST_FINDINGS]]
         if len(findings) > _MOST_FINDINGS:
             blocks.append(f"report.html has {len(findings) - _MOST_FINDINGS} more.")

@@ -1,9 +1,11 @@
-"""A statement cut down to what tells of a race: its verb, its table, its conditions and locks."""
+"""A statement cut down to what matters in a race: its verb, its table, its conditions and locks."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+
+from .text import clipped
 
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _COMMENT = re.compile(rf"({_QUOTED})|--[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -21,6 +23,7 @@ def with_values(sql: str, parameters: Sequence[str]) -> tuple[str, list[str]]:
     """On one line with its values in place, and the values that it had no place for."""
     text = " ".join(_COMMENT.sub(lambda match: match[1] or " ", sql).split()) or sql
     numbered = "$1" in text
+    values = [clipped(each, _MOST_VALUE) for each in parameters]
     used: list[int] = []
 
     def value(match: re.Match[str]) -> str:
@@ -31,20 +34,16 @@ def with_values(sql: str, parameters: Sequence[str]) -> tuple[str, list[str]]:
         if not 0 <= index < len(parameters):
             return match[0]
         used.append(index)
-        shown = _clipped(parameters[index])
+        shown = values[index]
         return shown if _BARE.fullmatch(shown) else "'" + shown.replace("'", "''") + "'"
 
     text = _PLACEHOLDER.sub(value, text)
-    return text, [_clipped(each) for index, each in enumerate(parameters) if index not in used]
-
-
-def _clipped(value: str) -> str:
-    return value if len(value) <= _MOST_VALUE else value[: _MOST_VALUE - 1] + "…"
+    return text, [each for index, each in enumerate(values) if index not in used]
 
 
 def abridged(sql: str, wanted: int, room: int) -> str:
-    """Lists and subqueries go until it has the length wanted. Conditions are cut only to fit the
-    room, and from the middle, as the end is where ON CONFLICT and FOR UPDATE are."""
+    """Lists and subqueries become `…` until it has the `wanted` length. Conditions are cut only
+    to fit the `room`, and from the middle, since ON CONFLICT and FOR UPDATE are at the end."""
     for text in _ever_shorter(sql):
         if len(text) <= wanted:
             break

@@ -1,14 +1,16 @@
-"""The tables that the HTML report and the Markdown summary share, as plain text."""
+"""A result's tables as plain text, for the terminal, the HTML report and the Markdown summary."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..models.contracts import INVARIANTS
-from ..models.load import LoadStep
-from ..models.result import Result, Run
-from .lanes import both_ends
+from ..models.load import Latency, LoadStep
+from ..models.result import RegressionOutcome, Result, Run
+from .findings import is_limit
+from .text import both_ends
 
 #: So that a status can be told from the others without colour.
 MARKS = {
@@ -18,94 +20,128 @@ MARKS = {
     "inconclusive": "?",
 }
 _MOST_ROWS = 200
+_FIGURE = re.compile(r"([-+]?[\d,.]+%?( \(max \d+\))?)?")
 
 
 class Table(NamedTuple):
     title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    #: The columns that hold figures.
-    figures: Sequence[str] = ()
+    columns: list[str]
+    rows: list[list[str]]
+    #: The columns that hold figures, which are aligned on the right.
+    figures: list[str]
 
 
-def _table(
-    title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], figures: Sequence[str] = ()
-) -> Table:
-    shown = [
-        [f"… {row:,} more", *[""] * (len(columns) - 1)] if isinstance(row, int) else row
-        for row in both_ends(list(rows), _MOST_ROWS)
+def table(title: str, records: Iterable[dict[str, str]]) -> Table:
+    """Each record has the cells of one row, by column."""
+    records = list(records)
+    columns = list(records[0]) if records else []
+    figures = [name for name in columns if all(_FIGURE.fullmatch(each[name]) for each in records)]
+    rows = [
+        [f"… {row:,} more", *[""] * (len(columns) - 1)] if isinstance(row, int) else [*row.values()]
+        for row in both_ends(records, _MOST_ROWS)
     ]
-    return Table(title, columns, shown, figures)
+    return Table(title, columns, rows, figures)
+
+
+def summary(result: Result) -> str:
+    """The table of verdicts in one sentence."""
+    if result.command == "regressions":
+        caught = sum(outcome.status == "caught" for outcome in result.regressions)
+        return f"Caught {caught} of {len(result.regressions)} regressions."
+    statuses = list(result.invariants.values())
+    counts = [
+        f"{statuses.count(status)} {status.replace('-', ' ')}"
+        for status in ("violated", "held", "waived", "not-checked")
+        if status in statuses
+    ]
+    limits = ", ".join(dict.fromkeys(f.invariant for f in result.findings if is_limit(f)))
+    missed = f" Limits missed: {limits}." if limits else ""
+    return f"Invariants: {', '.join(counts) or 'none checked'}.{missed}"
 
 
 def verdicts(result: Result) -> Table:
     """A row for each regression, or else for each invariant."""
     if result.command == "regressions":
-        return _table(
-            "Regressions",
-            ("regression", "status", "breaks", "engines", "seconds"),
-            (
-                (
-                    each.name,
-                    each.status,
-                    each.breaks,
-                    ", ".join(each.engines),
-                    f"{each.seconds:.1f}",
-                )
-                for each in result.regressions
-            ),
-            ("seconds",),
-        )
-    return _table(
-        "Invariants",
-        ("invariant", "status", "meaning", "evidence"),
-        (
-            (name, status, _meaning(name), result.evidence.get(name, "").partition("\n")[0])
-            for name, status in result.invariants.items()
-        ),
-    )
+        return table("Regressions", map(_regression, result.regressions))
+    return table("Invariants", (_invariant(result, name) for name in result.invariants))
 
 
-def _meaning(name: str) -> str:
-    return INVARIANTS[name].meaning if name in INVARIANTS else ""
+def _regression(outcome: RegressionOutcome) -> dict[str, str]:
+    return {
+        "regression": outcome.name,
+        "status": outcome.status,
+        "breaks": outcome.breaks,
+        "engines": ", ".join(outcome.engines),
+        "seconds": f"{outcome.seconds:.1f}",
+    }
+
+
+def _invariant(result: Result, name: str) -> dict[str, str]:
+    return {
+        "invariant": name,
+        "status": result.invariants[name],
+        "meaning": INVARIANTS[name].meaning if name in INVARIANTS else "",
+        "evidence": result.evidence.get(name, "").partition("\n")[0],
+    }
 
 
 def runs(result: Result) -> Table:
-    figures = ("seconds", "operations", "overlapped")
-    columns = ("engine", "contract", "database", *figures, "covered")
-    return _table("Runs", columns, map(_run, result.runs), figures)
+    return table("Runs", map(_run, result.runs))
 
 
-def _run(run: Run) -> list[str]:
+def _run(run: Run) -> dict[str, str]:
     remarks = (
         run.covered,
         run.not_checked and f"Not checked: {run.not_checked}",
         run.inconclusive and f"Not settled: {run.inconclusive}",
     )
-    figures = (f"{run.seconds:.1f}", f"{run.operations:,}", f"{run.overlapped:,}")
-    return [run.engine, run.contract, run.database, *figures, ". ".join(filter(None, remarks))]
+    return {
+        "engine": run.engine,
+        "contract": run.contract,
+        "database": run.database,
+        "seconds": f"{run.seconds:.1f}",
+        "operations": f"{run.operations:,}",
+        "overlapped": f"{run.overlapped:,}",
+        "covered": ". ".join(filter(None, remarks)),
+    }
+
+
+def coverage(run: Run) -> str:
+    """What an exploration covered, for its `covered`."""
+    text = f"{run.schedules:,} schedules of {run.scenarios} scenario{'s' * (run.scenarios != 1)}"
+    text += f" ({run.dropped:,} symmetric or equivalent pairs dropped)" * bool(run.dropped)
+    if run.exhaustive:
+        return f"{text}: all there are"
+    if run.inconclusive or run.preemptions is None:
+        return text
+    bound = f"{run.preemptions} preemption{'s' * (run.preemptions != 1)}"
+    text += f": all in {run.exhausted}, and all with up to {bound} in the rest"
+    return text + ", but for what the notes say" * bool(run.missed or run.gaps)
 
 
 def load(result: Result) -> Table:
-    figures = (
-        *("claimers", "operations", "per second", "won per second"),
-        *("p50 ms", "p95 ms", "p99 ms", "max ms", "overlap", "evenness", "lock waits", "errors"),
-    )
-    return _table("Load", ("database", "workload", *figures), map(_step, result.load), figures)
+    return table("Load", map(load_step, result.load))
 
 
-def _step(step: LoadStep) -> list[str]:
-    return [
-        step.database,
-        workload(step) + (f", run {step.repeat}" if step.repeat > 1 else ""),
-        *(f"{n:,.0f}" for n in (step.claimers, step.operations, step.per_second)),
-        f"{step.won_per_second:,.0f}",
-        *(f"{ms:,.2f}" for ms in (step.p50_ms, step.p95_ms, step.p99_ms, step.max_ms)),
-        f"{step.overlap:.0%}",
-        "" if step.fairness is None else f"{step.fairness:.2f}",
-        "" if step.lock_waits is None else f"{step.lock_waits.mean:.1f}",
-        f"{sum(step.errors.values()):,}",
-    ]
+def load_step(step: LoadStep) -> dict[str, str]:
+    waits = step.lock_waits
+    return {
+        "database": step.database,
+        "workload": workload(step) + (f", run {step.repeat}" if step.repeat > 1 else ""),
+        "claimers": f"{step.claimers:,}",
+        "operations": f"{step.operations:,}",
+        "per second": f"{step.per_second:,.0f}",
+        "won per second": f"{step.won_per_second:,.0f}",
+        **latencies(step),
+        "overlap": f"{step.overlap:.0%}",
+        "evenness": "" if step.fairness is None else f"{step.fairness:.2f}",
+        "lock waits": "" if waits is None else f"{waits.mean:.1f} (max {waits.most})",
+        "errors": f"{sum(step.errors.values()):,}",
+    }
+
+
+def latencies(of: LoadStep | Latency) -> dict[str, str]:
+    return {f"{p} ms": f"{getattr(of, f'{p}_ms'):,.2f}" for p in ("p50", "p95", "p99", "max")}
 
 
 def workload(step: LoadStep) -> str:
@@ -113,16 +149,18 @@ def workload(step: LoadStep) -> str:
 
 
 def notes(result: Result) -> list[str]:
-    """With the load steps' warnings, each given once with the steps that it is about."""
+    caveat = [f"In this pass, {result.caveat}."] if result.caveat else []
+    return [*caveat, *result.notes, *load_warnings(result.load)]
+
+
+def load_warnings(steps: Sequence[LoadStep]) -> list[str]:
+    """Each once, with the numbers of claimers of the steps that it is about."""
     warnings: dict[tuple[str, str], dict[str, None]] = {}
-    for step in result.load:
-        for warning in step.warnings:
+    for step in steps:
+        errors = ", ".join(f"{count:,} {kind}" for kind, count in step.errors.items())
+        for warning in [*step.warnings, *([f"Errors: {errors}."] if errors else [])]:
             warnings.setdefault((step.database, warning), {})[str(step.claimers)] = None
     return [
-        *([f"In this pass, {result.caveat}."] if result.caveat else []),
-        *result.notes,
-        *(
-            f"On {database}, at {', '.join(claimers)}: {warning}"
-            for (database, warning), claimers in warnings.items()
-        ),
+        f"On {database}, at {', '.join(claimers)}: {warning}"
+        for (database, warning), claimers in warnings.items()
     ]

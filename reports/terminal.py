@@ -13,7 +13,8 @@ from typing import TextIO
 from ..models.contracts import wording_of
 from ..models.history import Operation
 from ..models.result import Finding, RegressionOutcome, Result, Run
-from . import story
+from . import findings, tables
+from .columns import aligned
 from .lanes import lanes
 from .load_table import load_blocks
 from .text import clipped, operation_text, printable
@@ -37,10 +38,10 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
         padding = " " * (size - len(word))
         return f"\x1b[{_COLOURS[word]}m{word}\x1b[0m{padding}" if colour else word + padding
 
-    blocks = load_blocks(result.load)
+    blocks = list(load_blocks(result.load))
     if result.command == "regressions":
         left = [regression_line(each) for each in result.regressions if each.status != "caught"]
-        blocks.append([*left, story.tally(result)])
+        blocks.append([*left, tables.summary(result)])
     else:
         blocks.append(
             [
@@ -49,9 +50,9 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
                 for name, status in result.invariants.items()
             ]
         )
-        for finding, others in story.clearest(result.findings):
+        for finding, others in findings.clearest(result.findings):
             heading, *rest = finding_lines(finding, width)
-            rest += [printable(story.also_found(others))] if others else []
+            rest += [printable(findings.also_found(others))] if others else []
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
     blocks.append([printable(f"Note: {note}", lines=True) for note in result.notes])
     blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
@@ -74,16 +75,16 @@ def _encodable(text: str, encoding: str) -> str:
 
 def finding_lines(finding: Finding, width: int = 120) -> list[str]:
     """Bounded in size, and free of control characters."""
-    title = clipped(f"FAIL {finding.invariant}  ({story.context(finding)})", _MOST_TEXT)
+    title = clipped(f"FAIL {finding.invariant}  ({findings.context(finding)})", _MOST_TEXT)
     summary = printable(clipped(finding.summary, _MOST_TEXT), lines=True).split("\n")
     lines = _wrapped(printable(title), width, "     ")
     lines += [part for line in summary for part in _wrapped(line, width, "  ")]
-    before, timeline, after = story.story_of(finding, _MOST_OPERATIONS)
-    last = "  ".join(filter(None, (story.repeated(finding), printable(finding.command))))
+    before, timeline, after = findings.calls_of(finding, _MOST_OPERATIONS)
+    last = "  ".join(filter(None, (findings.repeated(finding), printable(finding.command))))
     for part in (
         [*_in_sequence(before, finding.contract, width, named=finding.engine != "model")],
         lanes(finding.steps, width),
-        [*_side_by_side(timeline, finding.contract)],
+        _timeline(timeline, finding.contract),
         [*_in_sequence(after, finding.contract, width, named=True)],
         [last] if last else [],
     ):
@@ -100,7 +101,8 @@ def _wrapped(line: str, width: int, indent: str) -> list[str]:
 def _in_sequence(
     operations: Sequence[Operation | int], contract: str, width: int, named: bool
 ) -> Iterator[str]:
-    """A call to a line. Like calls that return nothing, such as a run of joins, share one."""
+    """A call to a line. An actor's consecutive calls of one operation share a line if they
+    return nothing."""
     size = max((len(_actor(op)) for op in operations if isinstance(op, Operation)), default=0)
 
     def kind(op: Operation | int) -> object:
@@ -108,7 +110,7 @@ def _in_sequence(
 
     for _, (first, *others) in groupby(operations, kind):
         if isinstance(first, int):
-            yield _left_out(first)
+            yield f"  {_left_out(first)}"
             continue
         who = f"  {_actor(first):{size}}  " if named else "  "
         calls = [
@@ -124,21 +126,18 @@ def _is_void(operation: Operation) -> bool:
     return operation.error is None and operation.ok is None
 
 
-def _side_by_side(timeline: Sequence[story.Span | int], contract: str) -> Iterator[str]:
-    spans = [span for span in timeline if isinstance(span, story.Span)]
-    size = max((len(_actor(span.operation)) for span in spans), default=0)
-    times = max((len(span.when) for span in spans), default=0)
-    if spans:
-        yield f"  {'':{size}}  {'in order of events':{_TRACK + 1}}  {'ms':>{times}}"
+def _timeline(timeline: Sequence[findings.Span | int], contract: str) -> list[str]:
+    rows = [["", "in order of events", "ms", ""]] if timeline else []
     for span in timeline:
         if isinstance(span, int):
-            yield _left_out(span)
+            rows.append(["", "", "", _left_out(span)])
             continue
         left, right = round(span.left * _TRACK), round(span.right * _TRACK)
         end = ">" if span.operation.end is None else "]"
         bar = " " * left + (f"[{'=' * (right - left - 1)}{end}" if right > left else "|")
         text = printable(clipped(operation_text(span.operation, contract), _MOST_TEXT))
-        yield f"  {_actor(span.operation):{size}}  {bar:{_TRACK + 1}}  {span.when:>{times}}  {text}"
+        rows.append([_actor(span.operation), bar, span.when, text])
+    return [f"  {line}" for line in aligned(rows, right=[2])]
 
 
 def _actor(operation: Operation) -> str:
@@ -146,7 +145,7 @@ def _actor(operation: Operation) -> str:
 
 
 def _left_out(count: int) -> str:
-    return f"  … ({count:,} operations left out)"
+    return f"… ({count:,} operations left out)"
 
 
 def run_line(run: Run, failed: bool) -> str:

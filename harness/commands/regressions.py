@@ -25,8 +25,10 @@ def regressions(
     names: list[str], only_list: bool, engine: list[str], seed: int, out: Path, as_json: bool
 ) -> int:
     """Show that each known fault is caught, or each of those named."""
+    from ...models import jsontext
     from ...models.errors import UsageError
     from ...reference.regressions import CATALOGUE
+    from ...reports.columns import aligned
     from ..naming import regression
 
     named = [regression(name.removeprefix("regression:")) for name in names or CATALOGUE]
@@ -40,12 +42,10 @@ def regressions(
 
         return options.deliver(run_catalogue(chosen, engine, seed, out), as_json, out)
     if as_json:
-        from ...models import jsontext
-
         keys = ("name", "fault", "breaks", "engines")
         listed = [{key: getattr(entry, key) for key in keys} for entry in chosen]
         print(jsontext.pretty({"format": 1, "regressions": listed}), end="")
     else:
-        for entry in chosen:
-            print(f"{entry.name:28}{entry.breaks:22}{', '.join(entry.engines):18}{entry.fault}")
+        rows = ([each.name, each.breaks, ", ".join(each.engines), each.fault] for each in chosen)
+        print("\n".join(aligned(rows)))
     return 0

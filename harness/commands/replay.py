@@ -35,13 +35,13 @@ def replay(**flags: Any) -> int:
     from ...models.contracts import CONTRACTS, find_contract
     from ...models.errors import UsageError
     from ...models.result import Run
+    from ...reports.progress import say
     from ...reports.text import printable
     from ...stress.context import Settings
     from ...stress.replay import fitted, run_replay
     from ..gate import plan_crashes
     from ..jobs import Job
     from ..naming import is_built_in
-    from ..progress import Progress
     from ..replay_file import command_for, read_replay
     from ..session import Session
 
@@ -53,7 +53,7 @@ def replay(**flags: Any) -> int:
             f"{args.file} was found on {replay.target}. A file cannot choose what code runs, so "
             f"name the target yourself: deadheat replay {shlex.quote(str(args.file))} TARGET"
         )
-    Progress([]).say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
+    say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
     settings = Settings(replay.seed, preemptions=bound)
     contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
@@ -86,8 +86,6 @@ def replay(**flags: Any) -> int:
         session.run(jobs)
     result = session.result(replaying=True)
     for finding in result.findings:
-        finding.replay, finding.command = (
-            str(args.file),
-            command_for(args.file, result.target, contract),
-        )
+        finding.replay = str(args.file)
+        finding.command = command_for(args.file, result.target, contract)
     return options.deliver(result, args.as_json, args.out)

@@ -71,7 +71,6 @@ def explore_all(context: EngineContext, chosen: Sequence[Scenario], small: int =
     if unseen := [op for op, seen in held.items() if not seen]:
         run.inconclusive = run.inconclusive or UNSEEN.format(f" for {' and '.join(unseen)}")
     run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive and not run.gaps
-    run.covered = run.coverage()
 
 
 def _explore(runner: ScenarioRunner, small: int, held: dict[str, bool]) -> Iterator[None]:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import pty
 import socket
+import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
-from paths import STORED, STORES
+from paths import DEADHEAT, STORED, STORES
 
 from deadheat.reference.regressions import CATALOGUE
 
@@ -87,7 +90,7 @@ for line in sys.stdin:
     if json.loads(line)["op"] == "describe":
         print(json.dumps({{"ok": {{"ops": ["claim"], "databases": ["sqlite"]}}}}), flush=True)
     else:
-        print("last words", file=sys.stderr, flush=True)
+        print("about to fail", file=sys.stderr, flush=True)
         {}
 """
 
@@ -106,7 +109,7 @@ def test_a_bad_child_is_reported_with_the_end_of_its_log(deadheat, tmp_path, the
     done = deadheat("check", f"exec:'{sys.executable}' child.py", "--db", "sqlite", "--timeout", 3)
     assert done.code == code
     assert words in done.out + done.err
-    assert "last words" in done.out + done.err
+    assert "about to fail" in done.out + done.err
 
 
 def test_unexercised_and_waived_invariants_are_not_called_held(deadheat):
@@ -127,6 +130,32 @@ def test_a_seed_repeats_a_model_run(deadheat):
         return done.json["runs"][0]["outcomes"]
 
     assert outcomes(5) == outcomes(5) != outcomes(6)
+
+
+QUICK = [*DEADHEAT, "check", f"{STORES}/sqlite_claims.py:Immediate", "--engine=model"]
+
+
+def test_only_a_terminal_gets_a_line_that_is_redrawn(tmp_path):
+    options = {"cwd": tmp_path, "env": {**os.environ, "TERM": "xterm", "FORCE_COLOR": "1"}}
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(QUICK, stdout=subprocess.DEVNULL, stderr=theirs, **options) as process:
+        os.close(theirs)
+        shown = b""
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            while chunk := terminal.read(4096):
+                shown += chunk
+    assert process.returncode == 0 and b"[0/1] " in shown and b"ok   model" in shown
+    assert shown.count(b"\x1b[?25l") == shown.count(b"\x1b[?25h"), "the cursor is left hidden"
+    logged = subprocess.run(QUICK, capture_output=True, **options).stderr
+    assert logged.startswith(b"ok   model") and logged.count(b"\n") == 1 and b"\x1b" not in logged
+
+
+def test_a_closed_pipe_is_not_blamed_on_the_store(tmp_path):
+    ours, theirs = os.pipe()
+    os.close(ours)
+    done = subprocess.run(QUICK, cwd=tmp_path, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    assert done.returncode == 2
 
 
 HISTORY = (STORED / "history-1.jsonl").read_text()

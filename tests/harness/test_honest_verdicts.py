@@ -8,6 +8,7 @@ from paths import STORES
 
 from deadheat.models.profile import Profile
 from deadheat.models.result import Run, conclude
+from deadheat.reports.tables import coverage
 from deadheat.stress.explore.exploration import Exploration
 from deadheat.stress.explore.schedule import Schedule
 from deadheat.stress.explore.search import Turn
@@ -104,7 +105,7 @@ def test_choices_that_chance_kept_the_search_from_are_reported():
     assert (
         "Chance kept the search from 1" in conclude("check", "", Profile(), [], [run], []).notes[0]
     )
-    assert "but for" in run.coverage()
+    assert "but for" in coverage(run)
 
 
 def test_contend_plays_the_rounds_asked_for_and_names_what_never_overlapped(check):

@@ -8,6 +8,7 @@ import pytest
 import sample_results as samples
 
 from deadheat.models.result import Step
+from deadheat.reports.columns import aligned
 from deadheat.reports.lanes import lanes
 from deadheat.reports.sqltext import abridged, with_values
 from deadheat.reports.terminal import render
@@ -66,6 +67,20 @@ def test_without_unicode_the_arrows_are_still_arrows():
 def test_every_step_that_missed_a_limit_is_shown():
     text = render(samples.too_slow(), io.StringIO())
     assert "p99 was 8 ms" in text and "p99 was 32 ms" in text
+
+
+def test_a_load_test_shows_throughput_latency_and_warnings():
+    text = render(samples.too_slow(), io.StringIO())
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    assert "claimers per second won per second overlap evenness lock waits errors" in lines
+    assert "claimers calls p50 ms p95 ms p99 ms max ms" in lines
+    assert any(line.startswith("4 4,001 0 ") for line in lines)
+    assert "On postgres, at 1: Nothing overlapped." in lines
+
+
+def test_cells_are_never_markup_and_wide_characters_keep_the_columns():
+    rows = [["[bold]:x:", "1"], ["日本", "22"]]
+    assert aligned(rows, right=[1]) == ["[bold]:x:   1", "日本       22"]
 
 
 def test_a_long_finding_shows_its_two_ends():

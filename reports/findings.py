@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..models.contracts import INVARIANTS
 from ..models.history import Operation
 from ..models.result import Finding, Result
-from .lanes import both_ends
+from .text import both_ends, grouped_by
 
 
 class Span(NamedTuple):
@@ -23,8 +23,8 @@ class Span(NamedTuple):
     when: str
 
 
-class Story(NamedTuple):
-    """A number among the operations stands for that many that are left out."""
+class Calls(NamedTuple):
+    """A finding's operations. A number among them stands for that many that are left out."""
 
     before: list[Operation | int]
     #: For operations that ran freely side by side. Stepped ones are in the finding's lanes.
@@ -32,16 +32,16 @@ class Story(NamedTuple):
     after: list[Operation | int]
 
 
-def story_of(finding: Finding, most: int) -> Story:
+def calls_of(finding: Finding, most: int) -> Calls:
     operations = sorted(finding.operations, key=lambda operation: operation.start)
     in_turn = finding.engine == "model" or (finding.scenario and not finding.scenario.actors)
     if not finding.steps and not in_turn:
-        return Story([], _spans(list(both_ends(operations, most))), [])
+        return Calls([], _spans(both_ends(operations, most)), [])
     stepped = {step.actor for step in finding.steps}
     first = next((op.start for op in operations if op.actor in stepped), None)
     others = [op for op in operations if op.actor not in stepped]
     before = [op for op in others if first is None or op.start < first]
-    return Story([*both_ends(before, most)], [], [*both_ends(others[len(before) :], most)])
+    return Calls(both_ends(before, most), [], both_ends(others[len(before) :], most))
 
 
 def _spans(shown: Sequence[Operation | int]) -> list[Span | int]:
@@ -62,11 +62,11 @@ def _spans(shown: Sequence[Operation | int]) -> list[Span | int]:
 
 def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
     """For each invariant, the finding that is easiest to act on, and the others."""
-    groups: dict[object, list[Finding]] = {}
-    for index, finding in enumerate(findings):
-        key = index if is_limit(finding) else (finding.contract, finding.invariant)
-        groups.setdefault(key, []).append(finding)
-    for group in groups.values():
+
+    def subject(finding: Finding) -> object:
+        return id(finding) if is_limit(finding) else (finding.contract, finding.invariant)
+
+    for group in grouped_by(findings, subject):
         best, *others = sorted(
             group, key=lambda f: (f.engine != "model", not f.steps, f.engine == "contend")
         )
@@ -74,7 +74,7 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
 
 
 def is_limit(finding: Finding) -> bool:
-    """A load step that missed a limit, such as `max-p99`. Each tells of a step of its own."""
+    """A load step that missed a limit, such as `max-p99`. No two of these are the same fault."""
     return finding.invariant not in INVARIANTS
 
 
@@ -94,19 +94,3 @@ def also_found(others: Sequence[Finding]) -> str:
 
 def repeated(finding: Finding) -> str:
     return "Repeated {} of {} times.".format(*finding.repeated) if finding.repeated else ""
-
-
-def tally(result: Result) -> str:
-    """The result in one sentence."""
-    if result.command == "regressions":
-        caught = sum(outcome.status == "caught" for outcome in result.regressions)
-        return f"Caught {caught} of {len(result.regressions)} regressions."
-    statuses = list(result.invariants.values())
-    counts = [
-        f"{statuses.count(status)} {status.replace('-', ' ')}"
-        for status in ("violated", "held", "waived", "not-checked")
-        if status in statuses
-    ]
-    limits = ", ".join(dict.fromkeys(f.invariant for f in result.findings if is_limit(f)))
-    missed = f" Limits missed: {limits}." if limits else ""
-    return f"Invariants: {', '.join(counts) or 'none checked'}.{missed}"
