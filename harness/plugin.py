@@ -17,21 +17,23 @@ if TYPE_CHECKING:
 
 __all__ = ["invariant_tests"]
 
-_SETTINGS = {
+#: The settings that may be repeated.
+_LISTS = {
     "target": "the target that replay files are played against",
     "contract": "a contract of your own, as file.py:Class, for the replay files that name it",
-    "db": "sqlite, postgres (a private server) or the postgresql://… URL of a server",
 }
+_DB = "sqlite, postgres (a private server) or the postgresql://… URL of a server"
 #: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
 _HEAD = 4096
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("deadheat")
-    for key, meaning in _SETTINGS.items():
-        action = "store" if key == "db" else "append"
-        group.addoption(f"--deadheat-{key}", action=action, metavar=key.upper(), help=meaning)
-        parser.addini(f"deadheat_{key}", meaning, type=None if key == "db" else "linelist")
+    for key, meaning in _LISTS.items():
+        group.addoption(f"--deadheat-{key}", action="append", metavar=key.upper(), help=meaning)
+        parser.addini(f"deadheat_{key}", meaning, type="linelist")
+    group.addoption("--deadheat-db", metavar="DB", help=_DB)
+    parser.addini("deadheat_db", _DB)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
