@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from .equivalence import Equivalence, Generated, Value, as_unix_times, results_of
 from .outcome import Fixed, Group, Node
-from .runner import RaceRun
+from .result import RaceResult
 
 Columns = dict[str, Node]
 
@@ -25,12 +25,12 @@ _SLACK = 2
 _MOST_ROWS = 50
 
 
-def blind_spots(runs: Sequence[RaceRun], equivalence: Equivalence, began: float) -> list[str]:
+def blind_spots(runs: Sequence[RaceResult], equivalence: Equivalence, began: float) -> list[str]:
     """The columns, as `table.column`, in which these serial orders could hide a race."""
     return sorted({spot for run in runs for spot in _in_one_order(run, equivalence, began)})
 
 
-def _in_one_order(run: RaceRun, equivalence: Equivalence, began: float) -> Iterator[str]:
+def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> Iterator[str]:
     tables = {
         table: [list(map(_columns, rows)) for rows in sides]
         for table, sides in run.outcome.tables.items()
@@ -98,7 +98,7 @@ def _rewritten(
 
 
 def _may_build_on_itself(
-    run: RaceRun, table: str, column: str, values: list[Generated], old_rows: list[Columns]
+    run: RaceResult, table: str, column: str, values: list[Generated], old_rows: list[Columns]
 ) -> bool:
     """Whether it holds amounts that vary, and an earlier amount could have gone into them."""
     varying = [each for each in values if not each.is_time]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,15 +13,20 @@ from ...models.errors import UsageError
 from ...models.result import missed_choices
 from ...models.scenario import actor_name
 from ...models.user_code import summary
+from ...reports.terminal import finding_lines
+from ...targets.secrets import hide
 from ..explore.exploration import NOT_INTERLEAVED, Exploration
-from ..explore.schedule import Schedule
-from . import failure_text
-from .runner import Race, RaceRun, RaceRunner
+from ..minimise import rerun
+from .result import RaceResult, index_of, name_of
+from .runner import Race, RaceRunner
 from .serial import EXTRA_ROUNDS, SerialOutcomes
 from .servers import databases, forget
 from .verdicts import Coverage, Inconclusive, RaceFound
 
-RERUNS = 10
+#: A race has no contract, so all its failures count against one invariant of this name.
+_INVARIANT = "race"
+_SERIAL = "a serial order"
+_NO_RACE = "That took no race. If state is kept in Python between schedules, clear it in reset=."
 #: Past the bound, the search goes on to the end if that takes no more schedules than this.
 _SMALL = 300
 _MISTAKES = (NameError, TypeError, AttributeError, ImportError)
@@ -37,10 +43,7 @@ def judge(race: Race, db: str, limits: Limits, pinned: Sequence[int] | None) -> 
     with ExitStack() as stack:
         source = stack.enter_context(databases(db))
         try:
-            runner = RaceRunner(
-                race, source, stack.enter_context(source.scratch()), limits.timeout, stack
-            )
-            return _Judge(runner, limits).search(pinned)
+            return _Judge(RaceRunner(race, source, limits.timeout, stack), limits).search(pinned)
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the functions.
             if outage := source.outage(str(error)):
@@ -56,22 +59,17 @@ class _Judge:
         self._deadline = time.monotonic() + (limits.budget or float("inf"))
         self._orders = list(itertools.permutations(range(len(runner.race.functions))))
         #: A run for each order.
-        self._first: list[RaceRun] = []
+        self._first: list[RaceResult] = []
         self._serial: SerialOutcomes | None = None
         self._schedules = 0
 
     def search(self, pinned: Sequence[int] | None) -> Coverage:
         self._run_serially()
         if pinned is not None:
-            self._examine(self._runner.interleaved(pinned), "the pinned schedule")
-
-        def perform(prefix: Sequence[int], _: bool) -> tuple[Schedule, RaceRun]:
-            run = self._runner.interleaved(prefix)
-            return run.played, run
-
+            self._examine(self._runner.play(pinned), "the pinned schedule")
         start = time.monotonic()
-        unreadable: list[RaceRun] = []
-        exploration = Exploration(perform, self._limits.preemptions, _SMALL)
+        unreadable: list[RaceResult] = []
+        exploration = self._runner.explore(self._limits.preemptions, _SMALL)
         for _, run in exploration:
             self._schedules += 1
             self._examine(run, f"schedule {self._schedules}")
@@ -92,7 +90,7 @@ class _Judge:
         )
 
     def _refuse_an_empty_pass(
-        self, exploration: Exploration[RaceRun], runs: Sequence[RaceRun]
+        self, exploration: Exploration[RaceResult], runs: Sequence[RaceResult]
     ) -> None:
         """Only after the search, since a race that was seen is a race whatever else was not."""
         self._runner.refuse_bypasses()
@@ -119,40 +117,36 @@ class _Judge:
         self._first = first
         if self._race.check is not None:
             for run in first:
-                self._examine(run, "a serial order")
+                self._examine(run, _SERIAL)
             return
         # An order in which a function waits for a later one is no serial order.
         self._orders = [
-            o for o, run in zip(self._orders, first, strict=True) if not run.played.partial
+            o for o, run in zip(self._orders, first, strict=True) if not run.schedule.partial
         ]
         if not self._orders:
             raise Inconclusive(
                 "The functions wait for each other, so there is no serial order to compare with. "
                 "Pass a check."
             )
-        first = [run for run in first if not run.played.partial]
+        first = [run for run in first if not run.schedule.partial]
         self._serial = SerialOutcomes(self._runner, self._round, first, began)
 
-    def _round(self, shift: int) -> list[RaceRun]:
+    def _round(self, shift: int) -> list[RaceResult]:
         runs = []
         for order in self._orders:
             runs.append(self._runner.serial(order, shift))
             if runs[-1].stuck:
-                self._examine(runs[-1], "a serial order")
+                self._examine(runs[-1], _SERIAL)
         return runs
 
-    def _refuse_idle_functions(self, runs: list[RaceRun]) -> None:
+    def _refuse_idle_functions(self, runs: list[RaceResult]) -> None:
         """Functions that do nothing, or always fail, would pass in every schedule."""
         for index, function in enumerate(self._race.functions):
-            who, error = (
-                f"{actor_name(index)}: {failure_text.name_of(function)}",
-                runs[0].results[index],
-            )
+            who, error = f"{actor_name(index)}: {name_of(function)}", runs[0].results[index]
             fails = all(run.raised[index] for run in runs)
             sent_sql = any(run.statements(actor_name(index)) for run in runs)
-            if fails and (
-                not sent_sql or all(self._is_mistake(run.results[index]) for run in runs)
-            ):
+            by_mistake = fails and all(self._is_mistake(run.results[index]) for run in runs)
+            if by_mistake or (fails and not sent_sql):
                 raise UsageError(
                     f"Function {who} fails even with nobody to race: {summary(error)}. Fix that "
                     "first, and see that the set-up commits."
@@ -172,30 +166,27 @@ class _Judge:
     def _check_sees_results(self) -> bool:
         return self._race.check is not None and self._race.check[1]
 
-    def _fault(self, run: RaceRun, extra_rounds: int = 0) -> str | None:
+    def _fault(self, run: RaceResult, extra_rounds: int) -> str | None:
         """What is wrong with the run, if anything."""
         if run.stuck:
-            return failure_text.hang(run)
+            return "\n".join(f"{name} never ended. {why}" for name, why in run.hangs.items())
         if self._timed_out_by_stepping(run):
             return None
         if (serial := self._serial) is not None:
-            if serial.admits(run, extra_rounds):
-                return None
-            orders = dict(zip(self._orders, serial.runs, strict=True))
-            return failure_text.no_serial_order(run, orders, serial.differences)
+            return None if serial.admits(run, extra_rounds) else serial.explain(run, self._orders)
         for index, result in enumerate(run.results):
             if run.raised[index] and not self._is_expected(result):
-                return failure_text.raised(index, result)
-        return failure_text.check_failure(run.check_failure[0]) if run.check_failure else None
+                return f"{actor_name(index)} raised {summary(result)}."
+        return run.check_failure
 
-    def _timed_out_by_stepping(self, run: RaceRun) -> bool:
+    def _timed_out_by_stepping(self, run: RaceResult) -> bool:
         """Whether a function gave up on a lock that we made it wait for. One that goes on to write
         regardless is judged, and so is one whose answer a check is there to judge."""
         for name in run.timed_out:
             own = run.statements(name)
             last = max(index for index, statement in enumerate(own) if statement.timed_out)
             went_on = any(each.parsed.kind == "data" for each in own[last + 1 :])
-            if run.raised[ord(name) - ord("a")] or (self._serial is not None and not went_on):
+            if run.raised[index_of(name)] or (self._serial is not None and not went_on):
                 return True
         return False
 
@@ -207,7 +198,7 @@ class _Judge:
         return self._check_sees_results or any(
             type(result) is type(error) and code(_unwrapped(result)) == code(_unwrapped(error))
             for run in self._first
-            if len(list(itertools.groupby(run.schedule))) == len(run.results)
+            if len(list(itertools.groupby(run.order))) == len(run.results)
             for result in run.results
         )
 
@@ -215,21 +206,29 @@ class _Judge:
         """Whether it is a slip in the code, rather than an error that the code means to raise."""
         return isinstance(error, _MISTAKES) or self._source.is_invalid_sql(_unwrapped(error))
 
-    def _examine(self, run: RaceRun, where: str) -> None:
-        if (fault := self._fault(run, EXTRA_ROUNDS)) is None:
+    def _judged(self, run: RaceResult, extra_rounds: int = 0) -> RaceResult:
+        if (fault := self._fault(run, extra_rounds)) is not None:
+            run.failures[_INVARIANT] = hide(fault)
+        return run
+
+    def _examine(self, run: RaceResult, where: str) -> None:
+        """Raise RaceFound if the run went wrong."""
+        if not self._judged(run, EXTRA_ROUNDS).failures:
             return
-        scheduler, schedule, repeats, reruns = self._runner.scheduler, run.schedule, 0, 0
-        while not run.stuck and reruns < RERUNS and time.monotonic() < self._deadline:
-            scheduler.tracing, reruns = not repeats, reruns + 1
-            again = self._runner.interleaved(schedule)
-            if (same := self._fault(again)) is not None:
-                if not repeats or again.stuck:
-                    run, fault = again, same
-                repeats += 1
-        repeated = (repeats, reruns) if reruns else None
-        where = f"{self._source.kind}, {where}"
-        text = failure_text.failure(run, self._race, where, fault, repeated)
-        raise RaceFound(text, failure_text.letters(run), run.results, repeated)
+        shown, repeated = rerun(
+            run,
+            _INVARIANT,
+            lambda traced: self._judged(self._runner.play(run.order, traced)),
+            deadline=self._deadline,
+        )
+        finding = shown.finding(_INVARIANT, "", self._source.kind, f"{where}, {shown.preemptions}")
+        parts = (finding.summary, shown.cycle, _NO_RACE if where == _SERIAL else "")
+        finding.summary, finding.repeated = "\n".join(filter(None, parts)), repeated
+        letters = "".join(finding.schedule)
+        finding.command = f'To play it first: race(…, schedule="{letters}")'
+        # pytest puts a margin before each line.
+        width = max(shutil.get_terminal_size((120, 24)).columns - 8, 100)
+        raise RaceFound("\n".join(finding_lines(finding, width)), letters, shown.results, repeated)
 
 
 def _unwrapped(error: BaseException) -> BaseException:

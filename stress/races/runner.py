@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,13 @@ from ...targets.actor import Actor
 from ...targets.database import Database
 from ...targets.database_choice import KINDS
 from ...targets.databases import Databases
-from ...targets.snapshot import Change
-from ...targets.stepping.scheduler import Entry, SteppedActor
-from ...targets.stepping.statements import Statement
+from ...targets.stepping.scheduler import SteppedActor
+from ..explore.runner import Runner
 from ..explore.schedule import Schedule, play
 from ..explore.search import Turn
 from .bypasses import OUTSIDE_CONNECTION, SharedThreads, refuse_strays
-from .outcome import Outcome, outcome_of
+from .outcome import outcome_of
+from .result import RaceResult, check_failure_text
 from .threads import ActorThread
 from .verdicts import Inconclusive
 
@@ -45,47 +45,12 @@ class Race:
     reset: Callable[[], Any] | None
 
 
-@dataclass
-class RaceRun:
-    """One schedule, played."""
+class RaceRunner(Runner[RaceResult]):
+    """It records what each run leaves behind. The caller fills in the run's `failures`."""
 
-    played: Schedule
-    log: list[Entry]
-    results: list[Any]
-    raised: list[bool]
-    cycle: str
-    #: For each function that never ended, what is known of it.
-    stuck: dict[str, str]
-    #: Those, and the others that were stopped with them.
-    cut_off: set[str]
-    #: What the check raised, or the false value that it returned, in a list.
-    check_failure: list[Any] = field(default_factory=list)
-    #: Functions whose statement timed out while we were holding another function.
-    timed_out: set[str] = field(default_factory=set)
-    changes: dict[str, Change] = field(default_factory=dict)
-    #: With ids as they were drawn, and with each new id known only by which others it equals.
-    literal: Outcome = field(default_factory=lambda: Outcome([], {}))
-    outcome: Outcome = field(default_factory=lambda: Outcome([], {}))
-
-    @property
-    def schedule(self) -> list[int]:
-        return [turn.actor for turn in self.played.turns]
-
-    def statements(self, actor: str | None = None) -> list[Statement]:
-        """Those of one actor, or of all."""
-        return [e.statement for e in self.log if e.statement and actor in (None, e.actor)]
-
-
-class RaceRunner:
-    def __init__(
-        self,
-        race: Race,
-        source: Databases,
-        database: Database,
-        timeout: float,
-        stack: ExitStack,
-    ) -> None:
+    def __init__(self, race: Race, source: Databases, timeout: float, stack: ExitStack) -> None:
         self.race, self.source = race, source
+        database = stack.enter_context(source.scratch())
         self._actor_threads: dict[str, ActorThread] = {}
         self._proxy_variables: list[str] = []
         stack.enter_context(_without_variables(database.environment))
@@ -158,13 +123,13 @@ class RaceRunner:
         self.scheduler.catch_up()
         self.scheduler.unseen.racing = True
 
-    def interleaved(self, prefix: Sequence[int], shift: int = 0) -> RaceRun:
-        return self._run(lambda: play(self.scheduler, prefix), shift)
+    def play_with_moved_ids(self, prefix: Sequence[int]) -> RaceResult:
+        return self.run(lambda: play(self.scheduler, prefix), shift=1)
 
-    def serial(self, order: Sequence[int], shift: int = 0) -> RaceRun:
+    def serial(self, order: Sequence[int], shift: int = 0) -> RaceResult:
         """If a function waits for a later one, they are interleaved after all."""
         act = self._strictly if self.race.check is None else self._by_preference
-        return self._run(partial(act, order), shift, trusted=False)
+        return self.run(partial(act, order), shift, trusted=False)
 
     def _strictly(self, order: Sequence[int]) -> Schedule:
         """`play` would take a function that repeats itself for one that waits, and switch."""
@@ -191,9 +156,10 @@ class RaceRunner:
             [Turn(order[t.actor], tuple(order[n] for n in t.options), t.seen) for t in turns]
         )
 
-    def _run(self, act: Callable[[], Schedule], shift: int, trusted: bool = True) -> RaceRun:
-        """Unless the statements' text is `trusted`, the schema is compared too. Serial orders run
-        first and are never trusted, so they reveal a statement that does more than it says."""
+    def run(self, act: Callable[[], Schedule], shift: int = 0, trusted: bool = True) -> RaceResult:
+        """`shift` is for `Snapshot.restore`. Unless the statements' text is `trusted`, the schema
+        is compared too. Serial orders come first and are never trusted, so they reveal a statement
+        that does more than it says."""
         self._restore(shift)
         threads = [self._actor_threads[actor.name] for actor in self._actors]
         for thread, function in zip(threads, self.race.functions, strict=True):
@@ -202,15 +168,18 @@ class RaceRunner:
         self.scheduler.reset([_RUN] * len(threads))
         self._shared_threads.begin()
         with _without_variables(self._proxy_variables):
-            played = act()
-        run = RaceRun(
-            played,
-            self.scheduler.log,
-            [thread.result for thread in threads],
-            [thread.raised for thread in threads],
-            self.scheduler.cycle,
-            {actor.name: why for actor in self._actors if (why := _why_stuck(actor))},
-            {actor.name for actor in self._actors if not actor.alive},
+            schedule = act()
+        hangs = {actor.name: why for actor in self._actors if (why := _why_stuck(actor))}
+        run = RaceResult(
+            schedule=schedule,
+            log=self.scheduler.log,
+            cycle=self.scheduler.cycle,
+            stuck=bool(hangs),
+            functions=self.race.functions,
+            results=[thread.result for thread in threads],
+            raised=[thread.raised for thread in threads],
+            hangs=hangs,
+            cut_off={actor.name for actor in self._actors if not actor.alive},
             timed_out={actor.name for actor in self._actors if actor.timed_out},
         )
         self.scheduler.catch_up()
@@ -226,7 +195,7 @@ class RaceRunner:
             self._record_outcome(run)
         return run
 
-    def _refuse_lasting_changes(self, run: RaceRun) -> None:
+    def _refuse_lasting_changes(self, run: RaceResult) -> None:
         if self.race.reset is not None and self.race.check is not None:
             return
         lasting = [f"the second database {name}" for name in self.scheduler.unseen.other_databases]
@@ -250,12 +219,11 @@ class RaceRunner:
                 f"{self._snapshot.left_over}. Undo that in reset=."
             )
 
-    def _record_outcome(self, run: RaceRun) -> None:
+    def _record_outcome(self, run: RaceResult) -> None:
         if self.race.check is None:
             run.changes, moves = self._snapshot.changes(), self._snapshot.moves
-            tree = partial(
-                outcome_of, run.results, run.changes, moves, self.source.error_attributes
-            )
+            attributes = self.source.error_attributes
+            tree = partial(outcome_of, run.results, run.changes, moves, attributes)
             run.literal = tree({})
             run.outcome = tree(keys) if (keys := self._snapshot.keys()) else run.literal
             return
@@ -263,7 +231,7 @@ class RaceRunner:
         if why := self._run_alone(partial(self.race.check[0], thread.url, list(run.results))):
             raise Inconclusive(f"The check did not end. {why}")
         if thread.raised or (thread.result is not None and not thread.result):
-            run.check_failure = [thread.result]
+            run.check_failure = check_failure_text(thread.result)
         self._reset_sessions()
 
     def _reset_sessions(self, rows_only: bool = False) -> None:

@@ -10,13 +10,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from ...models.scenario import actor_name
+from ...targets.snapshot import Row
 from .blind_spots import blind_spots
 from .equivalence import Equivalence
 from .outcome import FLOAT_DIGITS
-from .runner import RaceRun, RaceRunner
+from .result import RaceResult, brief
+from .runner import RaceRunner
 
 #: How many more times the serial orders are run before an outcome counts as none of theirs.
 EXTRA_ROUNDS = 5
+#: How much of the serial orders a finding shows.
+_MOST_ORDERS, _MOST_ROWS = 6, 6
 
 _UNREPEATED = (
     "A schedule that turned on the server's choice went differently with its ids moved, and only "
@@ -24,12 +29,12 @@ _UNREPEATED = (
 )
 
 #: Plays every serial order, with the counters moved to that place, or with 0 not at all.
-RunRound = Callable[[int], list[RaceRun]]
+RunRound = Callable[[int], list[RaceResult]]
 
 
 class SerialOutcomes:
     def __init__(
-        self, runner: RaceRunner, run_round: RunRound, first: list[RaceRun], began: float
+        self, runner: RaceRunner, run_round: RunRound, first: list[RaceResult], began: float
     ) -> None:
         self._runner, self._run_round, self._began = runner, run_round, began
         self._moved = [run_round(1)] if runner.can_move_ids else []
@@ -47,15 +52,15 @@ class SerialOutcomes:
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._real])
 
     @property
-    def _rounds(self) -> list[list[RaceRun]]:
+    def _rounds(self) -> list[list[RaceResult]]:
         return self._moved or self._real
 
     @property
-    def runs(self) -> list[RaceRun]:
+    def runs(self) -> list[RaceResult]:
         """One for each serial order, with the real ids."""
         return self._real[0]
 
-    def admits(self, run: RaceRun, extra_rounds: int) -> bool:
+    def admits(self, run: RaceResult, extra_rounds: int) -> bool:
         if self._moved and self._literal.admits(run.literal):
             return True
         while not self._admits_but_for_ids(run):
@@ -64,8 +69,21 @@ class SerialOutcomes:
             self._learn()
         return True
 
-    def differences(self, run: RaceRun, other: RaceRun) -> list[str]:
-        return self._literal.differences(run.literal, other.literal)
+    def explain(self, run: RaceResult, orders: Sequence[Sequence[int]]) -> str:
+        """What a run that is not admitted has left, beside what the serial `orders` leave."""
+        titles = [" then ".join(map(actor_name, order)) for order in orders[:_MOST_ORDERS]]
+        others = dict(zip(titles, self.runs, strict=False))
+        differing = [self._literal.differences(run.literal, it.literal) for it in others.values()]
+        # If no table differs by itself, it is the ids that tie them together that do.
+        tables = sorted(set().union(*differing)) or sorted(run.changes)
+        lines = ["No serial order gives this outcome."]
+        for title, each in {"this schedule": run, **others}.items():
+            results = (f"{actor_name(n)} ⇒ {each.result_text(n)}" for n in range(len(each.results)))
+            lines.append(f"  {title}: {', '.join(results)}")
+            for table in tables:
+                rows = _row_lines(*each.changes.get(table, ([], [])))
+                lines += [f"      {table} {row}" for row in rows]
+        return "\n".join(lines)
 
     def generated(self) -> list[str]:
         return sorted(
@@ -76,12 +94,12 @@ class SerialOutcomes:
         rounded = any(run.outcome.rounded for run in self.runs)
         return [f"Floats were compared to {FLOAT_DIGITS} digits."] * rounded
 
-    def need_for_a_check(self, runs: Sequence[RaceRun]) -> str | None:
+    def need_for_a_check(self, runs: Sequence[RaceResult]) -> str | None:
         """Why outcomes that all seem serial prove nothing. `runs` are others to look at as well."""
         for run in (*self.runs, *runs):
             for index, kind in run.outcome.unreadable.items():
                 return (
-                    f"The result of {'abcdef'[index]} cannot be compared whole, since it holds a "
+                    f"The result of {actor_name(index)} cannot be compared whole, since it holds a "
                     f"{kind}. Return plain values, or pass a check."
                 )
         if spots := blind_spots(self._rounds[0], self._equivalence, self._began):
@@ -91,17 +109,17 @@ class SerialOutcomes:
             )
         return None
 
-    def _admits_but_for_ids(self, run: RaceRun) -> bool:
+    def _admits_but_for_ids(self, run: RaceResult) -> bool:
         if not self._moved:
             return self._equivalence.admits(run.outcome)
-        shifted = self._runner.interleaved(run.schedule, 1)
+        shifted = self._runner.play_with_moved_ids(run.order)
         if shifted.stuck or not self._equivalence.admits(shifted.outcome):
             return False
         if _statements(shifted) == _statements(run):
             return self._equivalence.is_same_but_for_ids(shifted.outcome, run.outcome)
         # The run with moved ids sent other statements, so it proves nothing about this one. If the
         # server chose that, as it does a deadlock's victim, it is no sign of a race either.
-        if any(turn.by_chance for turn in run.played.turns):
+        if any(turn.by_chance for turn in run.schedule.turns):
             self._runner.scheduler.unseen.gap(_UNREPEATED)
             return True
         return False
@@ -111,7 +129,18 @@ class SerialOutcomes:
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._rounds])
 
 
-def _statements(run: RaceRun) -> Counter[tuple[str, str, int]]:
+def _row_lines(added: list[Row], removed: list[Row]) -> list[str]:
+    lines = [
+        f"{sign} " + ", ".join(f"{column}={brief(value)}" for column, value in row.items())[:400]
+        for sign, rows in (("-", removed), ("+", added))
+        for row in rows
+    ]
+    if len(lines) > _MOST_ROWS:
+        lines[_MOST_ROWS - 1 :] = [f"and {len(lines) - _MOST_ROWS + 1} more"]
+    return lines or ["unchanged"]
+
+
+def _statements(run: RaceResult) -> Counter[tuple[str, str, int]]:
     return Counter(
         (entry.actor, entry.statement.parsed.shape, entry.statement.rows)
         for entry in run.log

@@ -102,12 +102,9 @@ def under_the_harness(programs, journal, order):
     functions = [partial(function, index) for index in range(len(programs))]
     with ExitStack() as stack:
         source = stack.enter_context(databases("sqlite"))
-        database = stack.enter_context(source.scratch())
-        runner = RaceRunner(
-            Race(prepare(journal), functions, None, None), source, database, 60, stack
-        )
+        runner = RaceRunner(Race(prepare(journal), functions, None, None), source, 60, stack)
         scheduler = runner.scheduler
-        run = runner._run(act, 0)
+        run = runner.run(act)
     assert not any(run.raised), run.results
     return [program.answers for program in programs], any(entry.waits_for for entry in run.log)
 

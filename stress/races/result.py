@@ -1,0 +1,91 @@
+"""What came of one run of a race's functions, and how a finding words it."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from ...models.user_code import summary, users_line
+from ...reports.text import clipped
+from ...targets.secrets import hide
+from ...targets.snapshot import Change
+from ...targets.stepping.scheduler import Entry
+from ...targets.stepping.statements import Statement
+from ..explore.runner import ScheduleResult
+from .outcome import Outcome
+
+_MOST_TEXT = 200
+
+
+@dataclass(kw_only=True)
+class RaceResult(ScheduleResult):
+    functions: Sequence[Callable[[str], Any]]
+    #: What each function returned or raised, and whether it raised.
+    results: list[Any]
+    raised: list[bool]
+    #: For each function that never ended, what is known of it.
+    hangs: dict[str, str]
+    #: Those, and the others that were stopped with them.
+    cut_off: set[str]
+    #: Functions whose statement timed out while we were holding another function.
+    timed_out: set[str]
+    #: Why the user's check failed, if it did.
+    check_failure: str | None = None
+    changes: dict[str, Change] = field(default_factory=dict)
+    #: With ids as they were drawn, and with each new id known only by which others it equals.
+    literal: Outcome = field(default_factory=lambda: Outcome([], {}))
+    outcome: Outcome = field(default_factory=lambda: Outcome([], {}))
+
+    def statements(self, actor: str | None = None) -> list[Statement]:
+        """Those of one actor, or of all."""
+        return [e.statement for e in self.log if e.statement and actor in (None, e.actor)]
+
+    def call_text(self, entry: Entry) -> str:
+        return name_of(self.functions[index_of(entry.actor)])
+
+    def returned_text(self, entry: Entry) -> str:
+        if entry.actor in self.cut_off:
+            return "stuck" if entry.actor in self.hangs else "stopped"
+        return self.result_text(index_of(entry.actor))
+
+    def result_text(self, index: int) -> str:
+        value = self.results[index]
+        if not self.raised[index]:
+            return brief(value)
+        first = hide(str(value)).strip().partition("\n")[0][:_MOST_TEXT]
+        return f"raised {type(value).__name__}{f': {first}' * bool(first)}"
+
+
+def index_of(actor: str) -> int:
+    return ord(actor) - ord("a")
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        values = [*map(brief, function.args)]
+        values += [f"{key}={brief(value)}" for key, value in function.keywords.items()]
+        return f"{name_of(function.func)}({', '.join(values)})"
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def brief(value: Any) -> str:
+    try:
+        return clipped(hide(str(value) if isinstance(value, Decimal) else repr(value)), _MOST_TEXT)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def check_failure_text(value: Any) -> str:
+    """`value` is what the check raised, or the false value that it returned."""
+    if not isinstance(value, BaseException):
+        return f"The check returned {value!r}."
+    if not isinstance(value, AssertionError):
+        return f"The check raised {summary(value)}."
+    frames = traceback.extract_tb(value.__traceback__)
+    place = users_line((frame.filename, frame.lineno) for frame in reversed(frames))
+    text = hide(str(value)).strip()[:2000] or frames[-1].line
+    return f"The check failed{f' at {place}' * bool(place)}: {text}"
