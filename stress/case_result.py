@@ -23,8 +23,6 @@ class CaseResult(ScheduleResult):
     operations: dict[str, list[Operation]] = field(default_factory=dict)
     #: The fault that was injected, if one was.
     fault: Fault | None = None
-    #: Which schedule of its search it was, from 1.
-    number: int = 1
 
     def __post_init__(self) -> None:
         self.failures = {name: each.reason for name, each in self.judgement.violations.items()}

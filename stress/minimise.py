@@ -25,6 +25,7 @@ def smallest(
     tries: int,
 ) -> R:
     """`attempt` tries to make a smaller scenario fail in the way of the best failure so far."""
+    # After one hang, nothing more is tried, since each try could cost a whole timeout.
     stuck = failure.stuck
 
     def fails(candidate: Scenario) -> bool:
@@ -51,7 +52,7 @@ def rerun(
 ) -> tuple[R, tuple[int, int] | None]:
     """The failure to show, and how many reruns failed again out of how many.
 
-    `again` is told to trace until one fails, and that one is shown.
+    `again` gets True, to collect source lines, until a rerun fails. That rerun is the one shown.
     """
     repeats, runs, last = 0, 0, failure
     while runs < times and not last.stuck and time.monotonic() < deadline:

@@ -15,12 +15,11 @@ from ..case_result import CaseResult
 from ..context import EngineContext
 from .exploration import NOT_INTERLEAVED
 from .scenario_runner import ScenarioRunner, ensure_actors, note_unseen, open_scheduler
-from .search import preemptions
 
-#: Past the bound, a scenario is searched to the end if that takes no more than its share of this
-#: many schedules. A user who lowers the bound wants a quick run, so it is a tenth then.
-_SMALL = 1500
-#: Failing schedules after which a scenario is left: the verdict is settled by then.
+#: Past the bound on preemptions, a scenario is still searched to the end if that takes no more than
+#: its share of this many schedules. A user who lowers the bound wants a quick run, and gets fewer.
+_SPARE_SCHEDULES, _FEWER_SPARE_SCHEDULES = 1500, 150
+#: A scenario's search stops after this many failing schedules, as the verdict is settled by then.
 _ENOUGH_FAILURES = 5
 #: Schedules spent on each try at shrinking, and on each part of a contention finding.
 _SHRINK_SCHEDULES = 300
@@ -37,12 +36,12 @@ def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None
     context.run.dropped = context.scenarios.dropped
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda scenario: (scenario.is_large, len(scenario.actors)))
-    small = _SMALL if context.settings.preemptions > 1 else _SMALL // 10
-    explore_all(context, _shares(every, share[1])[share[0]], small // len(every))
+    spare = _SPARE_SCHEDULES if context.settings.preemptions > 1 else _FEWER_SPARE_SCHEDULES
+    explore_all(context, _shares(every, share[1])[share[0]], spare // len(every))
 
 
 def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
-    """About equal in work, and each in the order given. The last scenarios are the largest."""
+    """Parts of about equal work, each in the order of `every`, which has the largest last."""
     shares: list[list[Scenario]] = [[] for _ in range(count)]
     for scenario in reversed(every):
         lightest = min(shares, key=lambda share: sum(5 ** len(each.actors) for each in share))
@@ -50,7 +49,9 @@ def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
     return shares
 
 
-def explore_all(context: EngineContext, chosen: Sequence[Scenario], small: int = _SMALL) -> None:
+def explore_all(
+    context: EngineContext, chosen: Sequence[Scenario], finish_within: int = _SPARE_SCHEDULES
+) -> None:
     run = context.run
     run.preemptions, run.exhaustive = context.settings.preemptions, not chosen
     if not chosen:
@@ -63,7 +64,7 @@ def explore_all(context: EngineContext, chosen: Sequence[Scenario], small: int =
         with context.working():
             # Most races take one preemption, so every scenario gets that far before any goes on.
             runners = (ScenarioRunner(context, scheduler, each, counted=True) for each in chosen)
-            for search in [_explore(runner, small, held) for runner in runners] * 2:
+            for search in [_explore(runner, finish_within, held) for runner in runners] * 2:
                 next(search, None)
                 if held and not any(held.values()):
                     break
@@ -73,68 +74,64 @@ def explore_all(context: EngineContext, chosen: Sequence[Scenario], small: int =
     run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive and not run.gaps
 
 
-def _explore(runner: ScenarioRunner, small: int, held: dict[str, bool]) -> Iterator[None]:
-    """Pauses once, on reaching two preemptions."""
+def _explore(runner: ScenarioRunner, finish_within: int, held: dict[str, bool]) -> Iterator[None]:
+    """Search one scenario. This pauses once, on reaching two preemptions."""
     context, scheduler, name = runner.context, runner.scheduler, runner.scenario.name
-    run, exploration = context.run, runner.search(context.settings.preemptions, small)
-    # Failures that chance had a hand in. They are kept in case no better one turns up.
-    lucky: dict[str, CaseResult] = {}
+    run, exploration = context.run, runner.search(context.settings.preemptions, finish_within)
+    # Failures that depended on timing, and may not repeat. They are shown if no other turns up.
+    by_chance: dict[str, CaseResult] = {}
     failures, paused, scheduler.pins_deadlock_victim = 0, False, False
-    for number, (_, result) in enumerate(exploration, 1):
-        result.number = number
+    for result in exploration:
         run.schedules += 1
         run.overlapped += overlapping(itertools.chain(*result.operations.values()))
         _note_held(result, held)
         failures += bool(result.failures)
         for invariant in result.failures:
-            if invariant not in context.findings or invariant in lucky:
-                lucky[invariant] = result
-                context.publish(context.finding(result, invariant, _where(result)), final=False)
-                if not _by_chance(result):
-                    context.publish(minimised(context, scheduler, lucky.pop(invariant), invariant))
+            if invariant not in context.findings or invariant in by_chance:
+                context.publish(context.finding(result, invariant, result.where()), final=False)
+                if _by_chance(result):
+                    by_chance[invariant] = result
+                else:
+                    by_chance.pop(invariant, None)
+                    context.publish(minimised(context, scheduler, result, invariant))
         if failures >= _ENOUGH_FAILURES or result.stuck:
             break
-        if exploration.depth > 1 and not paused and not lucky:
-            paused, careful = True, scheduler.pins_deadlock_victim
+        if not paused and not by_chance and result.preemptions > 1:
+            # The other scenarios use the same scheduler meanwhile.
+            paused, pinned = True, scheduler.pins_deadlock_victim
             yield
-            scheduler.pins_deadlock_victim = careful
+            scheduler.pins_deadlock_victim = pinned
     run.scenarios += 1
     run.exhausted += exploration.exhausted
     run.missed += exploration.missed
     if exploration.cut:
-        context.gap(f'Only the first {number} schedules of "{name}" were played.')
+        context.gap(f'Only the first {exploration.played} schedules of "{name}" were played.')
     if not (exploration.interleaved or failures or exploration.erratic):
         run.inconclusive = run.inconclusive or NOT_INTERLEAVED
     if exploration.erratic and not run.inconclusive:
         run.inconclusive = f"{exploration.erratic} (Scenario: {name}.)"
-    for invariant, failure in lucky.items():
+    for invariant, failure in by_chance.items():
         context.publish(minimised(context, scheduler, failure, invariant))
     context.stop_if_stuck(result)
 
 
 def _note_held(result: CaseResult, held: dict[str, bool]) -> None:
     """For each operation that wrote, whether any of its statements has ever been held."""
-    spoke = {(entry.actor, entry.index) for entry in result.log if entry.statement is not None}
+    sent_sql = {(entry.actor, entry.index) for entry in result.log if entry.statement is not None}
     for actor, operations in result.operations.items():
         for index, operation in enumerate(operations):
             if result.case.contract.surely_wrote(operation):
-                held[operation.op] = held.get(operation.op, False) or (actor, index) in spoke
+                held[operation.op] = held.get(operation.op, False) or (actor, index) in sent_sql
 
 
 def _by_chance(result: CaseResult) -> bool:
     return not result.cycle and any(turn.by_chance for turn in result.schedule.turns)
 
 
-def _where(result: CaseResult) -> str:
-    return f"schedule {result.number}, {result.preemptions}"
-
-
 def _find(runner: ScenarioRunner, invariant: str, bound: int) -> CaseResult | None:
     """The failing schedule with the fewest preemptions, and if possible none left to chance."""
     found = None
-    results = itertools.islice(runner.search(bound, 0), _SHRINK_SCHEDULES)
-    for number, (_, result) in enumerate(results, 1):
-        result.number = number
+    for result in itertools.islice(runner.search(bound), _SHRINK_SCHEDULES):
         if invariant in result.failures:
             if not _by_chance(result):
                 return result
@@ -151,30 +148,33 @@ def minimised(
     invariant: str,
     shrink: bool = True,
 ) -> Finding:
+    """The finding for a failing schedule: its scenario shrunk, and its schedule rerun."""
+
     def attempt(scenario: Scenario, best: CaseResult) -> CaseResult | None:
         runner = ScenarioRunner(context, scheduler, scenario)
-        found = _find(runner, invariant, preemptions(best.schedule.turns))
+        found = _find(runner, invariant, best.preemptions)
         return None if found and _by_chance(found) and not _by_chance(best) else found
 
     def again(result: CaseResult, traced: bool) -> CaseResult:
         return ScenarioRunner(context, scheduler, result.scenario).play(result.order, traced)
 
+    where = CaseResult.where
     if not shrink:
-        return context.minimised(failure, invariant, _where, again, attempt, tries=0, reruns=1)
-    finding = context.minimised(failure, invariant, _where, again, attempt)
+        return context.minimised(failure, invariant, where, again, attempt, tries=0, reruns=1)
+    finding = context.minimised(failure, invariant, where, again, attempt)
     if finding.scenario and len(finding.scenario.actors) < len(failure.scenario.actors):
         finding.where = f"part of {finding.where}"
     return finding
 
 
 def parts_of(scenario: Scenario) -> Iterator[Scenario]:
-    """A crowd's scenario, cut down to each pair of its actors, and then to each three."""
+    """A contention scenario, cut down to each pair of its actors, and then to each three."""
     # A long script repeats one call, and has far too many schedules as it is.
     scripts = [each[:1] if len(each) > _LONGEST_SCRIPT else each for each in scenario.actors]
     for size in (2, 3):
         seen = set()
         for actors in itertools.combinations(scripts, size):
-            # Actors that make the same operations stand in for one another, after the first few.
+            # Parts with the same operations are tried once, but for the pairs of a small scenario.
             kinds = tuple(tuple(each.op for each in script) for script in actors)
             if kinds not in seen or (size == 2 and len(scenario.actors) <= 5):
                 seen.add(kinds)

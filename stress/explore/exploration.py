@@ -1,19 +1,14 @@
-"""The search and the stage together: every schedule of one set of scripts."""
+"""The loop that plays each schedule that the search asks for, and tells it what happened."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from ...models.result import Step
-from ...targets.postgres import wire
-from ...targets.stepping.scheduler import Entry
-from .schedule import Schedule
-from .search import Diverged, Search, preemptions
-
-T = TypeVar("T")
+from .runner import R
+from .search import Diverged, Search
 
 NOT_INTERLEAVED = (
     "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
@@ -24,34 +19,34 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class Exploration(Generic[T]):
-    """Iterate to play the schedules, and then read how far that got."""
+class Exploration(Generic[R]):
+    """Iterate to get each schedule's result, and then read how far the search got."""
 
-    #: Plays a prefix from the starting state. Its second argument is true on the first attempt,
-    #: which may take shortcuts in reaching that state and must then be `strict`.
-    perform: Callable[[Sequence[int], bool], tuple[Schedule, T]]
+    #: Plays a prefix from the starting state. Its second argument is true until the search has had
+    #: to start again, and allows shortcuts in making that state.
+    play: Callable[[Sequence[int], bool], R]
+    #: These four are the arguments of `Search`.
     bound: int
-    small: int = 0
+    finish_within: int = 0
     reduce: bool = True
     alike: int = 0
-    #: It stops after this many schedules, whatever the bound.
+    #: The search stops after this many schedules, whatever the bound.
     most: float = math.inf
-    #: The preemptions of the schedule that was played last.
-    depth: int = 0
+    played: int = 0
     exhausted: bool = False
-    #: Whether it stopped at `most`.
+    #: Whether the search stopped at `most`.
     cut: bool = False
     #: Whether every schedule with one preemption was tried. Without those, nothing has raced.
     interleaved: bool = False
-    #: Choices that chance kept it from.
+    #: Choices that could not be played, because the database or the machine decided otherwise.
     missed: int = 0
     #: Why the search says nothing about the schedules that were not played.
     erratic: str | None = None
 
-    def __iter__(self) -> Iterator[tuple[Schedule, T]]:
+    def __iter__(self) -> Iterator[R]:
         attempt = 0
         while attempt < _ATTEMPTS:
-            # Or a caller that stops early would be told of an attempt that this one replaces.
+            # Cleared now, since the caller may stop iterating before this attempt ends.
             self.erratic = None
             try:
                 if (yield from self._search(attempt == 0)):
@@ -60,61 +55,31 @@ class Exploration(Generic[T]):
                 attempt += 1
                 self.erratic = (
                     f"It acts differently on one schedule, so the search cannot be trusted: step "
-                    f"{difference.step} was once {_told(difference.expected)}, and then "
-                    f"{_told(difference.got)}. Look for randomness, timers or caches."
+                    f"{difference.step} was once {_step_text(difference.expected)}, and then "
+                    f"{_step_text(difference.got)}. Look for randomness, timers or caches."
                 )
 
-    def _search(self, first_attempt: bool) -> Generator[tuple[Schedule, T], None, bool]:
-        """False if it must start again."""
-        search, partial = Search(self.bound, self.small, self.reduce, self.alike), False
+    def _search(self, first_attempt: bool) -> Generator[R, None, bool]:
+        """False if the search must start again."""
+        search, partial = Search(self.bound, self.finish_within, self.reduce, self.alike), False
         while not self.cut and (prefix := search.next_prefix()) is not None:
-            performance, outcome = self.perform(prefix, first_attempt)
-            self.depth = preemptions(performance.turns)
-            yield performance, outcome
-            if performance.outdated:
+            result = self.play(prefix, first_attempt)
+            result.number = self.played = self.played + 1
+            yield result
+            if result.schedule.outdated:
                 return False
-            search.learn(performance.turns)
-            partial |= performance.partial
+            search.learn(result.schedule.turns)
+            partial |= result.schedule.partial
             self.cut = search.schedules >= self.most and search.fewest_left <= self.bound
         self.exhausted = search.exhausted and not partial
         self.interleaved, self.missed = self.bound > 0 or search.fewest_left > 1, search.missed
         return True
 
 
-def _told(seen: Any) -> str:
+def _step_text(seen: Any) -> str:
+    """`seen` is a `Turn.seen`, as `play` makes it."""
     signatures, following = seen
     ran = " and ".join(
         f"`{shape[:80]}`" + " (waiting)" * waits for _, shape, waits, _ in signatures
     )
     return f"{ran or 'no statement'} with {len(following)} able to go on"
-
-
-def steps_of(
-    log: Sequence[Entry],
-    operation: Callable[[Entry], str],
-    returned: Callable[[Entry], str],
-    plain: Callable[[str], str] = str,
-) -> list[Step]:
-    """A stage's log as a finding's lanes. `plain` rewrites SQL and values for the reader."""
-    steps = []
-    for entry in log:
-        step = Step(
-            entry.actor, operation(entry), waits_for=list(entry.waits_for), source=entry.source
-        )
-        if (statement := entry.statement) is not None:
-            values = statement.values
-            if entry.resumed:
-                step.sql = "(goes on)"
-            else:
-                step.sql = plain(statement.sql.strip()[:2000].encode(errors="replace").decode())
-                shown = wire.parameters(values) if isinstance(values, bytes) else values
-                step.parameters = [plain(value) for value in shown[:24]]
-            rows = statement.rows if statement.fetched is None else statement.fetched
-            if not entry.waits_for and statement.error is not None:
-                step.result = plain(f"error {statement.error}")
-            elif not entry.waits_for and rows >= 0:
-                step.result = f"{rows} row{'s' * (rows != 1)}"
-        step.result = entry.note or step.result
-        step.returned = returned(entry) if entry.returned else ""
-        steps.append(step)
-    return steps

@@ -1,4 +1,4 @@
-"""The last statement of an operation that hung or died where nobody was watching its SQL."""
+"""The last statement of an operation that hung or died while its SQL was not being logged."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from ..context import EngineContext
 from .scenario_runner import ensure_actors, open_scheduler, run_scripts
 from .schedule import play
 
-#: It has had its full timeout once. This is only to see how far it gets.
+#: The operation has had its full timeout already. This rerun is only to see how far it gets.
 _SECONDS = 2.0
 
 
 def with_last_statement(text: str, context: EngineContext, op: str = "") -> str:
-    """Add to the first line of `text`, if the same requests fail again when they are watched."""
+    """Add to the first line of `text`, if the same requests fail again on the scheduler."""
     headline, newline, log = text.partition("\n")
     return f"{headline}{_last_statement(context, op)}{newline}{log}"
 
 
 def _last_statement(context: EngineContext, op: str) -> str:
-    """Of the request that fails, or of the first `op`."""
+    """A sentence on the last statement of the request that fails, or of the first `op`."""
     if context.playing is None or context.why_not_steppable:
         return ""
     case = context.new_case()

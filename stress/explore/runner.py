@@ -1,8 +1,7 @@
-"""From a schedule to its result. The engines and `race()` all go this way."""
+"""From a schedule to its result and its finding, for the engines and for `race()`."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ from ...models.result import Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry, Scheduler
-from .exploration import Exploration, steps_of
 from .schedule import Schedule, play
 from .search import preemptions
 
@@ -29,6 +27,8 @@ class ScheduleResult(ABC):
     failures: dict[str, str] = field(default_factory=dict)
     #: Whether an operation never ended. Running it again would cost another timeout.
     stuck: bool = False
+    #: Which schedule of its search it was, from 1.
+    number: int = 1
 
     @abstractmethod
     def call_text(self, entry: Entry) -> str:
@@ -48,18 +48,40 @@ class ScheduleResult(ABC):
         return [turn.actor for turn in self.schedule.turns]
 
     @property
-    def preemptions(self) -> str:
-        count = preemptions(self.schedule.turns)
-        return f"{count} preemption{'s' * (count != 1)}"
+    def preemptions(self) -> int:
+        return preemptions(self.schedule.turns)
 
-    def steps(self) -> list[Step]:
-        return steps_of(self.log, self.call_text, self.returned_text, self.plain)
+    def where(self, title: str = "") -> str:
+        """Such as `schedule 2, 1 preemption`. A `title` replaces the first part."""
+        count = self.preemptions
+        return f"{title or f'schedule {self.number}'}, {count} preemption{'s' * (count != 1)}"
 
     def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
         summary = self.failures[invariant]
         finding = Finding(invariant, engine, summary, None, database=database, where=where)
-        finding.steps, finding.schedule = self.steps(), list(map(actor_name, self.order))
+        finding.steps = list(map(self._step, self.log))
+        finding.schedule = list(map(actor_name, self.order))
         return finding
+
+    def _step(self, entry: Entry) -> Step:
+        """A line of the scheduler's log, as a cell of a finding's lanes."""
+        step = Step(entry.actor, self.call_text(entry), source=entry.source)
+        step.waits_for = list(entry.waits_for)
+        if (statement := entry.statement) is not None:
+            if entry.resumed:
+                step.sql = "(goes on)"
+            else:
+                sql = statement.sql.strip()[:2000].encode(errors="replace").decode()
+                step.sql = self.plain(sql)
+                step.parameters = list(map(self.plain, statement.parameters()[:24]))
+            rows = statement.rows if statement.fetched is None else statement.fetched
+            if not entry.waits_for and statement.error is not None:
+                step.result = self.plain(f"error {statement.error}")
+            elif not entry.waits_for and rows >= 0:
+                step.result = f"{rows} row{'s' * (rows != 1)}"
+        step.result = entry.note or step.result
+        step.returned = self.returned_text(entry) if entry.returned else ""
+        return step
 
 
 R = TypeVar("R", bound=ScheduleResult)
@@ -72,7 +94,7 @@ class Runner(ABC, Generic[R]):
 
     @abstractmethod
     def run(self, act: Callable[[], Schedule]) -> R:
-        """Make the starting state, let `act` take the actors through their steps, and judge."""
+        """Make the starting state, let `act` take the actors through their steps, and record."""
 
     def play(self, prefix: Sequence[int], traced: bool = False) -> R:
         """`traced` spends time on what only a report needs, such as source lines."""
@@ -81,16 +103,3 @@ class Runner(ABC, Generic[R]):
             return self.run(lambda: play(self.scheduler, prefix))
         finally:
             self.scheduler.tracing = False
-
-    def explore(
-        self, bound: int, small: int, alike: int = 0, most: float = math.inf
-    ) -> Exploration[R]:
-        def perform(prefix: Sequence[int], first_attempt: bool) -> tuple[Schedule, R]:
-            result = self._play_in_search(prefix, first_attempt)
-            return result.schedule, result
-
-        return Exploration(perform, bound, small, self.scheduler.reduce, alike, most)
-
-    def _play_in_search(self, prefix: Sequence[int], first_attempt: bool) -> R:
-        """A search's first attempt may take shortcuts to the starting state."""
-        return self.play(prefix)

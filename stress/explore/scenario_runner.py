@@ -52,15 +52,16 @@ class ScenarioRunner(Runner[CaseResult]):
             cycle=self.scheduler.cycle,
         )
 
-    def search(self, bound: int, small: int) -> Exploration[CaseResult]:
-        scenario = self.scenario
-        alike = scenario.alike if len(scenario.actors) > 2 else 0
-        if scenario.is_large:
-            return self.explore(bound, 0, alike, _LARGE_SCHEDULES)
-        return self.explore(bound, small, alike)
+    def search(self, bound: int, finish_within: int = 0) -> Exploration[CaseResult]:
+        exploration = Exploration(self._play_in_search, bound, finish_within, self.scheduler.reduce)
+        if len(self.scenario.actors) > 2:
+            exploration.alike = self.scenario.alike
+        if self.scenario.is_large:
+            exploration.finish_within, exploration.most = 0, _LARGE_SCHEDULES
+        return exploration
 
     def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
-        """What happens once the actors are done."""
+        """Make the requests that observe the state, once the actors are done."""
         self.context.perform(case, "last", self.scenario.after)
 
     def _play_in_search(self, prefix: Sequence[int], first_attempt: bool) -> CaseResult:
@@ -104,9 +105,9 @@ def run_scripts(
 
 
 def open_scheduler(context: EngineContext) -> AbstractContextManager[Scheduler]:
-    def start_actor(name: str, database: Database, held_inside: bool) -> Actor:
+    def start_actor(name: str, database: Database, stepped: bool) -> Actor:
         actor = context.launch(name)
-        actor.open(context.target, database, held_inside)
+        actor.open(context.target, database, stepped)
         return actor
 
     return context.source.scheduler(context.database, start_actor, context.timeout)

@@ -1,4 +1,4 @@
-"""Playing one schedule on a stage, fairly: an actor that only goes round a loop lets others in."""
+"""Playing one schedule fairly: an actor that spins in a loop must let the others take steps."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ _MOST_STEPS = 150
 
 
 @dataclass
-class _Track:
-    """The statements of a player's operation so far."""
+class _LoopDetector:
+    """Tells from the statements of an actor's operation so far whether it is spinning."""
 
     statements: list[Statement] = field(default_factory=list)
     #: The length of the loop that it is in, or 0.
     loop: int = 0
-    #: Its steps since another player did anything new.
+    #: Its steps since another actor took one outside a loop.
     alone: int = 0
 
     @property
-    def yields(self) -> bool:
+    def must_yield(self) -> bool:
+        """Whether it has been round its whole loop since another actor did anything new."""
         return 0 < self.loop <= self.alone
 
     def add(self, statement: Statement) -> None:
@@ -50,6 +51,7 @@ def _repeats(items: Sequence[Hashable], size: int, rounds: int) -> bool:
 
 
 def _is_idle(tail: list[Statement], size: int) -> bool:
+    """Whether the rounds of `size` statements were exactly alike, and left no write behind."""
     exact = [(s.sql, s.values, s.rows, s.digest, s.error) for s in tail]
     wrote = any(s.rows > 0 and not s.parsed.shape.startswith("select") for s in tail)
     undone = any(s.error or s.parsed.shape.startswith("rollback") for s in tail)
@@ -61,70 +63,75 @@ class Schedule:
     turns: list[Turn]
     #: Whether some schedules near it cannot be played, as when a spinning actor is made to wait.
     partial: bool = False
-    #: Whether the stage has just learnt of more steps, so that the search must start again.
+    #: Whether the scheduler has just found more steps, so that the search must start again.
     outdated: bool = False
 
 
-def play(scheduler: Scheduler, prefix: Sequence[int], strict: bool = False) -> Schedule:
+def play(
+    scheduler: Scheduler, prefix: Sequence[int], strict: bool = False, priority: Sequence[int] = ()
+) -> Schedule:
     """Follow `prefix` where it can be followed, then let each actor run for as long as it can.
 
-    With `strict`, what a turn is seen to do includes its row counts.
+    With `strict`, what a turn is seen to do includes its row counts. When an actor cannot go on,
+    the first in `priority` that can is next.
     """
-    players, performance = scheduler.actors, Schedule([])
-    tracks = [_Track() for _ in players]
-    turns, last = performance.turns, -1
-    options = _press_on(scheduler, tracks)
+    actors, schedule = scheduler.actors, Schedule([])
+    detectors = [_LoopDetector() for _ in actors]
+    turns, last = schedule.turns, -1
+    options = _await_options(scheduler, detectors)
     while options:
-        wish = prefix[len(turns)] if len(turns) < len(prefix) else last
-        last = wish if wish in options else last if last in options else options[0]
-        before, starts = len(scheduler.log), not players[last].acting
-        _step(scheduler, tracks, last)
+        wanted = prefix[len(turns) : len(turns) + 1]
+        last = next(each for each in (*wanted, last, *priority, *options) if each in options)
+        before, starts = len(scheduler.log), not actors[last].acting
+        _step(scheduler, detectors, last)
         chance, entries = scheduler.chance, scheduler.log[before:]
-        traits = STARTS * starts | _traits(entries, players[last])
-        following = _options(scheduler, tracks)
-        performance.partial |= any(track.yields for track in tracks)
-        if not following and not all(player.done for player in players):
-            following, chance, traits = _press_on(scheduler, tracks), True, WRITES
+        traits = STARTS * starts | _traits(entries, actors[last])
+        following = _options(scheduler, detectors)
+        schedule.partial |= any(detector.must_yield for detector in detectors)
+        if not following and not all(actor.done for actor in actors):
+            following, chance, traits = _await_options(scheduler, detectors), True, WRITES
         seen = (_signatures(entries, strict), following)
         turns.append(Turn(last, options, seen, traits, chance))
         options = following
-    performance.partial |= scheduler.unseen.in_this_schedule
-    performance.outdated = scheduler.steps_have_changed()
-    return performance
+    schedule.partial |= scheduler.unseen.in_this_schedule
+    schedule.outdated = scheduler.steps_have_changed()
+    return schedule
 
 
-def _options(scheduler: Scheduler, tracks: list[_Track]) -> tuple[int, ...]:
+def _options(scheduler: Scheduler, detectors: list[_LoopDetector]) -> tuple[int, ...]:
     return tuple(
-        n for n, p in enumerate(scheduler.actors) if not tracks[n].yields and scheduler.enabled(p)
+        n
+        for n, actor in enumerate(scheduler.actors)
+        if not detectors[n].must_yield and scheduler.enabled(actor)
     )
 
 
-def _step(scheduler: Scheduler, tracks: list[_Track], index: int) -> None:
-    player, track, before = scheduler.actors[index], tracks[index], len(scheduler.log)
-    scheduler.step(player)
-    track.alone += 1
+def _step(scheduler: Scheduler, detectors: list[_LoopDetector], index: int) -> None:
+    actor, detector, before = scheduler.actors[index], detectors[index], len(scheduler.log)
+    scheduler.step(actor)
+    detector.alone += 1
     for entry in scheduler.log[before:]:
-        if entry.actor == player.name and entry.statement is not None and not entry.resumed:
-            track.add(entry.statement)
+        if entry.actor == actor.name and entry.statement is not None and not entry.resumed:
+            detector.add(entry.statement)
     for number, each in enumerate(scheduler.actors):
         if not each.acting:
-            tracks[number] = _Track()
-        elif number != index and not tracks[index].loop:
-            tracks[number].alone = 0
+            detectors[number] = _LoopDetector()
+        elif number != index and not detector.loop:
+            detectors[number].alone = 0
 
 
-def _press_on(scheduler: Scheduler, tracks: list[_Track]) -> tuple[int, ...]:
-    """Only spinners and waiters are left. Give them the floor in rotation, until there is a real
-    choice again or the timeout is over."""
+def _await_options(scheduler: Scheduler, detectors: list[_LoopDetector]) -> tuple[int, ...]:
+    """The actors that may take the next step. While all are spinning or waiting, step the spinning
+    ones in rotation, until one gets out of its loop or the timeout is over."""
     deadline, rounds = time.monotonic() + scheduler.timeout, 0
-    while not (options := _options(scheduler, tracks)) and not all(
-        p.done for p in scheduler.actors
-    ):
-        spinners = [n for n, player in enumerate(scheduler.actors) if scheduler.enabled(player)]
+    while not (options := _options(scheduler, detectors)):
+        if all(actor.done for actor in scheduler.actors):
+            break
+        spinners = [n for n, actor in enumerate(scheduler.actors) if scheduler.enabled(actor)]
         if not spinners:
             scheduler.wait_out()
-            for number, player in enumerate(scheduler.actors):
-                tracks[number] = tracks[number] if player.acting else _Track()
+            for number, actor in enumerate(scheduler.actors):
+                detectors[number] = detectors[number] if actor.acting else _LoopDetector()
         elif time.monotonic() > deadline:
             suspects = [scheduler.actors[number] for number in spinners]
             scheduler.give_up(f"It repeated its statements for {scheduler.timeout:g} s", suspects)
@@ -132,16 +139,16 @@ def _press_on(scheduler: Scheduler, tracks: list[_Track]) -> tuple[int, ...]:
             # Turns of changing length, so that two spinners cannot stay in step for ever.
             rounds += 1
             index = spinners[rounds % len(spinners)]
-            for _ in range(tracks[index].loop + rounds % 7):
-                if tracks[index].yields and scheduler.enabled(scheduler.actors[index]):
-                    _step(scheduler, tracks, index)
+            for _ in range(detectors[index].loop + rounds % 7):
+                if detectors[index].must_yield and scheduler.enabled(scheduler.actors[index]):
+                    _step(scheduler, detectors, index)
     return options
 
 
-def _traits(entries: list[Entry], player: SteppedActor) -> int:
-    traits = ENDS * (not player.acting)
+def _traits(entries: list[Entry], actor: SteppedActor) -> int:
+    traits = ENDS * (not actor.acting)
     for entry in entries:
-        if entry.actor != player.name or entry.waits_for or entry.resumed:
+        if entry.actor != actor.name or entry.waits_for or entry.resumed:
             return WRITES
         if (statement := entry.statement) is not None:
             traits |= _effect(statement) | READS_CLOCK * statement.parsed.reads_clock
@@ -160,7 +167,7 @@ def _effect(statement: Statement) -> int:
 
 
 def _signatures(entries: list[Entry], strict: bool) -> frozenset[tuple[str, str, bool, int]]:
-    """A set, since a woken waiter and its waker may be heard in either order."""
+    """A set, since a woken waiter and its waker may answer in either order."""
     return frozenset(
         (entry.actor, ran.parsed.shape, bool(entry.waits_for), ran.rows if strict else 0)
         for entry in entries

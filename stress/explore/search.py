@@ -29,22 +29,23 @@ _CONFLICTS = (
     (STARTS, ENDS),
     (ENDS, STARTS),
 )
+#: How often a choice is asked for, if timing keeps taking its prefix another way.
 _TRIES = 3
 
 
 class Turn(NamedTuple):
     actor: int
-    #: All who could have gone.
+    #: The actors that could have taken this step.
     options: tuple[int, ...]
     #: What was seen to happen; the same whenever the same schedule is played.
     seen: Hashable
     traits: int = WRITES
-    #: Whether something other than the schedule had a say in this step.
+    #: Whether the database or the machine's timing, and not only the schedule, decided this step.
     by_chance: bool = False
 
 
 class Diverged(Exception):
-    """The same schedule went differently, and nothing excuses it."""
+    """The same schedule went differently, though no step of it was decided by chance."""
 
     def __init__(self, step: int, expected: Hashable, got: Hashable) -> None:
         super().__init__(step, expected, got)
@@ -102,7 +103,7 @@ def _last_conflict(traits: int, clock: tuple[int, ...]) -> int:
 
 @cache
 def _conflicting(traits: int) -> list[int]:
-    """Where in a clock to look."""
+    """The positions, in another actor's clock, of the traits that conflict with these."""
     if traits & WRITES:
         return [0]
     theirs = [WRITES, *(other for own, other in _CONFLICTS if traits & own)]
@@ -110,21 +111,26 @@ def _conflicting(traits: int) -> list[int]:
 
 
 class Search:
-    def __init__(self, bound: int, small: int = 0, reduce: bool = True, alike: int = 0) -> None:
-        """Past `bound` preemptions, it goes on only while all schedules seem to number `small`.
+    def __init__(
+        self, bound: int, finish_within: int = 0, reduce: bool = True, alike: int = 0
+    ) -> None:
+        """Past `bound` preemptions, go on only while it seems that all schedules can be played
+        within a total of `finish_within`. `reduce` skips those that differ in commuting steps.
 
         The first `alike` actors are interchangeable, so they need start in one order only.
         """
         self._alike = alike if reduce else 0
         self.schedules = 0
-        #: Choices that chance never let us get back to.
+        #: Choices that were given up after `_TRIES`.
         self.missed = 0
-        self._bound, self._small, self._reduce = bound, small, reduce
+        self._bound, self._finish_within, self._reduce = bound, finish_within, reduce
         self._root = _Node()
+        #: A heap of choices to play: preemptions, a tie-breaker, the node, the actor, and tries.
         self._open: list[tuple[int, int, _Node, int, int]] = []
         self._order = itertools.count()
+        #: The fewest preemptions with which each state has been left by each actor.
         self._left: dict[Hashable, int] = {}
-        self._aim: tuple[int, _Node, int, int] | None = None
+        self._asked_for: tuple[int, _Node, int, int] | None = None
 
     @property
     def exhausted(self) -> bool:
@@ -143,10 +149,11 @@ class Search:
         self._drop_settled()
         if not self._open:
             return None
-        if self._open[0][0] > self._bound and self.schedules + len(self._open) > self._small:
+        total = self.schedules + len(self._open)
+        if self._open[0][0] > self._bound and total > self._finish_within:
             return None
         cost, _, node, actor, tries = heapq.heappop(self._open)
-        self._aim = (cost, node, actor, tries)
+        self._asked_for = (cost, node, actor, tries)
         return [*(turn.actor for turn in node.path()), actor]
 
     def learn(self, turns: Sequence[Turn]) -> None:
@@ -163,18 +170,22 @@ class Search:
             child = node.children.get((turn.actor, turn.seen))
             excused |= turn.by_chance or (child is not None and _by_chance(child))
             if child is None:
-                twins = [each for (actor, _), each in node.children.items() if actor == turn.actor]
-                if twins and not (excused or any(map(_by_chance, twins))):
-                    assert twins[0].turn is not None
-                    raise Diverged(step, twins[0].turn.seen, turn.seen)
+                earlier = [
+                    each for (actor, _), each in node.children.items() if actor == turn.actor
+                ]
+                if earlier and not (excused or any(map(_by_chance, earlier))):
+                    assert earlier[0].turn is not None
+                    raise Diverged(step, earlier[0].turn.seen, turn.seen)
                 child = node.children[turn.actor, turn.seen] = node.after(turn)
-                child.redundant = node.redundant or (not twins and self._was_left(node, turn.actor))
+                child.redundant = node.redundant or (
+                    not earlier and self._was_left(node, turn.actor)
+                )
                 key = (node.state, turn.options, turn.actor)
                 if not child.redundant:
                     self._left[key] = min(self._left.get(key, child.preemptions), child.preemptions)
             node = child
-        if self._aim is not None:
-            cost, node, actor, tries = self._aim
+        if self._asked_for is not None:
+            cost, node, actor, tries = self._asked_for
             if not _was_taken(node, actor):
                 if tries + 1 < _TRIES:
                     self._push(cost, node, actor, tries + 1)

@@ -6,14 +6,16 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ...models.errors import UsageError
+from ...models.scenario import actor_name
 from ...reports.text import printable
 from ...targets.secrets import hide
-from .judge import Limits, judge
-from .runner import Race
+from .judge import Judge
+from .runner import Race, RaceRunner
+from .servers import databases, forget
 from .verdicts import Coverage, Inconclusive, RaceFound
 
 Function = Callable[[str], Any]
@@ -45,7 +47,9 @@ def race(
     # pytest would print the arguments of each frame, and a URL holds a password.
     __tracebackhide__ = True
     try:
-        given = Race(setup, _listed(functions), _with_two_arguments(check), reset)
+        given = Race(setup, _named(functions), timeout, reset, preemptions, budget)
+        if check is not None:
+            given.check, given.check_takes_results = _with_two_arguments(check)
         if setup is not None:
             _must_take(setup, "setup", "url")
         if reset is not None:
@@ -57,8 +61,7 @@ def race(
         for name, value in (("timeout", timeout), ("budget", 1 if budget is None else budget)):
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a positive number of seconds, not {value!r}.")
-        pinned = _steps(schedule, len(given.functions))
-        covered = judge(given, db, Limits(preemptions, timeout, budget), pinned)
+        covered = _search(given, db, _steps(schedule, list(given.functions)))
     except (RaceFound, Inconclusive, UsageError) as error:
         error.args = (hide(str(error)),)
         raise error.with_traceback(None) from None
@@ -67,7 +70,19 @@ def race(
     return covered
 
 
-def _listed(given: Iterable[Any]) -> list[Function]:
+def _search(race: Race, db: str, pinned: list[int] | None) -> Coverage:
+    with databases(db) as source, ExitStack() as stack:
+        try:
+            return Judge(race, source, RaceRunner(race, source, stack)).search(pinned)
+        except Exception as error:
+            # Whatever came of a server's death or a full disk says nothing of the functions.
+            if outage := source.outage(str(error)):
+                forget(source)
+                raise Inconclusive(outage) from None
+            raise
+
+
+def _named(given: Iterable[Any]) -> dict[str, Function]:
     functions = [
         function
         for each in given
@@ -80,7 +95,7 @@ def _listed(given: Iterable[Any]) -> list[Function]:
             f"race() takes a set-up and then 2 to {_MOST_FUNCTIONS} functions, and was given "
             f"{len(functions)}. To race a function against itself, pass it twice."
         )
-    return functions
+    return {actor_name(index): function for index, function in enumerate(functions)}
 
 
 def _must_take(function: Any, what: str, *arguments: str) -> None:
@@ -103,10 +118,8 @@ def _must_take(function: Any, what: str, *arguments: str) -> None:
         raise UsageError(f"{what} is a generator, so calling it runs nothing. Return, not yield.")
 
 
-def _with_two_arguments(check: Any) -> tuple[Callable[[str, list[Any]], Any], bool] | None:
+def _with_two_arguments(check: Any) -> tuple[Callable[[str, list[Any]], Any], bool]:
     """The check as a function of the URL and the results, and whether it looks at the results."""
-    if check is None:
-        return None
     parameters = inspect.signature(check).parameters if callable(check) else {}
     # A parameter with a default only binds a value, unless it is named `url` or `results`.
     names = [
@@ -127,10 +140,9 @@ def _with_two_arguments(check: Any) -> tuple[Callable[[str, list[Any]], Any], bo
     return call, "results" in order
 
 
-def _steps(schedule: Any, count: int) -> list[int] | None:
+def _steps(schedule: Any, letters: list[str]) -> list[int] | None:
     if schedule is None:
         return None
-    letters = list("abcdef"[:count])
     if not isinstance(schedule, Iterable) or any(step not in letters for step in schedule):
         raise UsageError(
             f"schedule must be made of the letters {', '.join(letters)}, one for each step, as a "

@@ -14,7 +14,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from .equivalence import Equivalence, Generated, Value, as_unix_times, results_of
-from .outcome import Fixed, Group, Node
+from .outcome import Fixed, Node, pairs_of
 from .result import RaceResult
 
 Columns = dict[str, Node]
@@ -32,7 +32,7 @@ def blind_spots(runs: Sequence[RaceResult], equivalence: Equivalence, began: flo
 
 def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> Iterator[str]:
     tables = {
-        table: [list(map(_columns, rows)) for rows in sides]
+        table: [[{str(c): node for c, node in pairs_of(row)} for row in rows] for rows in sides]
         for table, sides in run.outcome.tables.items()
     }
     places = [
@@ -52,6 +52,7 @@ def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> It
             for column, values in hidden.items():
                 if _may_build_on_itself(run, table, column, values, removed):
                     yield f"{table}.{column}"
+            # A generated value that also stands elsewhere is compared, so a change of it shows.
             unseen = {
                 column: values
                 for column, values in hidden.items()
@@ -71,11 +72,6 @@ def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> It
                     yield f"{table}.{column}"
     if not visible:
         yield from stamped
-
-
-def _columns(row: Node) -> Columns:
-    assert isinstance(row, Group)
-    return {str(pair.items[0]): pair.items[1] for pair in row.items if isinstance(pair, Group)}
 
 
 def _rewritten(

@@ -1,8 +1,8 @@
 """Whether an outcome is that of some serial order, but for its generated values.
 
 Nothing is taken for generated because of how it looks. All serial orders are run, round after
-round, and a value is ordinary if every round has it in the same place. Even a coarse clock is
-found out, by the first round after it ticks.
+round, and a value is ordinary if every round has it in the same place. A coarse clock looks
+ordinary until it ticks, and the next round then shows that it is not.
 """
 
 from __future__ import annotations
@@ -15,14 +15,15 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
-from .outcome import Fixed, Group, Name, Node, Outcome
+from .outcome import Fixed, Group, Name, Node, Outcome, mapping, pairs_of, record
 
-#: A function's result or a table, then a column, then the way into a nested value.
+#: A function's result or a table, then a column, then the path into a nested value.
 Place = tuple[Hashable, ...]
 Value = str | int | float | Decimal
 
 _SEPARATORS = re.compile(r"""([\s,;|"'()\[\]{}<>]+)""")
 _TIME = re.compile(r"\d\d:\d\d|\d{4}-\d\d-\d\d(?!\w*-)|\d{8}[T_-]\d{4}|\d+/\d+/\d+")
+#: A generated number counts as a time if it is within this many seconds of now.
 _YEARS = 12 * 365 * 86400
 _ANY = Fixed("(generated)")
 
@@ -40,28 +41,22 @@ class Generated(NamedTuple):
 class Equivalence:
     def __init__(self, rounds: Sequence[Sequence[Outcome]]) -> None:
         """Each round has one outcome for every serial order."""
-        self._keys = set.intersection(*({*_all_keys(outcomes)} for outcomes in rounds))
+        #: The keys of maps that are ordinary, and so can be part of a Place.
+        self._keys = set.intersection(*map(_all_keys, rounds))
         texts = [self._values(outcomes) for outcomes in rounds]
-        #: Places whose texts are not split into words, as with a random password.
+        #: Places whose number of words varies, as with a random password. They are kept whole.
         self._unsplit = {
             place
             for place in set().union(*texts)
             if len({tuple(sorted(len(_words(v)) for v in each[place])) for each in texts}) > 1
         }
-        seen = [
-            {
-                place: {word for value in values for word in self._parts(place, value)}
-                for place, values in each.items()
-            }
-            for each in texts
-        ]
         #: For the places that have generated values, their ordinary ones.
         self._ordinary: dict[Place, set[Value]] = {}
         #: Of those places, the ones with times, and the ones with values that cannot coincide.
         self._timed: set[Place] = set()
         self._unique: set[Place] = set()
-        for place in set().union(*seen):
-            by_round = [each.get(place, set()) for each in seen]
+        for place in set().union(*texts):
+            by_round = [{w for v in each[place] for w in self._parts(place, v)} for each in texts]
             ordinary = set.intersection(*by_round)
             if generated := [value for each in by_round for value in each - ordinary]:
                 self._ordinary[place] = ordinary
@@ -76,24 +71,21 @@ class Equivalence:
     def admits(self, outcome: Outcome) -> bool:
         return self._fingerprint(outcome) in self._serial
 
-    def generated(self, outcome: Outcome) -> set[str]:
+    def generated(self, outcome: Outcome) -> Iterator[str]:
         """The results and columns in which it has generated values."""
-        return {
-            str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}"
-            for place, leaf in self._placed_leaves(_roots(outcome))
-            if any(map(_is_masked, _leaves(self._masked(place, leaf))))
-        }
+        for place, leaf in self._placed_leaves(_roots(outcome)):
+            if any(map(_is_masked, _nodes(self._masked(place, leaf)))):
+                yield str(place[0]) if place[1] == 0 else f"{place[0]}.{place[1]}"
 
     def generated_in(self, place: Place, node: Node) -> list[Generated]:
         """The generated values in a result or a column."""
-        found = []
-        for at, leaf in self._placed_leaves([(place, node)]):
-            if isinstance(leaf, Value) and at in self._ordinary:
-                masks = _leaves(self._masked(at, leaf))
-                for part, mask in zip(self._parts(at, leaf), masks, strict=True):
-                    if _is_masked(mask):
-                        found.append(Generated(part, leaf, isinstance(mask, Name), _is_time(part)))
-        return found
+        return [
+            Generated(part, leaf, isinstance(mask, Name), _is_time(part))
+            for at, leaf in self._placed_leaves([(place, node)])
+            if isinstance(leaf, Value) and at in self._ordinary
+            for part in self._parts(at, leaf)
+            if _is_masked(mask := self._mask(at, part))
+        ]
 
     def looks_alike(self, place: Place, old: Node | None, new: Node) -> bool:
         """Whether a column has changed only in places that have generated values."""
@@ -104,21 +96,18 @@ class Equivalence:
         return old is not None and blanked(new) in (_ANY, blanked(old))
 
     def is_same_but_for_ids(self, moved: Outcome, unmoved: Outcome) -> bool:
-        """Whether all that is ordinary in the one is also in the other."""
-        trees = [self._map(node, root, self._masked) for root, node in _roots(moved)]
-        ours = Counter(w for tree in trees for leaf in _leaves(tree) for w in _pieces(leaf))
-        theirs = Counter(
-            w for _, node in _roots(unmoved) for leaf in _leaves(node) for w in _pieces(leaf)
-        )
-        return len(trees) == len(list(_roots(unmoved))) and not ours - theirs
+        """Whether both have as many rows, and every ordinary value of `moved` is in `unmoved`."""
+        ours = [self._map(node, root, self._masked) for root, node in _roots(moved)]
+        theirs = [node for _, node in _roots(unmoved)]
+        return len(ours) == len(theirs) and _pieces(ours) <= _pieces(theirs)
 
-    def differences(self, outcome: Outcome, other: Outcome) -> list[str]:
-        """The tables in which they differ, seen one by one."""
-        return [
-            table
-            for table in {**outcome.tables, **other.tables}
-            if len({_hash(self._table(each, table), {}) for each in (outcome, other)}) > 1
-        ]
+    def differences(self, outcome: Outcome, other: Outcome) -> set[str]:
+        """The tables that differ, when each is compared by itself."""
+        ours, theirs = (
+            {(table, _hash(rows, {})) for table, rows in self._tables(each)}
+            for each in (outcome, other)
+        )
+        return {table for table, _ in ours ^ theirs}
 
     def _values(self, outcomes: Sequence[Outcome]) -> dict[Place, list[Value]]:
         values: dict[Place, list[Value]] = defaultdict(list)
@@ -141,17 +130,17 @@ class Equivalence:
     def _map(self, node: Node, place: Place, change: Callable[[Place, Node], Node]) -> Node:
         if not isinstance(node, Group):
             return change(place, node)
-        items: list[Node] = []
-        for index, item in enumerate(node.items):
-            if node.kind == "map":
-                assert isinstance(item, Group)
-                key, value = item.items
-                # All values under generated keys share one place.
-                inner = (*place, key if key in self._keys else "*")
-                pair = self._map(key, (*place, "*key"), change), self._map(value, inner, change)
-                items.append(Group("record", pair))
-            else:
-                items.append(self._map(item, (*place, index * (node.kind == "record")), change))
+        if node.kind == "map":
+            # All values under generated keys share one place, and so do all items of a list or set.
+            return mapping(
+                (
+                    self._map(key, (*place, "*key"), change),
+                    self._map(value, (*place, key if key in self._keys else "*"), change),
+                )
+                for key, value in pairs_of(node)
+            )
+        step = node.kind == "record"
+        items = (self._map(each, (*place, n * step), change) for n, each in enumerate(node.items))
         return Group(node.kind, tuple(items))
 
     def _parts(self, place: Place, value: Value) -> Sequence[Value]:
@@ -160,34 +149,29 @@ class Equivalence:
     def _masked(self, place: Place, leaf: Node) -> Node:
         if place not in self._ordinary or not isinstance(leaf, Value):
             return leaf
-        parts: list[Node] = []
-        for part in self._parts(place, leaf):
-            if place in self._timed and _is_time(part):
-                parts.append(_ANY)
-            elif part in self._ordinary[place]:
-                parts.append(part)
-            else:
-                parts.append(Name(str(part)) if place in self._unique else _ANY)
-        return parts[0] if len(parts) == 1 else Group("list", tuple(parts))
+        parts = tuple(self._mask(place, part) for part in self._parts(place, leaf))
+        return parts[0] if len(parts) == 1 else Group("list", parts)
 
-    def _table(self, outcome: Outcome, table: str) -> Node:
-        added, removed = (
-            Counter(self._map(row, (table,), self._masked) for row in rows)
-            for rows in outcome.tables.get(table, ((), ()))
-        )
-        # A row in which only a time has changed counts as unchanged, as it is under a coarse clock.
-        sides = (added - removed, removed - added)
-        return Group("record", tuple(Group("set", tuple(side.elements())) for side in sides))
+    def _mask(self, place: Place, part: Value) -> Node:
+        if place in self._timed and _is_time(part):
+            return _ANY
+        if part in self._ordinary[place]:
+            return part
+        return Name(str(part)) if place in self._unique else _ANY
+
+    def _tables(self, outcome: Outcome) -> Iterator[tuple[str, Node]]:
+        """Each table that has changed, with its added and removed rows, masked."""
+        for table, sides in outcome.tables.items():
+            new, old = (Counter(self._map(r, (table,), self._masked) for r in s) for s in sides)
+            # A row in which only a time changed counts as unchanged, as under a coarse clock.
+            if new != old:
+                changes = (new - old, old - new)
+                yield table, record(*(Group("set", tuple(each.elements())) for each in changes))
 
     def _fingerprint(self, outcome: Outcome) -> int:
         """The same for two outcomes if renaming the generated values of one gives the other."""
         results = [self._map(node, root, self._masked) for root, node in results_of(outcome)]
-        tables = [
-            Group("record", (Fixed(table), rows))
-            for table in outcome.tables
-            if (rows := self._table(outcome, table)) != self._table(Outcome([], {}), table)
-        ]
-        tree = Group("record", (*results, Group("set", tuple(tables))))
+        tree = record(*results, mapping(self._tables(outcome)))
         # Colour refinement: label each name by where it stands, until the labels split no further.
         labels: dict[Name, int] = {}
         while True:
@@ -200,8 +184,8 @@ class Equivalence:
 
 
 def results_of(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
-    for index, node in enumerate(outcome.results):
-        yield (f"result of {'abcdef'[index]}", 0), node
+    for actor, node in outcome.results.items():
+        yield (f"result of {actor}", 0), node
 
 
 def _roots(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
@@ -211,28 +195,25 @@ def _roots(outcome: Outcome) -> Iterator[tuple[Place, Node]]:
             yield (table,), row
 
 
-def _all_keys(outcomes: Sequence[Outcome]) -> Iterator[Node]:
-    nodes = [node for outcome in outcomes for _, node in _roots(outcome)]
-    for node in nodes:
-        if isinstance(node, Group):
-            nodes += node.items
-            if node.kind == "map":
-                yield from (item.items[0] for item in node.items if isinstance(item, Group))
+def _all_keys(outcomes: Sequence[Outcome]) -> set[Node]:
+    nodes = (node for each in outcomes for _, root in _roots(each) for node in _nodes(root))
+    return {key for node in nodes for key, _ in pairs_of(node)}
 
 
-def _leaves(node: Node) -> Iterator[Node]:
-    if isinstance(node, Group):
-        for item in node.items:
-            yield from _leaves(item)
-    else:
-        yield node
+def _nodes(node: Node) -> Iterator[Node]:
+    """The node and all below it."""
+    yield node
+    for item in node.items if isinstance(node, Group) else ():
+        yield from _nodes(item)
 
 
-def _pieces(leaf: Node) -> Sequence[Node]:
-    """Its ordinary part. Digits in a text are left out, as an id may be among them."""
-    if isinstance(leaf, str):
-        return re.findall(r"[^\W\d]+", leaf)
-    return [] if _is_masked(leaf) else [leaf]
+def _pieces(trees: Sequence[Node]) -> Counter[Node]:
+    """Their ordinary values. Digits in a text are left out, as an id may be among them."""
+    pieces: Counter[Node] = Counter()
+    for node in _nodes(record(*trees)):
+        if not isinstance(node, Group) and not _is_masked(node):
+            pieces.update(re.findall(r"[^\W\d]+", node) if isinstance(node, str) else [node])
+    return pieces
 
 
 def _is_masked(leaf: Node) -> bool:
@@ -259,7 +240,8 @@ def as_unix_times(number: float) -> list[float]:
 
 
 def _cannot_coincide(values: Sequence[Value]) -> bool:
-    """`values` has each value once for each round that it came up in."""
+    """Whether they are spread so widely that two are never equal by accident. `values` has each
+    value once for each round that it came up in."""
     if not values or len(set(values)) < len(values):
         return False
     if all(isinstance(value, int) for value in values):
@@ -280,9 +262,10 @@ def _hash(node: Node, labels: dict[Name, int]) -> int:
 
 
 def _gather(node: Node, at: int, labels: dict[Name, int], places: dict[Name, list[int]]) -> None:
+    """Add to `places`, for each Name, a hash of the path to each of its occurrences."""
     if isinstance(node, Name):
         places[node].append(at)
-    elif isinstance(node, Group) and any(isinstance(each, Name) for each in _leaves(node)):
+    elif isinstance(node, Group) and any(isinstance(each, Name) for each in _nodes(node)):
         whole, ordered = _hash(node, labels), node.kind in ("record", "list")
         for index, item in enumerate(node.items):
             _gather(item, hash((at, whole, index * ordered)), labels, places)

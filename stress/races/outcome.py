@@ -20,6 +20,7 @@ FLOAT_DIGITS = 14
 _DEEPEST, _DEEPEST_PUBLIC = 100, 9
 #: A result with more objects than this refers to the application itself, not just to data.
 _MOST_OBJECTS = 50_000
+#: Py_TPFLAGS_IMMUTABLETYPE, which only types written in C have.
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -38,26 +39,40 @@ class Fixed:
 
 
 class Group(NamedTuple):
-    #: The items of a `map` are records of a key and a value.
     kind: Literal["record", "list", "set", "map"]
+    #: Those of a `map` are records of a key and a value.
     items: tuple[Node, ...]
 
 
 Node = Group | Name | Fixed | str | int | float | Decimal
 
 
+def record(*items: Node) -> Group:
+    return Group("record", items)
+
+
+def mapping(pairs: Iterable[tuple[Node, Node]]) -> Group:
+    return Group("map", tuple(record(*pair) for pair in pairs))
+
+
+def pairs_of(node: Node) -> list[tuple[Node, ...]]:
+    """Each key with its value, if the node is a map."""
+    items = node.items if isinstance(node, Group) and node.kind == "map" else ()
+    return [pair.items for pair in items if isinstance(pair, Group)]
+
+
 class Outcome(NamedTuple):
-    results: list[Node]
-    #: By table, the rows that came and the rows that went.
+    results: dict[str, Node]
+    #: By table, the rows that were added and the rows that were removed.
     tables: dict[str, tuple[list[Node], list[Node]]]
-    #: By the number of its function, the type of a part of a result that could not be compared.
-    unreadable: Mapping[int, str] = {}
+    #: By function, the type of a part of its result that could not be compared.
+    unreadable: Mapping[str, str] = {}
     #: Whether a float had more digits than are compared.
     rounded: bool = False
 
 
 def outcome_of(
-    results: Sequence[Any],
+    results: Mapping[str, Any],
     changes: Mapping[str, Change],
     moves: Iterable[Move],
     error_attributes: Sequence[str],
@@ -65,38 +80,33 @@ def outcome_of(
 ) -> Outcome:
     """Ids from `moves` or in `keys` become Names. `error_attributes` mark a driver's exception."""
     trees = _Trees(moves, error_attributes)
-
-    def drawn(side: int) -> set[tuple[str, str]]:
-        return {
+    added_ids, removed_ids = (
+        {
             (key.counter, str(values.get(column)))
             for (table, column), key in keys.items()
             if key.draws and table in changes
             for values in changes[table][side]
         }
-
+        for side in (0, 1)
+    )
     # An id that was there before is as much a part of the data as any other value.
-    new = drawn(0) - drawn(1)
+    new_ids = added_ids - removed_ids
 
-    def row(table: str, values: Row) -> Node:
-        named = {
-            column: Name(f"{key.counter} {value}")
-            for column, value in values.items()
-            if (key := keys.get((table, column))) and (key.counter, str(value)) in new
-        }
-        return Group(
-            "map",
-            tuple(
-                Group("record", (k, trees.of_result(v)[0])) for k, v in {**values, **named}.items()
-            ),
-        )
+    def cell(key: Key | None, value: Any) -> Node:
+        if key is not None and (key.counter, str(value)) in new_ids:
+            return Name(f"{key.counter} {value}")
+        return trees.of_value(value)[0]
 
-    nodes, parts = zip(*map(trees.of_result, results), strict=True)
-    tables = {
-        table: ([row(table, r) for r in added], [row(table, r) for r in removed])
-        for table, (added, removed) in changes.items()
-    }
-    unreadable = {index: part for index, part in enumerate(parts) if part}
-    return Outcome(list(nodes), tables, unreadable, trees.rounded)
+    def rows(table: str, side: list[Row]) -> list[Node]:
+        return [mapping((c, cell(keys.get((table, c)), row[c])) for c in row) for row in side]
+
+    read = {actor: trees.of_value(value) for actor, value in results.items()}
+    return Outcome(
+        {actor: node for actor, (node, _) in read.items()},
+        {table: (rows(table, it.added), rows(table, it.removed)) for table, it in changes.items()},
+        {actor: part for actor, (_, part) in read.items() if part},
+        trees.rounded,
+    )
 
 
 class _NotWhole(Exception):
@@ -104,6 +114,8 @@ class _NotWhole(Exception):
 
 
 class _Trees:
+    """Turns Python values into Nodes."""
+
     def __init__(self, moves: Iterable[Move], error_attributes: Sequence[str]) -> None:
         # SQLAlchemy wraps a driver's exception, and keeps it in `orig`.
         self._error_attributes = (*error_attributes, "orig")
@@ -114,13 +126,13 @@ class _Trees:
         self._path: list[int] = []
         self._objects = 0
 
-    def of_result(self, value: Any) -> tuple[Node, str | None]:
+    def of_value(self, value: Any) -> tuple[Node, str | None]:
         """Its tree, and the type of a part that cannot be compared, if it has one."""
         self._objects = 0
         try:
             return self.of(value), None
         except _NotWhole as part:
-            # Its private parts may then be anything, such as a connection with its counters.
+            # Read public attributes only: private ones may hold a connection, with its counters.
             self._whole, self._path = False, []
             try:
                 return self.of(value), str(part)
@@ -134,8 +146,6 @@ class _Trees:
             return self._text(str(value))
         if isinstance(value, int | float | Decimal):
             return self._number(value)
-        if isinstance(value, Name):
-            return value
         if isinstance(value, datetime.date | datetime.time):
             return value.isoformat()
         if isinstance(value, datetime.timedelta):
@@ -159,38 +169,36 @@ class _Trees:
         if isinstance(value, BaseException):
             # Later lines of a database's error name sessions and processes, which vary.
             if any(hasattr(value, name) for name in self._error_attributes):
-                return Group("record", (kind, self.of(str(value).strip().partition("\n")[0])))
-            return Group("record", (kind, self.of(str(value)), self.of(fields)))
+                return record(kind, self.of(str(value).strip().partition("\n")[0]))
+            return record(kind, self.of(str(value)), self.of(fields))
         if (items := self._items(value)) is not None:
             # Slots are left out: a driver's row keeps its cursor's bookkeeping in them.
             extra = {key: fields[key] for key in fields.keys() & getattr(value, "__dict__", ())}
-            return Group("record", (items, self.of(extra))) if extra else items
+            return record(items, self.of(extra)) if extra else items
         if (objects := self._objects + 1) > _MOST_OBJECTS:
             return self._unreadable(value)
         self._objects = objects if self._whole else 0
         if dataclasses.is_dataclass(value) or not any(map(_is_native, type(value).__mro__[:-1])):
-            return Group("record", (kind, self.of(fields)))
+            return record(kind, self.of(fields))
         try:
             # Only the type itself can tell what it keeps in C, which it does for `pickle`.
             _, *state = value.__reduce_ex__(4)
         except Exception:
-            return Group("record", (self._unreadable(value), self.of(fields)))
-        return Group("record", (kind, *(self.of(_listed(each)) for each in state)))
+            return record(self._unreadable(value), self.of(fields))
+        state = [list(each) if isinstance(each, Iterator) else each for each in state]
+        return record(kind, *map(self.of, state))
 
     def _items(self, value: Any) -> Group | None:
         if isinstance(value, Mapping):
-            return Group(
-                "map", tuple(Group("record", (self.of(k), self.of(v))) for k, v in value.items())
-            )
+            return mapping((self.of(key), self.of(each)) for key, each in value.items())
         if isinstance(value, Set):
             return Group("set", tuple(map(self.of, value)))
         # asyncpg's rows are no Sequence.
         if isinstance(value, Sequence | ValuesView) or (
             _is_native(type(value)) and hasattr(value, "values") and hasattr(value, "keys")
         ):
-            return Group(
-                "list" if isinstance(value, list) else "record", tuple(map(self.of, value))
-            )
+            items = tuple(map(self.of, value))
+            return Group("list" if isinstance(value, list) else "record", items)
         return None
 
     def _fields(self, value: Any) -> dict[str, Any]:
@@ -235,7 +243,7 @@ class _Trees:
                     return name
                 parts += [text[start : match.start()], name]
                 start = match.end()
-        return Group("record", (*parts, text[start:])) if parts else text
+        return record(*parts, text[start:]) if parts else text
 
 
 def _is_native(kind: type) -> bool:
@@ -245,7 +253,3 @@ def _is_native(kind: type) -> bool:
     return bool(kind.__flags__ & _IMMUTABLE_TYPE) or isinstance(
         vars(kind).get("__new__"), BuiltinFunctionType
     )
-
-
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterator) else value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -23,45 +23,42 @@ _MOST_TEXT = 200
 
 @dataclass(kw_only=True)
 class RaceResult(ScheduleResult):
-    functions: Sequence[Callable[[str], Any]]
-    #: What each function returned or raised, and whether it raised.
-    results: list[Any]
-    raised: list[bool]
+    """Functions are known by their actors' names: a, b, c and so on."""
+
+    functions: dict[str, Callable[[str], Any]]
+    #: What each function returned or raised. What was raised is in `errors` too.
+    results: dict[str, Any]
+    errors: dict[str, BaseException]
     #: For each function that never ended, what is known of it.
     hangs: dict[str, str]
-    #: Those, and the others that were stopped with them.
+    #: The functions that never ended, and the others that were stopped with them.
     cut_off: set[str]
-    #: Functions whose statement timed out while we were holding another function.
+    #: Functions whose statement timed out while the scheduler was holding another function.
     timed_out: set[str]
     #: Why the user's check failed, if it did.
     check_failure: str | None = None
     changes: dict[str, Change] = field(default_factory=dict)
-    #: With ids as they were drawn, and with each new id known only by which others it equals.
-    literal: Outcome = field(default_factory=lambda: Outcome([], {}))
-    outcome: Outcome = field(default_factory=lambda: Outcome([], {}))
+    #: In `literal`, an id from a counter that was not moved is a number. In `outcome` it is a Name.
+    literal: Outcome = field(default_factory=lambda: Outcome({}, {}))
+    outcome: Outcome = field(default_factory=lambda: Outcome({}, {}))
 
     def statements(self, actor: str | None = None) -> list[Statement]:
         """Those of one actor, or of all."""
         return [e.statement for e in self.log if e.statement and actor in (None, e.actor)]
 
     def call_text(self, entry: Entry) -> str:
-        return name_of(self.functions[index_of(entry.actor)])
+        return name_of(self.functions[entry.actor])
 
     def returned_text(self, entry: Entry) -> str:
         if entry.actor in self.cut_off:
             return "stuck" if entry.actor in self.hangs else "stopped"
-        return self.result_text(index_of(entry.actor))
+        return self.result_text(entry.actor)
 
-    def result_text(self, index: int) -> str:
-        value = self.results[index]
-        if not self.raised[index]:
-            return brief(value)
-        first = hide(str(value)).strip().partition("\n")[0][:_MOST_TEXT]
-        return f"raised {type(value).__name__}{f': {first}' * bool(first)}"
-
-
-def index_of(actor: str) -> int:
-    return ord(actor) - ord("a")
+    def result_text(self, actor: str) -> str:
+        if (error := self.errors.get(actor)) is None:
+            return brief(self.results[actor])
+        first = hide(str(error)).strip().partition("\n")[0][:_MOST_TEXT]
+        return f"raised {type(error).__name__}{f': {first}' * bool(first)}"
 
 
 def name_of(function: Any) -> str:

@@ -8,10 +8,12 @@ moved far from ordinary numbers, where an id can be recognised wherever it turns
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 from ...models.scenario import actor_name
 from ...targets.snapshot import Row
+from ..explore.schedule import play
 from .blind_spots import blind_spots
 from .equivalence import Equivalence
 from .outcome import FLOAT_DIGITS
@@ -22,43 +24,39 @@ from .runner import RaceRunner
 EXTRA_ROUNDS = 5
 #: How much of the serial orders a finding shows.
 _MOST_ORDERS, _MOST_ROWS = 6, 6
-
 _UNREPEATED = (
-    "A schedule that turned on the server's choice went differently with its ids moved, and only "
+    "A schedule that depended on the server's choice went differently with its ids moved, and only "
     "that second outcome was compared."
 )
 
-#: Plays every serial order, with the counters moved to that place, or with 0 not at all.
-RunRound = Callable[[int], list[RaceResult]]
+#: A run of each serial order.
+Round = list[RaceResult]
 
 
 class SerialOutcomes:
     def __init__(
-        self, runner: RaceRunner, run_round: RunRound, first: list[RaceResult], began: float
+        self, runner: RaceRunner, run_round: Callable[[int], Round], first: Round, began: float
     ) -> None:
-        self._runner, self._run_round, self._began = runner, run_round, began
-        self._moved = [run_round(1)] if runner.can_move_ids else []
-        self._real = [first, run_round(0)]
-        self._literal = Equivalence([[run.literal for run in runs] for runs in self._real])
-        self._equivalence: Equivalence
+        """`run_round` takes the `shift` of `Snapshot.restore`. `first` had the real ids."""
+        self._runner, self._run_round, self._first, self._began = runner, run_round, first, began
+        #: Whether the rounds in `_rounds`, from which `_equivalence` is learnt, have moved ids.
+        self._moved = runner.snapshot.has_counters
+        self._rounds = [run_round(1)] if self._moved else []
+        real = [first, run_round(0)]
+        self._literal = Equivalence([[run.literal for run in runs] for runs in real])
+        #: By function, the type of a part of its result that could not be compared in some run.
+        self.unreadable = {a: kind for run in first for a, kind in run.outcome.unreadable.items()}
         for _ in range(EXTRA_ROUNDS if self._moved else 0):
-            self._learn()
-            # This round ran between two moved ones, so they have seen any clock tick that it has.
-            pairs = zip(self._moved[0], self._real[1], strict=True)
+            self._add_round()
+            # real[1] ran between two moved rounds, so those show any clock that ticked during it.
+            pairs = zip(self._rounds[0], real[1], strict=True)
             if all(self._equivalence.is_same_but_for_ids(a.outcome, b.outcome) for a, b in pairs):
                 return
         # With no counters, or with functions that act on the value of an id, the ids stay real.
-        self._moved = []
-        self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._real])
-
-    @property
-    def _rounds(self) -> list[list[RaceResult]]:
-        return self._moved or self._real
-
-    @property
-    def runs(self) -> list[RaceResult]:
-        """One for each serial order, with the real ids."""
-        return self._real[0]
+        self._moved, self._rounds = False, real
+        self._equivalence: Equivalence = Equivalence(
+            [[run.outcome for run in runs] for runs in real]
+        )
 
     def admits(self, run: RaceResult, extra_rounds: int) -> bool:
         if self._moved and self._literal.admits(run.literal):
@@ -66,19 +64,21 @@ class SerialOutcomes:
         while not self._admits_but_for_ids(run):
             if (extra_rounds := extra_rounds - 1) < 0:
                 return False
-            self._learn()
+            self._add_round()
         return True
 
-    def explain(self, run: RaceResult, orders: Sequence[Sequence[int]]) -> str:
-        """What a run that is not admitted has left, beside what the serial `orders` leave."""
-        titles = [" then ".join(map(actor_name, order)) for order in orders[:_MOST_ORDERS]]
-        others = dict(zip(titles, self.runs, strict=False))
+    def explain(self, run: RaceResult) -> str:
+        """What a run that is not admitted has left, beside what the serial orders leave."""
+        others = {
+            " then ".join(map(actor_name, dict.fromkeys(each.order))): each
+            for each in self._first[:_MOST_ORDERS]
+        }
         differing = [self._literal.differences(run.literal, it.literal) for it in others.values()]
         # If no table differs by itself, it is the ids that tie them together that do.
         tables = sorted(set().union(*differing)) or sorted(run.changes)
         lines = ["No serial order gives this outcome."]
         for title, each in {"this schedule": run, **others}.items():
-            results = (f"{actor_name(n)} ⇒ {each.result_text(n)}" for n in range(len(each.results)))
+            results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in each.results)
             lines.append(f"  {title}: {', '.join(results)}")
             for table in tables:
                 rows = _row_lines(*each.changes.get(table, ([], [])))
@@ -86,22 +86,20 @@ class SerialOutcomes:
         return "\n".join(lines)
 
     def generated(self) -> list[str]:
-        return sorted(
-            set().union(*(self._equivalence.generated(e.outcome) for e in self._rounds[0]))
-        )
+        runs = self._rounds[0]
+        return sorted({place for run in runs for place in self._equivalence.generated(run.outcome)})
 
     def notes(self) -> list[str]:
-        rounded = any(run.outcome.rounded for run in self.runs)
+        rounded = any(run.outcome.rounded for run in self._first)
         return [f"Floats were compared to {FLOAT_DIGITS} digits."] * rounded
 
-    def need_for_a_check(self, runs: Sequence[RaceResult]) -> str | None:
-        """Why outcomes that all seem serial prove nothing. `runs` are others to look at as well."""
-        for run in (*self.runs, *runs):
-            for index, kind in run.outcome.unreadable.items():
-                return (
-                    f"The result of {actor_name(index)} cannot be compared whole, since it holds a "
-                    f"{kind}. Return plain values, or pass a check."
-                )
+    def need_for_a_check(self) -> str | None:
+        """Why it proves nothing that all outcomes seemed serial, if so."""
+        for actor, kind in self.unreadable.items():
+            return (
+                f"The result of {actor} cannot be compared whole, since it holds a {kind}. Return "
+                "plain values, or pass a check."
+            )
         if spots := blind_spots(self._rounds[0], self._equivalence, self._began):
             return (
                 f"What the functions write to {', '.join(spots[:6])} differs from run to run, so a "
@@ -112,7 +110,7 @@ class SerialOutcomes:
     def _admits_but_for_ids(self, run: RaceResult) -> bool:
         if not self._moved:
             return self._equivalence.admits(run.outcome)
-        shifted = self._runner.play_with_moved_ids(run.order)
+        shifted = self._runner.run(partial(play, self._runner.scheduler, run.order), shift=1)
         if shifted.stuck or not self._equivalence.admits(shifted.outcome):
             return False
         if _statements(shifted) == _statements(run):
@@ -124,8 +122,8 @@ class SerialOutcomes:
             return True
         return False
 
-    def _learn(self) -> None:
-        self._rounds.append(self._run_round(len(self._moved) + 1 if self._moved else 0))
+    def _add_round(self) -> None:
+        self._rounds.append(self._run_round(len(self._rounds) + 1 if self._moved else 0))
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._rounds])
 
 

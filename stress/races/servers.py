@@ -6,7 +6,7 @@ import atexit
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from ...targets.database import Database
 from ...targets.database_choice import kind_of, open_databases
@@ -16,14 +16,17 @@ _lock = threading.Lock()
 _open: dict[str, Databases] = {}
 
 
-@contextmanager
-def databases(choice: str) -> Iterator[Databases]:
+def databases(choice: str) -> AbstractContextManager[Databases]:
     """`choice` is a value of `--db`."""
     if "://" in choice:
-        with open_databases(choice) as source:
-            yield source
-    else:
-        yield _ours(kind_of(choice))
+        return open_databases(choice)
+    with _lock:
+        if (kind := kind_of(choice)) not in _open:
+            stack, owner = ExitStack(), os.getpid()
+            _open[kind] = stack.enter_context(open_databases(kind))
+            # A forked child runs this too, and must leave its parent's server alone.
+            atexit.register(lambda: stack.close() if os.getpid() == owner else None)
+        return nullcontext(_open[kind])
 
 
 @contextmanager
@@ -33,21 +36,7 @@ def scratch_database(choice: str) -> Iterator[Database]:
 
 
 def forget(source: Databases) -> None:
-    """It has failed, so the next to ask gets a new one."""
+    """After its server has failed, so that the next caller gets a new one."""
     with _lock:
         if _open.get(source.kind) is source:
             del _open[source.kind]
-
-
-def _ours(kind: str) -> Databases:
-    with _lock:
-        if kind not in _open:
-            stack = ExitStack()
-            _open[kind] = stack.enter_context(open_databases(kind))
-            atexit.register(_close, stack, os.getpid())
-        return _open[kind]
-
-
-def _close(stack: ExitStack, owner: int) -> None:
-    if os.getpid() == owner:
-        stack.close()

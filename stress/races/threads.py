@@ -1,4 +1,4 @@
-"""Actors that are threads of the caller's process, so that closures and their results just work."""
+"""Actors that are threads of the caller's process, so that nothing has to be pickled."""
 
 from __future__ import annotations
 
@@ -17,19 +17,18 @@ from ...targets.actor import Actor
 from ...targets.channel import Channel
 from ...targets.database import Database
 from ...targets.host import Host
+from ...targets.stepping.scheduler import Scheduler
 from ...targets.stores.store import Answer
+from .verdicts import Inconclusive
 
 _NAME = "race "
 
 
 class ActorThread:
-    """A thread with an event loop of its own. To its host it is a store with one operation."""
+    """A thread with an event loop of its own. To its `Host` it is a store with one operation."""
 
     def __init__(self, name: str, database: Database) -> None:
-        #: What to run next, and what the last run returned or raised.
-        self.job: Callable[[], Any] = lambda: None
-        self.result: Any = None
-        self.raised = False
+        self.assign(lambda: None)
         self.loop: asyncio.AbstractEventLoop | None = None
         self._busy = False
         ours, theirs = zip(Channel.pair(), Channel.pair(), strict=True)
@@ -47,6 +46,11 @@ class ActorThread:
         )
         self._thread.start()
 
+    def assign(self, job: Callable[[], Any]) -> None:
+        """The actor's next operation runs `job`. `result` is then what it returned or raised."""
+        self.result: Any = None
+        self._job, self.raised = job, False
+
     def _serve(self, host: Host, channels: tuple[Channel, ...]) -> None:
         try:
             with suppress(OSError, SystemExit):
@@ -63,13 +67,12 @@ class ActorThread:
     def call(self, op: str, args: dict[str, Any]) -> Answer:
         self._busy = True
         try:
-            result = self.job()
+            result = self._job()
             if inspect.isawaitable(result):
-                if self.loop is None:
-                    self.loop = asyncio.new_event_loop()
+                self.loop = self.loop or asyncio.new_event_loop()
                 asyncio.set_event_loop(self.loop)
                 result = self.loop.run_until_complete(result)
-            self.result, self.raised = result, False
+            self.result = result
         except BaseException as error:
             # BaseException, since `pytest.fail` raises one that is no Exception.
             _clear_frames(error)
@@ -82,6 +85,7 @@ class ActorThread:
             if tasks := asyncio.all_tasks(loop):
                 for task in tasks:
                     task.cancel()
+                # Bounded, since a task may ignore being cancelled.
                 loop.run_until_complete(asyncio.wait(tasks, timeout=1))
             loop.close()
 
@@ -98,7 +102,40 @@ class ActorThread:
         self.holder.close()
 
 
-def thread_positions() -> dict[threading.Thread, tuple[object, int]]:
+class SharedThreads:
+    """Notices a function that cannot go on because another's statement is held on its thread.
+
+    Without the scheduler, that thread would be free between any two statements, and the functions
+    would interleave. While a statement is held on it, they can only run one after the other.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._at_rest: dict[threading.Thread, tuple[object, int]] = {}
+        self._occupied: str | None = None
+        scheduler.on_client_wait = self._find_occupied
+
+    def begin(self) -> None:
+        self._at_rest = _thread_positions()
+
+    def _find_occupied(self) -> None:
+        scheduler = self._scheduler
+        waiting = any(actor.waits_in_client and not actor.listens for actor in scheduler.actors)
+        if waiting and any(map(scheduler.held, scheduler.actors)):
+            for thread, position in _thread_positions().items():
+                if self._at_rest.get(thread, position) != position:
+                    self._occupied = thread.name
+
+    def refuse(self) -> None:
+        if self._occupied is not None:
+            raise Inconclusive(
+                f"One function could not go on while another's statement was held on the thread "
+                f"{self._occupied}, so they cannot be interleaved. Let each send its SQL from its "
+                "own thread."
+            )
+
+
+def _thread_positions() -> dict[threading.Thread, tuple[object, int]]:
     """Where each thread is in its code, apart from the caller's and the functions' own."""
     frames = sys._current_frames()
     return {

@@ -1,6 +1,7 @@
 """A pass says how little it tested, and a failing environment is blamed on no store."""
 
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -94,12 +95,12 @@ def test_a_replay_of_what_is_no_longer_promised_is_inconclusive(deadheat, server
 
 
 def test_choices_that_chance_kept_the_search_from_are_reported():
-    def perform(prefix, _):
+    def play(prefix, _):
         """The second actor can go first only the first time."""
         options = (0,) if prefix else (0, 1)
-        return Schedule([Turn(0, options, options, by_chance=True)]), None
+        return SimpleNamespace(schedule=Schedule([Turn(0, options, options, by_chance=True)]))
 
-    exploration = Exploration(perform, 2)
+    exploration = Exploration(play, 2)
     assert (len(list(exploration)), exploration.missed, exploration.exhausted) == (4, 1, False)
     run = Run("explore", "claims", "postgres", missed=exploration.missed, preemptions=2)
     assert (

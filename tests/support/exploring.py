@@ -33,8 +33,8 @@ def compare_reductions(context, scheduler, most):
         ends = []
         for reduce in (False, True):
             scheduler.reduce = reduce
-            exploration = ScenarioRunner(context, scheduler, scenario).search(99, 0)
-            played = [result for _, result in itertools.islice(exploration, most)]
+            exploration = ScenarioRunner(context, scheduler, scenario).search(99)
+            played = list(itertools.islice(exploration, most))
             if not exploration.exhausted:
                 break
             ends.append([outcome_of(result) for result in played])

@@ -96,7 +96,7 @@ def stepped(postgres_server):
         def close(self):
             pass
 
-    def start_actor(name, database, gated):
+    def start_actor(name, database, stepped):
         (ours, theirs), (side, their_side) = Channel.pair(), Channel.pair()
         host = Host(theirs, their_side)
         host.store, store.url = store, database.url
@@ -106,10 +106,10 @@ def stepped(postgres_server):
 
     def run(function):
         store.function = function
-        [player] = scheduler.ensure_actors(["a"])
+        [actor] = scheduler.ensure_actors(["a"])
         scheduler.reset([[("go", {})]])
         play(scheduler, ())
-        return player.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
+        return actor.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
 
     store = Store()
     with (

@@ -99,13 +99,13 @@ def under_the_harness(programs, journal, order):
         assert all(actor.done for actor in scheduler.actors)
         return Schedule([])
 
-    functions = [partial(function, index) for index in range(len(programs))]
+    functions = {"abcdef"[index]: partial(function, index) for index in range(len(programs))}
     with ExitStack() as stack:
         source = stack.enter_context(databases("sqlite"))
-        runner = RaceRunner(Race(prepare(journal), functions, None, None), source, 60, stack)
+        runner = RaceRunner(Race(prepare(journal), functions, 60), source, stack)
         scheduler = runner.scheduler
         run = runner.run(act)
-    assert not any(run.raised), run.results
+    assert not run.errors
     return [program.answers for program in programs], any(entry.waits_for for entry in run.log)
 
 
