@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from ..models.errors import UsageError
 from ..models.history import Error
 from .channel import Channel
-from .database import Database
+from .database import Database, Pace
 from .launcher import Launcher
 from .processes import end_of_log, ending_of
 from .secrets import hide
-from .stepping.holder import Pace
 from .stores.store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
 from .target import Target
 

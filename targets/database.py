@@ -1,21 +1,52 @@
-"""How to reach one scratch database."""
+"""What an actor is given in order to reach one scratch database."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from .stepping.holder import StatementHolder
+from .channel import Channel
+
+#: How a call's statements run: at once, each when the scheduler allows it, or the same with their
+#: rows counted for a report.
+Pace = Literal["free", "stepped", "traced"]
+
+
+class StatementHolder:
+    """Holds an actor's statements until the scheduler, at the other end of `channel`, lets them go.
+
+    Only an embedded database needs a subclass. A server's statements are held by a proxy, outside
+    the actor, so this class does nothing.
+    """
+
+    def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
+        """`thread_name` is given for an actor that shares its process with others."""
+        #: The URL that the actor must connect with.
+        self.url = url
+
+    def watch_open_connections(self) -> None:
+        """The set-up is over: report any use of a connection whose statements cannot be held."""
+
+    def begin_call(self, pace: Pace) -> None:
+        """Called on the actor's own thread."""
+
+    def end_call(self) -> None:
+        pass
+
+    def roll_back(self) -> None:
+        """End the transactions that the actor has left open."""
+
+    def close(self) -> None:
+        pass
 
 
 @dataclass(frozen=True)
 class Database:
-    """It is empty when it is handed out."""
-
     kind: str
     #: What the store is given. Empty for a service, which has its own database.
     url: str
-    #: Variables that the store's process needs beside it.
+    #: Environment variables that the store's process needs in order to connect.
     environment: Mapping[str, str] = field(default_factory=dict)
     #: What an actor installs if its statements are to be stepped.
     holder: type[StatementHolder] = StatementHolder

@@ -12,8 +12,8 @@ from .secrets import hide
 #: For each kind of database, the module with its `open_databases`, and its servers' URL schemes.
 #: A module is imported only when it is chosen, since a driver is slow to import.
 KINDS = {
-    "sqlite": (".sqlite.files", ()),
-    "postgres": (".postgres.server", ("postgres", "postgresql")),
+    "sqlite": (".sqlite.databases", ()),
+    "postgres": (".postgres.databases", ("postgres", "postgresql")),
 }
 
 
@@ -31,10 +31,10 @@ def kind_of(choice: str) -> str:
 def open_databases(
     choice: str, durable: bool = False, connections: int | None = None
 ) -> AbstractContextManager[Databases]:
-    """Unless they must be `durable`, databases of our own do not wait for the disk.
+    """A bad URL is refused at once, but nothing is started until the result is entered.
 
-    `connections` is how many a server of our own must accept. A URL is checked at once, and
-    nothing is started or connected to until the result is entered.
+    `durable` and `connections` apply to databases that deadheat runs itself: whether commits wait
+    for the disk, and how many connections the server must accept.
     """
     module = import_module(KINDS[kind_of(choice)][0], __package__)
     opened: AbstractContextManager[Databases] = module.open_databases(

@@ -1,4 +1,4 @@
-"""All that an engine may ask of a kind of database. Each kind answers in a folder of its own."""
+"""All that an engine may ask of a kind of database. Each kind implements it in its folder."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .database import Database
 from .snapshot import Snapshot
-from .stepping.scheduler import Scheduler, StartActor
+from .stepping.scheduler import Scheduler
 from .target import Target
 
 
 class Monitor:
     """What a database can say of itself during a load test. By default, nothing."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
 
     def free_connections(self) -> int | None:
         return None
@@ -27,6 +30,7 @@ class Monitor:
         return None
 
     def server_is_up(self, ask: bool = False) -> bool:
+        """As of the last query, or with `ask` as of a new one."""
         return True
 
     def durability(self) -> str:
@@ -40,6 +44,10 @@ class Databases(ABC):
     """A source of scratch databases. Forked processes may use it too."""
 
     kind: str
+    #: Each of these is made with one scratch database.
+    scheduler: type[Scheduler]
+    snapshot: type[Snapshot]
+    monitor: type[Monitor] = Monitor
     #: The faults that can be injected at a statement.
     faults: tuple[FaultKind, ...] = ()
     #: Whether there is a server that we started, which we may therefore crash.
@@ -52,7 +60,8 @@ class Databases(ABC):
     error_attributes: tuple[str, ...] = ()
 
     @abstractmethod
-    def scratch(self) -> AbstractContextManager[Database]: ...
+    def scratch(self) -> AbstractContextManager[Database]:
+        """A new, empty database, which is dropped on exit."""
 
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.
@@ -62,7 +71,7 @@ class Databases(ABC):
         return None
 
     def error_code(self, error: BaseException) -> str:
-        """What tells a driver's exception from others of its class, if anything does."""
+        """The code, such as a SQLSTATE, that tells a driver's exceptions of one class apart."""
         return ""
 
     def is_invalid_sql(self, error: BaseException) -> bool:
@@ -72,15 +81,6 @@ class Databases(ABC):
     def why_not_steppable(self, target: Target) -> str | None:
         """Why the target's statements cannot be held, if they cannot. Ask before `scheduler`."""
         return None
-
-    def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
-        raise NotImplementedError
-
-    def snapshot(self, database: Database) -> Snapshot:
-        raise NotImplementedError
-
-    def monitor(self, database: Database) -> Monitor:
-        return Monitor()
 
     def crash(self) -> Callable[[], None]:
         """Stop our own server without warning. Returns what starts it again."""
@@ -93,7 +93,7 @@ class Databases(ABC):
         """Move the processes that serve this database to one core."""
 
     def await_room(self, database: Database, timeout: float) -> None:  # noqa: B027 - optional
-        """Wait until the connections of a store that has been ended are free again."""
+        """Wait until the server has closed the connections of a store that was killed."""
 
 
 class ServiceDatabase(Databases):

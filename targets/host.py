@@ -16,8 +16,7 @@ from ..models.errors import UsageError
 from ..models.user_code import load_class, summary, users_line
 from .channel import Channel
 from .cores import keep_on
-from .database import Database
-from .stepping.holder import Pace, StatementHolder
+from .database import Database, Pace, StatementHolder
 from .stores.kinds import open_store
 from .stores.python import declarations
 from .stores.store import Store, TargetDied

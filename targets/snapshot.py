@@ -1,4 +1,8 @@
-"""The database as the set-up left it: putting it back, and telling how it has changed."""
+"""The database as the set-up left it: putting it back, and telling how it has changed.
+
+Two schedules may draw ids in different orders and still have the same outcome. To tell ids from
+other numbers, a restore can move each counter of ids, such as a sequence, to an unusual range.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +12,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from .database import Database
 from .stepping.statements import Statement
 
 Row = dict[str, Any]
 
-#: Among the changes, this stands for a table with a row for each thing that the schema defines.
+#: Changes of the schema are listed under this table name, with one row for each definition.
 SCHEMA = "(schema)"
 
-#: How many ids that are drawn from a moved counter are recognised as ids.
+#: The size of a moved counter's range. The narrow one is for small types, such as smallint.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
 
 #: A moved id in a text. Digits next to other hexadecimal digits belong to a UUID or a token.
@@ -42,14 +47,14 @@ class Key(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A counter of ids, moved far from ordinary numbers so that its ids can be recognised."""
+    """The ids that a moved counter will give out, and how far it was moved."""
 
     ids: range
     by: int
 
 
 def move_for(number: int, shift: int, last: int, step: int, limit: int) -> Move | None:
-    """For the counter with this number. Each `shift` is another place; None if there is no room."""
+    """A range that depends on the counter's `number` and on `shift`; None if it cannot fit."""
     room = (limit - last) // step
     steps, width = 73_190_000 // abs(step) + 200_003 * number + 10_007 * (shift % 19), _WIDTH
     if steps * 2 > room:
@@ -74,13 +79,16 @@ class Snapshot(ABC):
     #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
     rows_only = False
 
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
     def touches_only_rows(self, statement: Statement) -> bool:
         """True only if it cannot have changed the schema, or taken a lock that outlasts it."""
         return False
 
     @abstractmethod
     def cannot_undo(self, statement: Statement) -> str | None:
-        """The words in it, if any, that change something outside the scratch database."""
+        """The statement's words, if any, that change something outside the scratch database."""
 
     @abstractmethod
     def take(self) -> None: ...
@@ -94,11 +102,11 @@ class Snapshot(ABC):
 
     @abstractmethod
     def changes(self) -> dict[str, Change]:
-        """By table."""
+        """The rows that differ from the snapshot, by table."""
 
     @abstractmethod
     def keys(self) -> dict[tuple[str, str], Key]:
-        """For each column that holds ids from a counter that was not moved, that counter."""
+        """By table and column: the columns whose ids come from a counter that was not moved."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -6,19 +6,21 @@ database.
 
 _RELATIONS = "SELECT oid FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't'"
 _SCHEMAS = "SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_'"
+#: The transaction that last wrote a catalogue row, which changes whenever the row does.
 _VERSION = "xmin::text::int8"
 _DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
 #: The schema `public` is built in, and has the oid 2200.
 _COMMENTED = "(objoid >= 16384 OR (objoid = 2200 AND classoid = 'pg_namespace'::regclass))"
 _CONTENTS = "md5(lo_get(oid))"
-_ALL_THE_USERS = (
+_NEVER_BUILT_IN = (
     *("enum", "policy", "extension", "inherits", "default_acl", "event_trigger", "statistic_ext"),
     *("publication", "publication_rel", "foreign_data_wrapper", "foreign_server", "foreign_table"),
 )
 _PARTLY_BUILT_IN = ("collation", "cast", "operator", "opclass", "ts_config", "ts_dict")
 
-#: Changes with any DDL, but not with TRUNCATE, nor with a trigger or rule turned off and on again.
-SCHEMA_STAMP = "concat_ws(' ', {})".format(
+#: A checksum that changes with any DDL. It ignores what a restore does: TRUNCATE, and turning a
+#: trigger or rule off and on again.
+SCHEMA_CHECKSUM = "concat_ws(' ', {})".format(
     ", ".join(
         f"(SELECT count(*) || ':' || coalesce(sum({mark}), 0) FROM {rows})"
         for mark, rows in (
@@ -49,7 +51,7 @@ SCHEMA_STAMP = "concat_ws(' ', {})".format(
             (_VERSION, f"pg_shdescription WHERE objoid = {_DATABASE}"),
             (_VERSION, f"pg_db_role_setting WHERE setdatabase = {_DATABASE}"),
             (f"{_VERSION} + hashtext({_CONTENTS})", "pg_largeobject_metadata"),
-            *((_VERSION, f"pg_{name}") for name in _ALL_THE_USERS),
+            *((_VERSION, f"pg_{name}") for name in _NEVER_BUILT_IN),
             *((_VERSION, f"pg_{name} WHERE oid >= 16384") for name in _PARTLY_BUILT_IN),
         )
     )
@@ -137,7 +139,7 @@ UNION SELECT inhrelid, inhparent FROM pg_inherits
 """
 
 #: The triggers and rules that our own writes would set off: table, what, and how it is enabled.
-REACTIONS = """
+TRIGGERS_AND_RULES = """
 SELECT relation, what, CASE state WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' ELSE '' END
 FROM (
     SELECT tgrelid, 'TRIGGER ' || quote_ident(tgname), tgenabled
@@ -150,7 +152,7 @@ WHERE state IN ('A', CASE current_setting('session_replication_role')
     WHEN 'replica' THEN 'R' ELSE 'O' END::"char")
 """
 
-#: The statement that drops each object that stands by itself, oldest first.
+#: The statement that drops each object that is no part of another, oldest first.
 OBJECTS = """
 SELECT objid, CASE type WHEN 'large object' THEN format('SELECT lo_unlink(%s)', objid)
     ELSE format('DROP %s IF EXISTS %s CASCADE', replace(type, ' object', ''), identity) END

@@ -12,7 +12,7 @@ from ..databases import Monitor
 from .admin import connect
 
 _DURABILITY = "SELECT current_setting('fsync'), current_setting('synchronous_commit')"
-_ROOM = """
+_FREE_CONNECTIONS = """
 SELECT least(
     current_setting('max_connections')::int
         - (SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL AND usename IS NOT NULL)
@@ -37,7 +37,7 @@ class ServerMonitor(Monitor):
         self._connection.close()
 
     def free_connections(self) -> int | None:
-        row = self._row(_ROOM)
+        row = self._row(_FREE_CONNECTIONS)
         return max(row[0], 0) if row else None
 
     def sample(self) -> None:

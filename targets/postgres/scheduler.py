@@ -7,22 +7,19 @@ import socket
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
-from typing import Any
-
-import psycopg
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
+from ..stepping.scheduler import Scheduler, Script, StartActor, SteppedActor
 from ..stepping.statements import Statement
-from .admin import connect, hasten_deadlocks
-from .evidence import LOST_CONNECTION, Evidence
-from .link import Link
+from ..stepping.unseen import PARALLEL_STATEMENTS
+from .admin import connect, set_deadlock_timeout
+from .connection import ProxiedConnection
+from .inspector import Inspector
 from .session import Session
-from .spare_sessions import ReusingLink, SpareSessions
+from .session_pool import PooledConnection, SessionPool
 from .upstream import Upstream
 
-_BLOCKERS = b"SELECT pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1)"
 #: The server counts a session only some time after it began, so the live ones are listed too.
 _SESSIONS = """
 SELECT sessions, (SELECT array_agg(pid) FROM pg_stat_activity a WHERE a.datid = d.datid
@@ -30,12 +27,20 @@ SELECT sessions, (SELECT array_agg(pid) FROM pg_stat_activity a WHERE a.datid = 
     AND query !~ '^ALTER DATABASE')
 FROM pg_stat_database d WHERE datname = current_database()
 """
+_LONGEST_IDLE = """
+SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s)
+ORDER BY state_change DESC, backend_start DESC OFFSET %s
+"""
+_TIMEOUT = (
+    "A lock_timeout or statement_timeout ran out behind an actor that the explorer was slowing "
+    "down. A call that gave up for that was not blamed."
+)
 #: These commit as they go, and change nothing that a statement could see.
 _MAINTENANCE = ("vacuum", "reindex", "cluster")
-#: A waiter looks for a deadlock once, this long after it began to wait. If that is over before the
-#: next step, the victim is always the one who closes the cycle.
+#: A waiter looks for a deadlock once, this long after it began to wait. If that check is over
+#: before the next step, the victim is always the transaction that closes the cycle.
 _DEADLOCK_TIMEOUT_MS = 1
-_PAST_THE_CHECK = 0.01
+_DEADLOCK_CHECK_SECONDS = 0.01
 _MOST_SESSIONS = 60
 #: An actor with more than `_LEAKING` idle sessions is leaking them, and all but `_KEPT` are cut.
 _LEAKING, _KEPT = 20, 12
@@ -44,132 +49,128 @@ _LEAKING, _KEPT = 20, 12
 class PostgresScheduler(Scheduler):
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__(database, start_actor, timeout)
-        hasten_deadlocks(database, _DEADLOCK_TIMEOUT_MS)
-        self._monitor = self.enter_context(closing(connect(database)))
-        self._monitor.pgconn.prepare(b"blockers", _BLOCKERS)
-        self._upstream = Upstream(database, self._monitor)
-        #: The server's process for every session that has gone through the proxy.
-        self._proxied: set[int] = set()
-        self._evidence = Evidence(self._monitor)
+        set_deadlock_timeout(database, _DEADLOCK_TIMEOUT_MS)
+        self._admin = self.enter_context(closing(connect(database)))
+        self._inspector = Inspector(self._admin)
+        self._upstream = Upstream(database, self._admin)
+        #: The backends of closed connections that are no longer in `_connections`.
+        self._past_pids: set[int] = set()
         self._listeners: dict[SteppedActor, socket.socket] = {}
-        self._links: dict[SteppedActor, list[Link]] = {}
-        self._spares: SpareSessions | None = None
-        self.callback(self._close_links)
+        self._connections: dict[SteppedActor, list[ProxiedConnection]] = {}
+        self._pool: SessionPool | None = None
+        self.callback(self._close_connections)
 
-    def _close_links(self) -> None:
-        for link in self._open_links():
-            link.close()
+    def _close_connections(self) -> None:
+        for connection in self._open_connections():
+            connection.close()
 
-    def _open_links(self) -> list[Link]:
-        return [link for links in self._links.values() for link in links if not link.closed]
+    def _open_connections(self) -> dict[ProxiedConnection, SteppedActor]:
+        return {c: actor for actor, own in self._connections.items() for c in own if not c.closed}
+
+    def _owners(self) -> dict[int, SteppedActor]:
+        return {each.session.pid: actor for each, actor in self._open_connections().items()}
+
+    def _holding(self, actor: SteppedActor) -> list[ProxiedConnection]:
+        return [each for each in self._connections[actor] if each.session.held is not None]
 
     def held(self, actor: SteppedActor) -> Statement | None:
-        for link in self._links[actor]:
-            if link.session.held is not None:
-                return link.session.held
-        return None
+        return holding[0].session.held if (holding := self._holding(actor)) else None
 
-    def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
+    def reset(self, scripts: Sequence[Script]) -> None:
         super().reset(scripts)
-        self._evidence.begin_schedule()
+        self._inspector.begin_schedule()
 
     def steps_have_changed(self) -> bool:
-        return self._evidence.end_schedule()
+        return self._inspector.end_schedule()
 
     def reuse_sessions(self) -> None:
-        if self._spares is None:
-            self._spares = self.enter_context(closing(SpareSessions(self._monitor.info.password)))
-        self._spares.close()
+        if self._pool is None:
+            self._pool = self.enter_context(closing(SessionPool(self._admin.info.password)))
+        self._pool.close()
 
     def saw_outside_connections(self, ours: Collection[int]) -> bool:
-        self._proxied.update(link.session.pid for links in self._links.values() for link in links)
-        [(ever, now)] = self._monitor.execute(_SESSIONS).fetchall()
-        unknown = set(now or ()) - self._proxied - {self._monitor.info.backend_pid, *ours}
-        # Beside those, there have been our monitor and the session that hastened deadlocks.
+        proxied = {each.session.pid for own in self._connections.values() for each in own}
+        [(ever, now)] = self._inspector.ask(_SESSIONS)
+        unknown = set(now or ()) - {*proxied, *self._past_pids, self._admin.info.backend_pid, *ours}
+        # The other two are `_admin` and the session that set the deadlock timeout.
         return bool(unknown) or ever > self._upstream.connections + len(ours) + 2
 
     def step(self, actor: SteppedActor) -> None:
         waiting = [other for other in self.actors if other.waits_for]
         before = len(self.log)
         super().step(actor)
-        # Waiters woken by one commit race each other.
+        # If one commit wakes several waiters, timing decides which of them goes first.
         if len(waiting) > 1 and any(entry.resumed for entry in self.log[before:]):
             self.chance = True
 
     def cut(self, actor: SteppedActor) -> None:
-        for link in self._links[actor]:
-            link.cut()
+        for connection in self._connections[actor]:
+            connection.cut()
 
     def run_losing_reply(self, actor: SteppedActor) -> None:
-        link = next(link for link in self._links[actor] if link.session.held is not None)
-        link.drops_replies = actor.may_step = True
-        link.advance()
-        self._until(lambda: not link.busy, self.timeout)
+        connection = self._holding(actor)[0]
+        connection.drops_replies = actor.may_step = True
+        connection.advance()
+        self._until(lambda: not connection.busy, self.timeout)
 
     def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
         self._poller.poll(0)
-        for own in self._links.values():
+        for own in self._connections.values():
             self._cut_leaks(own)
-        every = self._open_links()
-        # A backend that is on its way out still has its locks.
-        self._until(lambda: not any(link.busy for link in every), self.timeout)
-        links = [link for link in every if not link.closed and not link.busy]
-        if not links:
-            return
-        locks = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
-        holders = {pid for (pid,) in self._monitor.execute(locks, prepare=True)} if unlock else ()
-        for link in links:
+        every = self._open_connections()
+        # A backend that is exiting still has its locks, so wait until it is gone.
+        self._until(lambda: not any(connection.busy for connection in every), self.timeout)
+        idle = [each for each in every if not each.closed and not each.busy]
+        holders = self._inspector.advisory_lock_holders() if unlock and idle else ()
+        for connection in idle:
             # The client believes that it is in a transaction, so it is left in a new one.
-            undo = b"ROLLBACK AND CHAIN;" * link.session.in_block
-            free = b"SELECT pg_advisory_unlock_all();" * (link.session.pid in holders)
+            undo = b"ROLLBACK AND CHAIN;" * connection.session.in_block
+            free = b"SELECT pg_advisory_unlock_all();" * (connection.session.pid in holders)
             free += b"DISCARD SEQUENCES;" * forget_ids
             if undo or free:
-                link.interject(undo + free + (undo if free else b""))
-        self._until(lambda: not any(link.busy for link in links), self.timeout)
-        for link in links:
-            if link.drops_replies:
-                link.resume()
+                connection.run_own_query(undo + free + (undo if free else b""))
+        self._until(lambda: not any(connection.busy for connection in idle), self.timeout)
+        for connection in idle:
+            if connection.drops_replies:
+                connection.resume()
 
-    def _cut_leaks(self, own: list[Link]) -> None:
-        links = {link.session.pid: link for link in own if not link.closed}
-        if len(links) > _LEAKING:
-            idlest = self._monitor.execute(
-                "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s)"
-                " ORDER BY state_change DESC, backend_start DESC OFFSET %s",
-                [list(links), _KEPT],
-            )
-            for (pid,) in idlest:
-                links[pid].cut()
+    def _cut_leaks(self, own: list[ProxiedConnection]) -> None:
+        by_pid = {each.session.pid: each for each in own if not each.closed}
+        if len(by_pid) > _LEAKING:
+            for (pid,) in self._inspector.ask(_LONGEST_IDLE, list(by_pid), _KEPT):
+                by_pid[pid].cut()
 
     def _connection_for(self, actor: SteppedActor) -> Database:
-        if actor not in self._links:
+        if actor not in self._connections:
             listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
             listener.setblocking(False)
-            self._listeners[actor], self._links[actor] = listener, []
+            self._listeners[actor], self._connections[actor] = listener, []
             self._poller.readers[listener.fileno()] = lambda: self._accept(actor)
-        return self._upstream.through(self._listeners[actor].getsockname()[1])
+        return self._upstream.through_proxy(self._listeners[actor].getsockname()[1])
 
     def _accept(self, actor: SteppedActor) -> None:
-        self._proxied.update(link.session.pid for link in self._links[actor])
-        links = self._links[actor] = [link for link in self._links[actor] if not link.closed]
-        if len(links) >= _MOST_SESSIONS:
+        own = self._connections[actor]
+        self._past_pids.update(each.session.pid for each in own)
+        own[:] = [each for each in own if not each.closed]
+        if len(own) >= _MOST_SESSIONS:
             raise UsageError(
-                f"{actor.process.what} has {len(links)} connections open in one instance while "
+                f"{actor.process.what} has {len(own)} connections open in one instance while "
                 f"{actor.process.doing}, so it is leaking them. Close those that a call opens."
                 f"{self.last_statement_text(actor)}"
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = self._listeners[actor].accept()
-            session = Session(self, actor, self._evidence, self._answered)
+            session = Session(self, actor, self._inspector, self._on_answer)
             parts = client, self._upstream.connect, session, self._poller
-            links.append(ReusingLink(*parts, self._spares) if self._spares else Link(*parts))
+            pool = self._pool
+            own.append(PooledConnection(*parts, pool) if pool else ProxiedConnection(*parts))
 
     def _release_statement(self, actor: SteppedActor) -> None:
-        held = [link for link in self._links[actor] if link.session.held is not None]
+        held = self._holding(actor)
         if len(held) > 1 and actor.stepping:
-            self.unseen.parallel()
-        for link in held:
-            link.advance()
+            self.unseen.gap(PARALLEL_STATEMENTS)
+        for connection in held:
+            connection.advance()
 
     def _on_end(self, actor: SteppedActor) -> None:
         if actor.alive:
@@ -180,39 +181,39 @@ class PostgresScheduler(Scheduler):
     def _activity(self) -> tuple[bool, list[SteppedActor]]:
         running, silent = False, []
         for actor in self.actors:
-            accounted_for = actor.waits_in_client or not actor.acting
-            for link in self._links[actor]:
-                if link.busy:
-                    running = accounted_for = True
-                elif link.session.held is not None:
-                    accounted_for = True
-            if not accounted_for:
+            busy = any(each.busy for each in self._connections[actor])
+            running |= busy
+            if actor.acting and not (busy or actor.waits_in_client or self._holding(actor)):
                 silent.append(actor)
         return running, silent
 
-    def _answered(self, actor: SteppedActor, statement: Statement, session: Session) -> None:
+    def _on_answer(self, actor: SteppedActor, statement: Statement, session: Session) -> None:
         shape = statement.parsed.shape
         actor.listens |= shape.startswith("listen")
         # Only a procedure, a DO block or a utility statement can end its own transaction.
         may_commit = statement.parsed.kind == "other" or shape.startswith(("call", "do "))
         ran = session.awaits_autocommit and statement.error is None
-        if may_commit and ran and self._evidence.committed_on_the_way(session.pid):
-            self.unseen.unsteppable(statement, harmless=shape.startswith(_MAINTENANCE))
+        if may_commit and ran and self._inspector.committed_midway(session.pid):
+            gap = f"`{shape[:80]}` commits as it runs, so it could not be stepped."
+            self.unseen.gap(gap)
+            if not shape.startswith(_MAINTENANCE):
+                self.unseen.doubt(f"{gap} A race that ends before that commit would not show.")
         if statement.timed_out:
             self.chance = True
             if actor.sent_during_others:
                 actor.timed_out = True
-                self.unseen.timeout()
+                self.unseen.gap(_TIMEOUT)
         if statement.error is not None and statement.error.startswith("40"):
-            # Which transaction fails is the server's choice, and may turn on its pages and timers.
+            # A serialization failure or a deadlock. Which transaction fails is the server's
+            # choice, and may depend on the layout of its pages and on its timers.
             self.chance = True
             if statement.error.startswith("40P01"):
-                self._name_cycle(actor, statement)
+                self._describe_deadlock(actor, statement)
         if actor.waits_for:
             actor.waits_for = ()
             self.note(actor, statement=statement, resumed=True)
 
-    def _name_cycle(self, victim: SteppedActor, statement: Statement) -> None:
+    def _describe_deadlock(self, victim: SteppedActor, statement: Statement) -> None:
         assert statement.error is not None
         names = {str(pid): actor.name for pid, actor in self._owners().items()}
         pairs = re.findall(r"(\d+)\D.*\D(\d+)\.", statement.error.partition(" (")[2])
@@ -221,26 +222,19 @@ class PostgresScheduler(Scheduler):
         statement.error = statement.error.partition(" (")[0]
         self.pins_deadlock_victim = True
 
-    def _owners(self) -> dict[int, SteppedActor]:
-        return {
-            link.session.pid: actor
-            for actor, links in self._links.items()
-            for link in links
-            if not link.closed
-        }
-
     def _all_blocked(self) -> bool:
-        busy = [link for actor in self.actors for link in self._links[actor] if link.busy]
-        waits = self._ask(busy)
+        busy = [each for actor in self.actors for each in self._connections[actor] if each.busy]
+        waits = self._blockers(busy)
         # The backends are asked about one after another, so only two equal answers are trusted.
-        if waits is None or (len(busy) > 1 and waits != self._ask(busy)):
+        if waits is None or (len(busy) > 1 and waits != self._blockers(busy)):
             return False
         owners = self._owners()
-        at_rest = owners.keys() - waits.keys()
-        while blocked := {pid for pid in waits.keys() - at_rest if waits[pid] <= at_rest}:
-            at_rest |= blocked
+        # A backend cannot go on if it is idle, or if all that block it cannot go on.
+        stopped = owners.keys() - waits.keys()
+        while blocked := {pid for pid in waits.keys() - stopped if waits[pid] <= stopped}:
+            stopped |= blocked
         # What is left is a cycle, which the server will break, or waits for an outside session.
-        if not at_rest >= waits.keys():
+        if not stopped >= waits.keys():
             return False
         for pid, blockers in waits.items():
             actor = owners[pid]
@@ -248,21 +242,15 @@ class PostgresScheduler(Scheduler):
             if actor.acting and not actor.waits_for:
                 (actor.entry or self.note(actor)).waits_for = names
                 if self.pins_deadlock_victim:
-                    time.sleep(_PAST_THE_CHECK)
+                    time.sleep(_DEADLOCK_CHECK_SECONDS)
             actor.waits_for = names if actor.acting else ()
         return True
 
-    def _ask(self, links: list[Link]) -> dict[int, set[int]] | None:
-        """For each link's backend, the backends that block it. None if one is not blocked."""
+    def _blockers(self, busy: list[ProxiedConnection]) -> dict[int, set[int]] | None:
+        """For each connection's backend, the backends that block it. None if one is not blocked."""
         waits = {}
-        for link in links:
-            pid = link.session.pid
-            if not pid or not link.session.busy:
+        for session in (connection.session for connection in busy):
+            if not (session.pid and session.busy and (by := self._inspector.blockers(session.pid))):
                 return None
-            answer = self._monitor.pgconn.exec_prepared(b"blockers", [b"%d" % pid])
-            if answer.status != psycopg.pq.ExecStatus.TUPLES_OK:
-                raise UsageError(LOST_CONNECTION)
-            waits[pid] = set(map(int, re.findall(rb"\d+", answer.get_value(0, 0) or b"")))
-            if not waits[pid]:
-                return None
+            waits[session.pid] = by
         return waits

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from ..stepping.scheduler import Scheduler, SteppedActor
 from ..stepping.statements import ParsedSql, Statement, parse_sql, split
 from . import wire
-from .evidence import Evidence
+from .inspector import Inspector
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
 _AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
@@ -25,14 +25,21 @@ _UNKNOWN = "(a statement prepared elsewhere)"
 #: The errors of `lock_timeout` and `statement_timeout`. NOWAIT has the first code too.
 _TIMEOUTS = ("55P03", "57014")
 
+#: The type bytes of the client's messages, and then of the server's.
 _PARSE, _BIND, _EXECUTE, _SYNC, _FLUSH, _QUERY, _CALL = b"PBESHQF"
 _READY, _ERROR, _COMPLETE, _ROW, _KEY, _AUTH, _COPY_IN = b"ZECDKRG"
 _ENDS_A_REQUEST = frozenset(b"ESHQFX")
+#: The extended messages that get an answer, and the messages that complete such an answer.
 _IS_ANSWERED = frozenset(b"PBDCE")
 _ANSWERS = frozenset(b"123TnCsI")
 #: ParseComplete, BindComplete and NoData, which a simple query does not get.
 _ONLY_EXTENDED = frozenset(b"12n")
+#: Transaction states in a ReadyForQuery.
 _IDLE, _FAILED = b"IE"
+
+
+def _autocommit() -> Statement:
+    return Statement("COMMIT (autocommit)", _AUTOCOMMIT, commits=True)
 
 
 class _WireStatement(Statement):
@@ -47,27 +54,28 @@ class Session:
         self,
         scheduler: Scheduler,
         actor: SteppedActor,
-        evidence: Evidence,
+        inspector: Inspector,
         on_answer: Callable[[SteppedActor, Statement, Session], None],
     ) -> None:
         self._scheduler, self._actor = scheduler, actor
-        self._evidence, self._on_answer = evidence, on_answer
+        self._inspector, self._on_answer = inspector, on_answer
         self.to_client, self.to_server = bytearray(), bytearray()
         self.pid = 0
         #: The statement that waits for a turn, and the one that is with the server.
         self.held: Statement | None = None
         self.running: Statement | None = None
+        #: A statement that has had its turn to be prepared, and is still to be executed.
         self._preparing: Statement | None = None
         self._client, self._server = wire.Frames(startup=True), wire.Frames()
         self._phase = "startup"
         self._queue: deque[bytes] = deque()
         #: The request that waits for its turn, taken off the queue.
-        self._parsed: tuple[list[bytes], Statement | None] | None = None
+        self._request: tuple[list[bytes], Statement | None] | None = None
         self._prepared: dict[bytes, str] = {}
         self._portals: dict[bytes, tuple[str, bytes]] = {}
         #: What the server still owes: answers to extended messages, and ReadyForQuery messages.
-        self._answers = self._readies = 0
-        #: Whether it is inside BEGIN, and whether the server awaits the rest of the client's COPY.
+        self._answers_due = self._readies_due = 0
+        #: Whether a BEGIN is open, and whether the server awaits the rest of the client's COPY.
         self.in_block = self.awaits_rows = False
         #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
         #: messages until the next Sync, after an error.
@@ -75,17 +83,17 @@ class Session:
         #: Answers kept from the client until the commit, so that it cannot act on them sooner.
         self._withheld: list[bytes] | None = None
         #: The statements of a simple query that are still to run.
-        self._script: deque[str] | None = None
+        self._simple_query: deque[str] | None = None
         #: Whether we have opened a transaction around them, whether there were several, and whether
         #: the next answer is to our own BEGIN or COMMIT, which the client must not see.
-        self._hidden = self._several = self._swallowing = False
+        self._wrapped = self._several = self._hides_answer = False
         #: Whether that simple query went as extended messages, and still needs its Sync.
         self._translated = False
 
     @property
     def busy(self) -> bool:
         """Whether the server owes an answer."""
-        return bool(self._answers or self._readies)
+        return bool(self._answers_due or self._readies_due)
 
     @property
     def awaits_autocommit(self) -> bool:
@@ -101,52 +109,52 @@ class Session:
                 self.to_client += b"N"
             else:
                 self.to_server += message
-                self._phase, self._readies = "login", 1
+                self._phase, self._readies_due = "login", 1
         self.advance()
 
     def advance(self) -> None:
-        """Send on all that may go now."""
+        """Forward the client's messages until one must wait for a turn or for the server."""
         self.held = None
         if self.awaits_rows:
             self._send_copy_data()
-        while (self._queue or self._parsed or self._script is not None) and not self.busy:
-            if not (self._next_of_script() if self._script is not None else self._next_request()):
+        while (self._queue or self._request or self._simple_query is not None) and not self.busy:
+            send = self._next_request if self._simple_query is None else self._next_simple_statement
+            if not send():
                 break
 
     def _parse(self, sql: str) -> ParsedSql:
         """What the statement is to be stepped as."""
         parsed = parse_sql(sql)
         if self._actor.stepping:
-            return self._evidence.confirmed(parsed, self.pid)
+            return self._inspector.classify(parsed, self.pid)
         return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
 
-    def _gets_through(self, statement: Statement) -> bool:
-        if statement.parsed.kind == "session" or not self._actor.stepping:
-            return True
-        if self._preparing is not None and self._preparing.sql == statement.sql:
-            return True
-        self._actor.waits_in_client = False
-        if not self._actor.may_step:
-            self.held = statement
-        return self.held is None
+    def _take_turn(self, statement: Statement, executes: bool = True) -> bool:
+        """Whether the statement may go to the server now. If not, it is held.
 
-    def _run(self, statement: Statement, executes: bool = True) -> None:
-        """Preparing can take locks and a snapshot, and drivers do it only now and then. So it
-        takes the turn, and the run that follows shares that turn."""
+        Preparing can take locks and a snapshot, and drivers do it only now and then. So preparing
+        takes the turn, and the execution that follows shares that turn.
+        """
+        actor = self._actor
         if statement.parsed.kind == "session":
-            return
-        if not self._actor.stepping:
-            if not self._actor.acting and self._actor.process.doing != "starting":
-                self._scheduler.unseen.stray(self._actor.name, statement)
-            return
+            return True
+        if not actor.stepping:
+            if not actor.acting and actor.process.doing != "starting":
+                self._scheduler.unseen.stray(actor.name, statement)
+            return True
         if self._preparing is not None and self._preparing.sql == statement.sql:
             self._preparing.values = statement.values
             statement = self._preparing
         else:
-            self._scheduler.note_sent(self._actor, statement)
+            actor.waits_in_client = False
+            if not actor.may_step:
+                self.held = statement
+                return False
+            self._scheduler.note_sent(actor, statement)
         self.running, self._preparing = statement, None if executes else statement
+        return True
 
-    def _splits(self, parsed: ParsedSql) -> bool:
+    def _has_commit_step(self, parsed: ParsedSql) -> bool:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
         if parsed.kind == "read":
             # No other actor can tell when a plain read commits.
@@ -156,38 +164,39 @@ class Session:
         return self._actor.stepping and parsed.kind in ("data", "other") and not fetches
 
     def _next_request(self) -> bool:
-        queue, size = self._queue, 0
-        if self._parsed is None:
-            for size, message in enumerate(queue, 1):  # noqa: B007 - the count is used below
-                if message[0] in _ENDS_A_REQUEST:
-                    break
-            else:
+        """Send the client's next request. False if it is incomplete or must wait for a turn."""
+        queue = self._queue
+        if self._request is None:
+            size = next((n for n, each in enumerate(queue, 1) if each[0] in _ENDS_A_REQUEST), 0)
+            if not size:
                 return False
-            if message[0] == _QUERY and size == 1 and not self._skipping:
+            is_query = queue[size - 1][0] == _QUERY
+            if is_query and size == 1 and not self._skipping:
                 sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
-                self._script = deque(split(sql) if self._actor.stepping else [sql])
-                self._several, self._withheld = len(self._script) > 1, self._withheld or []
+                self._simple_query = deque(split(sql) if self._actor.stepping else [sql])
+                self._several, self._withheld = len(self._simple_query) > 1, self._withheld or []
                 return True
-            size -= message[0] == _QUERY and size > 1
+            # A simple query that follows other messages is a request of its own.
+            size -= is_query and size > 1
             messages = [queue.popleft() for _ in range(size)]
-            self._parsed = messages, self._statement_of(messages)
-        messages, statement = self._parsed
+            self._request = messages, self._statement_of(messages)
+        messages, statement = self._request
         last = messages[-1][0]
         if last == _SYNC and self._uncommitted:
-            statement = Statement("COMMIT (autocommit)", _AUTOCOMMIT, commits=True)
+            statement = _autocommit()
         if statement is not None and not self._skipping:
-            if not self._gets_through(statement):
+            executes = last in (_EXECUTE, _CALL) or statement.parsed is _AUTOCOMMIT
+            if not self._take_turn(statement, executes):
                 return False
-            self._run(statement, last in (_EXECUTE, _CALL) or statement.parsed is _AUTOCOMMIT)
-        self._parsed = None
+        self._request = None
         self.to_server += b"".join(messages)
         if not self._skipping:
-            self._answers = len([message for message in messages if message[0] in _IS_ANSWERED])
+            self._answers_due = len([message for message in messages if message[0] in _IS_ANSWERED])
         if last == _EXECUTE and statement is not None:
             last = self._after_execute(statement)
         if last == _SYNC or (last == _CALL and not self._skipping):
-            self._readies, self._skipping, self._uncommitted = 1, False, False
-        elif self._answers:
+            self._readies_due, self._skipping, self._uncommitted = 1, False, False
+        elif self._answers_due:
             self.to_server += wire.FLUSH
         return True
 
@@ -213,11 +222,11 @@ class Session:
         return _WireStatement(found[0], parsed, found[1], commits=parsed.is_commit)
 
     def _after_execute(self, statement: Statement) -> int:
-        """Send the Sync along if it is no step; return the kind of the last message sent."""
+        """Also send a Sync that follows, unless it is a step. Return the last type byte sent."""
         kind = statement.parsed.kind
         if kind in ("begin", "end") and not self._skipping:
             self.in_block, self._uncommitted = kind == "begin", False
-        elif not self.in_block and not self._skipping and self._splits(statement.parsed):
+        elif not self.in_block and not self._skipping and self._has_commit_step(statement.parsed):
             self._uncommitted = True
         if not self._queue or self._queue[0][0] != _SYNC:
             return _EXECUTE
@@ -227,36 +236,34 @@ class Session:
         self.to_server += self._queue.popleft()
         return _SYNC
 
-    def _next_of_script(self) -> bool:
-        assert self._script is not None
-        if not self._script:
-            commit = Statement("COMMIT (autocommit)", _AUTOCOMMIT, commits=True)
-            if not self._gets_through(commit):
+    def _next_simple_statement(self) -> bool:
+        """Send a simple query's next statement, or its commit. False if that must wait."""
+        assert self._simple_query is not None
+        if not self._simple_query:
+            if not self._take_turn(_autocommit()):
                 return False
-            self._run(commit)
-            self._end_hidden(wire.SYNC if self._translated else _COMMIT)
+            self._end_implicit_transaction(wire.SYNC if self._translated else _COMMIT)
             return True
-        sql = self._script[0]
+        sql = self._simple_query[0]
         parsed = self._parse(sql)
-        statement = Statement(sql, parsed, commits=parsed.is_commit)
-        if not self._gets_through(statement):
+        if not self._take_turn(Statement(sql, parsed, commits=parsed.is_commit)):
             return False
-        self._run(statement)
-        self._script.popleft()
-        text, self._readies = sql.encode(errors="surrogateescape"), 1
+        self._simple_query.popleft()
+        text, self._readies_due = sql.encode(errors="surrogateescape"), 1
         if parsed.kind in ("begin", "end"):
-            self._hidden = False
+            self._wrapped = False
         elif not self.in_block and self._several:
             self.to_server += _BEGIN
-            self._hidden, self._swallowing, self._readies = True, True, 2
-        elif not self.in_block and self._splits(parsed):
-            self._translated, self._answers, self._readies = True, 4, 0
+            self._wrapped, self._hides_answer, self._readies_due = True, True, 2
+        elif not self.in_block and self._has_commit_step(parsed):
+            self._translated, self._answers_due, self._readies_due = True, 4, 0
         self.to_server += wire.uncommitted_query(text) if self._translated else wire.query(text)
         return True
 
-    def _end_hidden(self, how: bytes) -> None:
+    def _end_implicit_transaction(self, how: bytes) -> None:
         self.to_server += how
-        self._hidden, self._translated, self._swallowing, self._readies = False, False, True, 1
+        self._wrapped = self._translated = False
+        self._hides_answer, self._readies_due = True, 1
 
     def _send_copy_data(self) -> None:
         while self._queue and self.awaits_rows:
@@ -265,7 +272,7 @@ class Session:
             if message[0] not in (_SYNC, _FLUSH):
                 self.to_server += message
                 self.awaits_rows = message[0] == ord("d")
-        if not self.awaits_rows and (self._script is None or self._translated):
+        if not self.awaits_rows and (self._simple_query is None or self._translated):
             self.to_server += wire.FLUSH
 
     def from_server(self, data: bytes) -> None:
@@ -277,10 +284,10 @@ class Session:
             if kind == _ROW:
                 if statement is not None:
                     statement.digest = hash((statement.digest, message))
-            elif kind == _COMPLETE and self._swallowing:
+            elif kind == _COMPLETE and self._hides_answer:
                 continue
             elif kind in _ANSWERS:
-                self._answers -= self._answers > 0
+                self._answers_due -= self._answers_due > 0
                 count = message[5:-1].rpartition(b" ")[2] if kind == _COMPLETE else b""
                 if statement is not None and count.isdigit():
                     statement.rows = int(count)
@@ -294,8 +301,8 @@ class Session:
                 message = wire.without_channel_binding(message)
             elif kind == _COPY_IN:
                 self.awaits_rows = True
-                self._readies = 0 if self._script is None else self._readies
-                self._release()
+                self._readies_due = 0 if self._simple_query is None else self._readies_due
+                self._send_withheld()
             if self._withheld is None:
                 self.to_client += message
             else:
@@ -312,30 +319,31 @@ class Session:
             interrupted = fields.get("R") == "ProcessInterrupts"
             self.running.timed_out = interrupted and fields.get("C") in _TIMEOUTS
         self.awaits_rows, self._preparing = False, None
-        if self._script is None:
-            self._skipping = bool(self._answers) and not self._readies
-            self._answers, self._uncommitted = 0, False
-            self._release()
+        if self._simple_query is None:
+            self._skipping = bool(self._answers_due) and not self._readies_due
+            self._answers_due, self._uncommitted = 0, False
+            self._send_withheld()
             return
-        self._script.clear()
+        self._simple_query.clear()
         if self._translated:
-            self._answers = 0
-            self._end_hidden(wire.SYNC)
-        elif self._swallowing and self._withheld and self._withheld[-1][0] == _COMPLETE:
-            # Left alone, the server commits before it calls the last statement complete.
+            self._answers_due = 0
+            self._end_implicit_transaction(wire.SYNC)
+        elif self._hides_answer and self._withheld and self._withheld[-1][0] == _COMPLETE:
+            # Our COMMIT failed. Without the proxy the server would have committed first, and would
+            # never have reported the last statement as complete.
             self._withheld.pop()
 
     def _on_ready(self, message: bytes) -> None:
-        self._phase, self._swallowing = "ready", False
-        self._readies -= self._readies > 0
+        self._phase, self._hides_answer = "ready", False
+        self._readies_due -= self._readies_due > 0
         self.in_block = message[5] != _IDLE
-        if self._readies:
+        if self._readies_due:
             return
-        if self._hidden and message[5] == _FAILED:
-            self._end_hidden(_ROLLBACK)
-        elif not self._script and not self._hidden:
-            self._script = None
-            self._release()
+        if self._wrapped and message[5] == _FAILED:
+            self._end_implicit_transaction(_ROLLBACK)
+        elif not self._simple_query and not self._wrapped:
+            self._simple_query = None
+            self._send_withheld()
             self.to_client += message
 
     def _finish_statement(self) -> None:
@@ -343,16 +351,16 @@ class Session:
             self.running, statement.left_open = None, self.in_block or self.awaits_autocommit
             self._on_answer(self._actor, statement, self)
 
-    def _release(self) -> None:
+    def _send_withheld(self) -> None:
         if self._withheld is not None:
             self.to_client += b"".join(self._withheld)
             self._withheld = None
 
     def server_closed(self) -> None:
         """Pass on the server's last messages, such as why it ended the session."""
-        self._release()
-        self._answers = self._readies = 0
-        self._script = self.held = self._parsed = None
+        self._send_withheld()
+        self._answers_due = self._readies_due = 0
+        self._simple_query = self.held = self._request = None
         self.awaits_rows = self._translated = self._uncommitted = False
         self._queue.clear()
         self._finish_statement()

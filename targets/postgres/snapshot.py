@@ -19,13 +19,13 @@ import psycopg
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..snapshot import SCHEMA, Change, Key, Row, Snapshot, move_for, schema_change
+from ..snapshot import Change, Key, Row, Snapshot, move_for, schema_change
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
-#: ORDER BY would give another order. So a table gets a new file before it has taken this much.
+#: ORDER BY would give another order. So a table is truncated once this much was written to it.
 _PAGE_BYTES = 6000
 #: Up to this many, fetching a table's rows is quicker than having the server compare them.
 _FEW_ROWS = 100
@@ -52,11 +52,13 @@ class _Table:
     floats: list[str]
     rows: int = 0
     size: int = 0
+    #: An estimate of the bytes written to it since it was last truncated.
     written: int = 0
     #: The count of its rows and the sum of their transaction ids, as of the last restore.
-    stamp: str = ""
+    checksum: str = ""
     texts: Counter[str] | None = None
-    reactions: list[tuple[str, str]] = field(default_factory=list)
+    #: For each trigger or rule, the clauses of ALTER TABLE that turn it off and on.
+    triggers: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def copy(self) -> str:
@@ -85,6 +87,7 @@ class PostgresSnapshot(Snapshot):
             "SET jit = off; SET enable_seqscan = off; SET synchronous_commit = off"
         )
         try:
+            # This turns off foreign keys and most triggers, but it takes a superuser.
             self._db.execute("SET session_replication_role = replica")
             self._checks_keys = False
         except psycopg.errors.InsufficientPrivilege:
@@ -95,7 +98,7 @@ class PostgresSnapshot(Snapshot):
         self._dependents: dict[int, list[int]] = {}
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
-        self._schema = self._stamps = ""
+        self._schema = self._checksums = ""
         self._compared: tuple[bool, list[_Table]] | None = None
         self._may_truncate = True
         self._definitions: list[str] | None = None
@@ -126,36 +129,38 @@ class PostgresSnapshot(Snapshot):
         for table in tables:
             copy = f"CREATE TEMP TABLE {table.copy} AS SELECT * FROM ONLY {table.name}"
             measure = f"SELECT count(*), coalesce(sum(pg_column_size(t.*)), 0) FROM {table.copy} t"
-            ((table.rows, table.size),) = self._read([copy, measure], [table])
-        for oid, what, mode in self._db.execute(catalogue.REACTIONS):
+            ((table.rows, table.size),) = self._run([copy, measure], [table])
+        for oid, what, mode in self._db.execute(catalogue.TRIGGERS_AND_RULES):
             if oid in self._tables:
-                self._tables[oid].reactions.append((f"DISABLE {what}", f"ENABLE {mode} {what}"))
+                self._tables[oid].triggers.append((f"DISABLE {what}", f"ENABLE {mode} {what}"))
         self._dependents, self._sequences = {}, []
         for first, second in self._db.execute(catalogue.DEPENDENTS):
             self._dependents.setdefault(first, []).append(second)
         for oid, name, step, limit, cache in self._db.execute(catalogue.SEQUENCES).fetchall():
-            ((last, called),) = self._read([f"SELECT last_value, is_called FROM {name}"])
+            ((last, called),) = self._run([f"SELECT last_value, is_called FROM {name}"])
             self._sequences.append(_Sequence(oid, step, limit, last, called))
             self.caches_ids |= cache > 1
         self._objects = {oid for oid, _ in self._db.execute(catalogue.OBJECTS)}
-        stamps = "".join(
+        checksums = "".join(
             f" || (SELECT count(*) || ':' || coalesce(sum(xmin::text::int8), 0) || ',' "
             f"FROM ONLY {table.name})"
             for table in tables
         )
-        self._stamps = f"SELECT ''{stamps}"
-        ((marks, self._schema),) = self._read([f"{self._stamps}, {catalogue.SCHEMA_STAMP}"], tables)
-        self._runs_stored_code |= bool(self._read([catalogue.HAS_CODE]))
-        for table, stamp in zip(tables, marks.split(","), strict=False):
-            table.stamp = stamp
+        self._checksums = f"SELECT ''{checksums}"
+        ((sums, self._schema),) = self._run(
+            [f"{self._checksums}, {catalogue.SCHEMA_CHECKSUM}"], tables
+        )
+        self._runs_stored_code |= bool(self._run([catalogue.HAS_CODE]))
+        for table, checksum in zip(tables, sums.split(","), strict=False):
+            table.checksum = checksum
         self._compared = True, []
         self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
-        first, self._definitions = self._definitions, self._define()
+        first, self._definitions = self._definitions, self._list_definitions()
         if first is not None and (change := _left_over(first, self._definitions)):
             self.left_over = change
 
-    def _define(self) -> list[str]:
-        return [text for (text,) in self._read([self._by_name(catalogue.DEFINITIONS)])]
+    def _list_definitions(self) -> list[str]:
+        return [text for (text,) in self._run([self._prepare(catalogue.DEFINITIONS)])]
 
     def restore(self, shift: int) -> bool:
         same_schema = self._compare()[0]
@@ -180,17 +185,19 @@ class PostgresSnapshot(Snapshot):
             after = {table.name: table for table in self._list_tables().values()}
             # A new table is compared by its rows, so an empty one is as good as none.
             made = [(f"table {name} ", f"column {name}.") for name in after.keys() - before.keys()]
-            now = [d for d in self._define() if not any(f"{d} ".startswith(m) for m in made)]
+            now = [
+                d for d in self._list_definitions() if not any(f"{d} ".startswith(m) for m in made)
+            ]
             changes = schema_change(self._definitions or (), now)
         for name in [table.name for table in changed] if same_schema else {**before, **after}:
             old = _ROWS.format(before[name].copy) if name in before else "SELECT '' WHERE false"
             new = _ROWS.format(name) if name in after else "SELECT '' WHERE false"
             if same_schema and before[name].rows <= _FEW_ROWS:
-                both = self._compare_here(before[name], old, new)
+                both = self._compare_in_python(before[name], old, new)
             else:
                 sql = f"SELECT ARRAY({new} EXCEPT ALL {old}), ARRAY({old} EXCEPT ALL {new})"
-                script = self._by_name(sql) if same_schema else sql
-                (both,) = self._read([script], [after[name]] if name in after else [])
+                script = self._prepare(sql) if same_schema else sql
+                (both,) = self._run([script], [after[name]] if name in after else [])
             if any(both):
                 added, removed = both
                 changes[name] = Change(
@@ -199,10 +206,10 @@ class PostgresSnapshot(Snapshot):
                 )
         return changes
 
-    def _compare_here(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
+    def _compare_in_python(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
         if table.texts is None:
-            table.texts = Counter(text for (text,) in self._read([old]))
-        now = Counter(text for (text,) in self._read([self._by_name(new)], [table]))
+            table.texts = Counter(text for (text,) in self._run([old]))
+        now = Counter(text for (text,) in self._run([self._prepare(new)], [table]))
         return [*(now - table.texts).elements()], [*(table.texts - now).elements()]
 
     def keys(self) -> dict[tuple[str, str], Key]:
@@ -210,7 +217,7 @@ class PostgresSnapshot(Snapshot):
             return {}
         return {
             (table, column): Key(sequence, draws)
-            for table, column, oid, sequence, draws in self._read([self._by_name(catalogue.KEYS)])
+            for table, column, oid, sequence, draws in self._run([self._prepare(catalogue.KEYS)])
             if oid not in self._moved
         }
 
@@ -222,33 +229,34 @@ class PostgresSnapshot(Snapshot):
         if self._compared is None:
             tables = list(self._tables.values())
             try:
-                sql = (
-                    self._stamps if self.rows_only else f"{self._stamps}, {catalogue.SCHEMA_STAMP}"
-                )
-                ((marks, *rest),) = self._read([self._by_name(sql)], tables)
+                sql = self._checksums + ("" if self.rows_only else f", {catalogue.SCHEMA_CHECKSUM}")
+                ((sums, *rest),) = self._run([self._prepare(sql)], tables)
                 schema = rest[0] if rest else self._schema
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
-                schema, marks = "", ""
+                schema, sums = "", ""
             self._runs_stored_code |= schema != self._schema
-            stamps = zip(tables, marks.split(","), strict=False)
-            self._compared = schema == self._schema, [t for t, now in stamps if now != t.stamp]
+            checksums = zip(tables, sums.split(","), strict=False)
+            self._compared = (
+                schema == self._schema,
+                [t for t, now in checksums if now != t.checksum],
+            )
         return self._compared
 
     def _rewrite(self, changed: list[_Table], shift: int) -> None:
         truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in changed)
         tables = self._with_dependents(changed) if truncate or self._checks_keys else changed
         # Each is one statement, so that foreign keys are checked only when all tables agree again.
-        empty = _together(f"DELETE FROM ONLY {table.name}" for table in tables)
+        empty = _as_one_statement(f"DELETE FROM ONLY {table.name}" for table in tables)
         if truncate:
             empty = f"TRUNCATE {', '.join(f'ONLY {table.name}' for table in tables)} CASCADE"
-        fill = _together(
+        fill = _as_one_statement(
             f"INSERT INTO {table.name} ({table.columns}) OVERRIDING SYSTEM VALUE "
             f"SELECT {table.columns} FROM {table.copy}"
             for table in tables
             if table.rows and table.columns
         )
         script = [step for step in (empty, fill) if step]
-        if off_and_on := [(t.name, *pair) for t in tables for pair in t.reactions]:
+        if off_and_on := [(t.name, *pair) for t in tables for pair in t.triggers]:
             script = [
                 *(f"ALTER TABLE ONLY {name} {off}" for name, off, _ in off_and_on),
                 *script,
@@ -256,17 +264,17 @@ class PostgresSnapshot(Snapshot):
                 *(f"ALTER TABLE ONLY {name} {on}" for name, _, on in off_and_on),
             ]
         else:
-            script = [s if s.startswith("TRUNCATE") else self._by_name(s) for s in script]
+            script = [s if s.startswith("TRUNCATE") else self._prepare(s) for s in script]
         script += self._set_sequences(shift)
         try:
-            ((xid,),) = self._read([*script, "SELECT txid_current()"], tables, may_fail=truncate)
+            ((xid,),) = self._run([*script, "SELECT txid_current()"], tables, may_fail=truncate)
         except psycopg.errors.LockNotAvailable:
             self._may_truncate = False
             self._rewrite(changed, shift)
             return
         for table in tables:
-            table.stamp = f"{table.rows}:{table.rows * (xid % 2**32)}"
-            # A schedule is reckoned to write three more rows.
+            table.checksum = f"{table.rows}:{table.rows * (xid % 2**32)}"
+            # Assume that a schedule writes three more rows.
             more = table.size + 3 * (table.size // table.rows if table.rows else 100)
             table.written = more + (0 if truncate else table.written)
 
@@ -289,24 +297,24 @@ class PostgresSnapshot(Snapshot):
         return [table for oid, table in self._tables.items() if oid in found]
 
     def _drop_all_but(self, kept: set[int]) -> None:
-        for oid, drop in self._read([self._by_name(catalogue.OBJECTS)]):
-            # What cannot be dropped by name goes with the object that it belongs to.
+        for oid, drop in self._run([self._prepare(catalogue.OBJECTS)]):
+            # An object that cannot be dropped by name is dropped with the one that owns it.
             with suppress(psycopg.ProgrammingError, psycopg.InternalError):
                 if oid not in kept:
-                    self._read([drop, "SELECT"])
-        if not kept and not self._read(["SELECT FROM pg_namespace WHERE nspname = 'public'"]):
+                    self._run([drop, "SELECT"])
+        if not kept and not self._run(["SELECT FROM pg_namespace WHERE nspname = 'public'"]):
             self._db.execute("CREATE SCHEMA public")
         self._compared = None
 
-    def _by_name(self, sql: str) -> str:
-        """Prepare it once, and return the statement that executes it."""
+    def _prepare(self, sql: str) -> str:
+        """An EXECUTE of this SQL, which is prepared once. psycopg cannot prepare a script."""
         if sql not in self._prepared:
             name = f"deadheat_{len(self._prepared)}"
             self._db.execute(f"PREPARE {name} AS {sql}")
             self._prepared[sql] = f"EXECUTE {name}"
         return self._prepared[sql]
 
-    def _read(
+    def _run(
         self, script: Sequence[str], tables: Iterable[_Table] = (), may_fail: bool = False
     ) -> list[Any]:
         """Run the statements as one transaction, and return the rows of the last.
@@ -338,16 +346,12 @@ class PostgresSnapshot(Snapshot):
 
 
 def _left_over(first: list[str], again: list[str]) -> str:
-    """What a set-up that ran again has not brought back, or finds still there."""
-    added, removed = schema_change(first, again).get(SCHEMA, ([], []))
-    told = [
-        f"{word} `{row['defines'][:100]}`"
-        for word, rows in (("it has", added), ("it lacks", removed))
-        for row in rows[:1]
-    ]
-    return " and ".join(told)
+    """One definition too many and one too few, after the set-up has run again."""
+    old, new = Counter(first), Counter(again)
+    sides = ("it has", new - old), ("it lacks", old - new)
+    return " and ".join(f"{word} `{min(texts)[:100]}`" for word, texts in sides if texts)
 
 
-def _together(statements: Iterable[str]) -> str:
+def _as_one_statement(statements: Iterable[str]) -> str:
     parts = [f"deadheat_{number} AS ({each})" for number, each in enumerate(statements)]
     return f"WITH {', '.join(parts)} SELECT" if parts else ""

@@ -6,42 +6,39 @@ import socket
 import ssl
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from ...models.errors import UsageError
 from ..database import Database
 from ..secrets import remember
-from .admin import PLAIN_LOOPBACK
+from .admin import PLAIN_LOOPBACK, url_of
 from .wire import SSL_REQUEST
 
-#: The parts of a URL that are about the session. The rest are about getting there, which we do.
-_FOR_THE_SESSION = ("options", "application_name", "client_encoding")
+#: The parameters that actors keep. The others say how to reach the server, which the proxy does.
+_SESSION_PARAMETERS = ("options", "application_name", "client_encoding")
 
 
 class Upstream:
-    """Reaches the server the way that libpq did, for the harness's own connection."""
+    """Reaches the server by the address and the TLS settings that libpq used for `connection`."""
 
     def __init__(self, database: Database, connection: psycopg.Connection[Any]) -> None:
         info = connection.info
         self._host, self._address, self._port = info.host, info.hostaddr, info.port
-        self._login = quote(info.user, safe="")
-        if info.password:
-            remember(info.password)
-            self._login += ":" + quote(info.password, safe="")
-        self._name = info.dbname
-        query = parse_qsl(database.url.partition("?")[2])
-        self._query = urlencode([kv for kv in query if kv[0] in _FOR_THE_SESSION], quote_via=quote)
+        remember(info.password)
+        given = conninfo_to_dict(database.url)
+        self._parameters = {key: str(given[key]) for key in _SESSION_PARAMETERS if key in given}
+        self._parameters |= {"user": info.user, "password": info.password, "dbname": info.dbname}
         self._tls = None
         self.connections = 0
         if connection.pgconn.ssl_in_use:
             options = {o.keyword.decode(): (o.val or b"").decode() for o in connection.pgconn.info}
-            self._tls = _context(options)
+            self._tls = _tls_context(options)
 
-    def through(self, port: int) -> Database:
-        url = f"postgresql://{self._login}@127.0.0.1:{port}/{self._name}"
-        return Database("postgres", url + f"?{self._query}" * bool(self._query), PLAIN_LOOPBACK)
+    def through_proxy(self, port: int) -> Database:
+        url = url_of(**self._parameters, host="127.0.0.1", port=str(port))
+        return Database("postgres", url, PLAIN_LOOPBACK)
 
     def connect(self) -> socket.socket:
         self.connections += 1
@@ -65,7 +62,7 @@ class Upstream:
             ) from None
 
 
-def _context(options: dict[str, str]) -> ssl.SSLContext:
+def _tls_context(options: dict[str, str]) -> ssl.SSLContext:
     """As strict as libpq is with the same options."""
 
     def file(option: str, default: str) -> str | None:

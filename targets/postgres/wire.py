@@ -13,8 +13,6 @@ MAX_STARTUP = 10_000
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 FLUSH, SYNC = b"H\0\0\0\x04", b"S\0\0\0\x04"
 
-_LENGTH = struct.Struct("!I").unpack_from
-
 
 class WireError(Exception):
     pass
@@ -26,32 +24,21 @@ class Frames:
     def __init__(self, startup: bool = False) -> None:
         #: A client's first messages have no type byte.
         self._startup = startup
-        self._pieces: list[bytes] = []
-        self._missing = 0
+        self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self._pieces:
-            self._pieces.append(data)
-            self._missing -= len(data)
-            if self._missing > 0:
-                return []
-            data, self._pieces = b"".join(self._pieces), []
-        frames, at, size = [], 0, len(data)
-        while at < size:
-            head = 0 if self._startup else 1
-            end = at + head + 4
-            if end <= size:
-                (length,) = _LENGTH(data, at + head)
-                if not (8 <= length <= MAX_STARTUP if self._startup else 4 <= length <= MAX_FRAME):
-                    raise WireError(f"a message claims a length of {length} bytes")
-                end = at + head + length
-            if end > size:
-                self._pieces, self._missing = [data[at:]], end - size
+        frames, buffer = [], self._buffer
+        buffer += data
+        while len(buffer) >= (head := 0 if self._startup else 1) + 4:
+            length = int.from_bytes(buffer[head : head + 4])
+            if not (8 <= length <= MAX_STARTUP if self._startup else 4 <= length <= MAX_FRAME):
+                raise WireError(f"a message claims a length of {length} bytes")
+            if len(buffer) < head + length:
                 break
-            frames.append(data[at:end])
+            frames.append(bytes(buffer[: head + length]))
+            del buffer[: head + length]
             if self._startup:
                 self._startup = startup_code(frames[-1]) in (SSL_REQUEST, GSS_REQUEST)
-            at = end
         return frames
 
 
@@ -64,7 +51,7 @@ def query(sql: bytes) -> bytes:
 
 
 def uncommitted_query(sql: bytes) -> bytes:
-    """A simple query as four extended messages. It runs alike, and commits only at a Sync."""
+    """A simple query as four extended messages. It runs the same, but commits only at a Sync."""
     parse, bind = frame(b"P", b"\0" + sql + b"\0\0\0"), frame(b"B", bytes(8))
     return parse + bind + frame(b"D", b"P\0") + frame(b"E", bytes(5)) + FLUSH
 
@@ -106,18 +93,19 @@ def parameters(bind: bytes) -> list[str]:
             value = bind[at + 4 : at + 4 + max(size, 0)]
             at += 4 + len(value)
             binary = formats[index if len(formats) > 1 else 0]
-            text = _binary(value) if binary else value[:400].decode(errors="replace")
+            text = _binary_as_text(value) if binary else value[:400].decode(errors="replace")
             shown.append("NULL" if size < 0 else text[:200])
     return shown
 
 
-def _binary(value: bytes) -> str:
+def _binary_as_text(value: bytes) -> str:
+    """Guess the type from the size and the magnitude."""
     with suppress(UnicodeDecodeError):
         # jsonb starts with a version byte.
         text = value.removeprefix(b"\x01" if value[1:2] in (b"{", b"[") else b"").decode()
         if text.isprintable():
             return text
-    # Of sixteen bytes, an interval is told from a UUID by its few days and months.
+    # An interval and a UUID both have sixteen bytes, but an interval's days and months are small.
     if len(value) == 16 and value[8:10] == value[12:14] == b"\0\0":
         microseconds, days, months = struct.unpack("!qii", value)
         return f"{f'{months} months ' * bool(months)}{days * 86400 + microseconds / 1e6:g} s"

@@ -16,8 +16,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..channel import Channel
-from ..stepping.holder import Pace, StatementHolder
-from . import waiting
+from ..database import Pace, StatementHolder
+from ..stepping.unseen import PARALLEL_STATEMENTS
+from . import busy_handler
 from .paths import path_of
 
 T = TypeVar("T")
@@ -29,6 +30,10 @@ _LOCAL = re.compile(
     re.IGNORECASE,
 )
 _RETRY_SECONDS = 0.002
+_RETRIED = (
+    "This Python does not let deadheat be SQLite's busy handler, so a statement that had to wait "
+    "was run again. With a rollback journal, it gave up its own locks meanwhile."
+)
 
 
 class SqliteHolder(StatementHolder):
@@ -71,24 +76,24 @@ class SqliteHolder(StatementHolder):
                 self.report("stray", sql)
             return db.call(action)
         if not self._turn.acquire(blocking=False):
-            self.report("parallel")
+            self.report("gap", PARALLEL_STATEMENTS)
             self._turn.acquire()
         try:
             self._await_turn(db, sql, parameters)
             try:
                 result = db.call(action)
             except Exception as error:
-                self._ran(db, sql, str(error), -1)
+                self._report_result(db, sql, str(error), -1)
                 raise
             self.last_cursor = id(result)
-            self._ran(db, sql, None, getattr(result, "rowcount", -1))
+            self._report_result(db, sql, None, getattr(result, "rowcount", -1))
             return result
         finally:
             self._turn.release()
 
     def run_again(self, db: ConnectionState, sql: str, parameters: Any) -> None:
         """From within `run`: the statement has ended, and is about to run with other values."""
-        self._ran(db, sql, None, -1)
+        self._report_result(db, sql, None, -1)
         self._await_turn(db, sql, parameters)
 
     def wait(self, db: ConnectionState, count: int) -> bool:
@@ -98,7 +103,7 @@ class SqliteHolder(StatementHolder):
         if db.gives_up_at is None and self.holding:
             with self._turn:
                 self.channel.send("busy")
-                if self._await_order():
+                if self._await_go():
                     return True
         # Nobody is left to free the lock, or stepping has ended: wait as SQLite would.
         db.gives_up_at = db.gives_up_at or time.monotonic() + db.busy_timeout / 1000
@@ -110,16 +115,16 @@ class SqliteHolder(StatementHolder):
             # Closing a connection or a cursor frees locks too, and the holder does not see that.
             alone = sum(not each.closed for each in self.connections) <= 1
             kept_its_locks = alone and self._left_open == id(db) and db.in_transaction
-            self.channel.send("statement", sql, _shown(parameters), kept_its_locks)
-            self._await_order()
+            self.channel.send("statement", sql, _as_text(parameters), kept_its_locks)
+            self._await_go()
 
-    def _await_order(self) -> bool:
-        """True for "go". "wait" is an order to wait for the lock, and "open" ends the stepping."""
-        order = self.channel.receive()[0]
-        self.holding &= order in ("go", "wait")
-        return bool(order == "go")
+    def _await_go(self) -> bool:
+        """Whether the scheduler says "go", and not "wait" (for the lock) or "free" (run on)."""
+        command = self.channel.receive()[0]
+        self.holding &= command in ("go", "wait")
+        return bool(command == "go")
 
-    def _ran(self, db: ConnectionState, sql: str, error: str | None, rows: int) -> None:
+    def _report_result(self, db: ConnectionState, sql: str, error: str | None, rows: int) -> None:
         if self.holding:
             # With `autocommit=False`, a commit begins the next transaction at once.
             left_open = db.in_transaction and sql not in ("COMMIT", "ROLLBACK")
@@ -135,7 +140,8 @@ class ConnectionState:
     ) -> None:
         # A strong reference would keep a connection open that the store has dropped.
         self._connection, self._owner = weakref.ref(connection, self._forget), owner
-        # A waiting statement holds SQLite's mutex, and `sqlite3` would wait for that with the GIL.
+        # A waiting statement holds SQLite's mutex. Another thread would wait for that mutex without
+        # releasing the GIL, and freeze the process, so it waits for this lock instead.
         self._in_use = threading.RLock()
         self._handler: object = None
         #: Its busy timeout in milliseconds, and when the wait that it is in runs out.
@@ -143,7 +149,7 @@ class ConnectionState:
         self.gives_up_at: float | None = None
         self.closed = False
         owner.connections.add(self)
-        self._become_busy_handler()
+        self._set_busy_handler()
 
     @property
     def holder(self) -> SqliteHolder:
@@ -162,25 +168,22 @@ class ConnectionState:
             return action()
         if "busy_timeout" not in sql.lower():
             return self.holder.run(self, sql, parameters, action)
-        # The statement must find SQLite's own handler, and it may set another.
+        # The pragma reads and replaces SQLite's own handler, so put that back while it runs.
         if self._handler is not None:
-            waiting.set_timeout(self._sqlite(), self.busy_timeout)
+            busy_handler.set_timeout(self._sqlite(), self.busy_timeout)
         self.busy_timeout = 0
         try:
             return self.holder.run(self, sql, parameters, action)
         finally:
             [(self.busy_timeout,)] = sqlite3.Cursor(self._sqlite()).execute("PRAGMA busy_timeout")
-            self._become_busy_handler()
+            self._set_busy_handler()
 
     def call(self, action: Callable[[], T], retry: bool = True) -> T:
         with self._in_use:
-            if (
-                retry
-                and self.busy_timeout
-                and not waiting.can_set_handlers()
-                and self.holder.holding
-            ):
-                return waiting.by_trial(self._sqlite(), self.busy_timeout, action, self._retry)
+            has_no_handler = self.busy_timeout and not busy_handler.can_set_handlers()
+            if retry and has_no_handler and self.holder.holding:
+                db, timeout = self._sqlite(), self.busy_timeout
+                return busy_handler.run_with_retries(db, timeout, action, self._retry)
             return action()
 
     def end_transaction(self) -> None:
@@ -199,17 +202,17 @@ class ConnectionState:
         return connection
 
     def _retry(self, count: int) -> bool:
-        self.holder.report("inexact")
+        self.holder.report("gap", _RETRIED)
         return self.holder.wait(self, count)
 
-    def _become_busy_handler(self) -> None:
-        if self.busy_timeout > 0 and waiting.can_set_handlers():
-            self._handler = waiting.set_handler(
+    def _set_busy_handler(self) -> None:
+        if self.busy_timeout > 0 and busy_handler.can_set_handlers():
+            self._handler = busy_handler.set_handler(
                 self._sqlite(), lambda count: self.holder.wait(self, count)
             )
 
 
-def _shown(parameters: Any) -> list[str]:
+def _as_text(parameters: Any) -> list[str]:
     values = parameters.values() if isinstance(parameters, dict) else parameters
     if not isinstance(parameters, dict | list | tuple):
         return []

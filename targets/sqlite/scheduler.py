@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
@@ -14,17 +14,13 @@ _BYPASS = (
     "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
     "not be stepped."
 )
-_INEXACT = (
-    "This Python does not let deadheat be SQLite's busy handler, so a statement that had to wait "
-    "was run again. With a rollback journal, it gave up its own locks meanwhile."
-)
 
 
 @dataclass
 class _ActorState:
     statement: Statement | None = None
-    #: Of that statement: "held", "running", or "busy" if it waits for a lock.
-    phase: str = ""
+    #: What that statement is doing. It is "busy" while it waits for a lock.
+    phase: Literal["", "held", "running", "busy"] = ""
     in_transaction: bool = False
     #: Whether it may have let go of a lock since we last woke the waiters.
     freed_a_lock: bool = False
@@ -50,15 +46,13 @@ class SqliteScheduler(Scheduler):
 
     def wait_out(self) -> None:
         """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
-        for actor in self.actors:
-            if self._states[actor].phase == "busy" and not any(
-                p.waits_in_client for p in self.actors
-            ):
-                self._states[actor].phase = ""
-                actor.process.channel.send("wait")
-                self.settle()
-                return
-        super().wait_out()
+        busy = [actor for actor in self.actors if self._states[actor].phase == "busy"]
+        if busy and not any(actor.waits_in_client for actor in self.actors):
+            self._states[busy[0]].phase = ""
+            busy[0].process.channel.send("wait")
+            self.settle()
+        else:
+            super().wait_out()
 
     def _connection_for(self, actor: SteppedActor) -> Database:
         self._states[actor] = _ActorState()
@@ -76,25 +70,26 @@ class SqliteScheduler(Scheduler):
             actor.process.channel.send("go")
         elif state.phase in ("held", "busy") and not actor.stepping:
             state.phase = ""
-            actor.process.channel.send("open")
+            actor.process.channel.send("free")
 
     def _on_message(self, actor: SteppedActor, message: tuple[Any, ...]) -> None:
         state = self._states[actor]
         match message:
             case ("statement", sql, values, kept_its_locks):
                 parsed = parse_sql(sql)
-                alone = not state.in_transaction and parsed.kind in ("data", "other")
+                autocommits = not state.in_transaction and parsed.kind in ("data", "other")
                 state.freed_a_lock |= actor.entry is not None and not kept_its_locks
                 state.statement = Statement(
-                    sql, parsed, tuple(values), commits=parsed.is_commit or alone
+                    sql, parsed, tuple(values), commits=parsed.is_commit or autocommits
                 )
                 state.phase, actor.waits_for = "held", ()
                 self._release_statement(actor)
             case ("busy",):
+                # SQLite does not say who has the lock, so name the actors that may have it.
                 others = [other for other in self.actors if other is not actor]
-                holders = [other for other in others if self._states[other].in_transaction]
-                actor.waits_for = [p.name for p in holders or others if p.acting or holders]
-                actor.waits_for = actor.waits_for or ["another connection"]
+                holders = [other.name for other in others if self._states[other].in_transaction]
+                acting = [other.name for other in others if other.acting]
+                actor.waits_for = holders or acting or ["another connection"]
                 (actor.entry or self.note(actor)).waits_for = actor.waits_for
                 # Closing a cursor can commit, and so wait, before any statement has been held.
                 state.statement = state.statement or Statement("", parse_sql("commit"))
@@ -106,13 +101,14 @@ class SqliteScheduler(Scheduler):
             case ("stray", sql):
                 self.unseen.stray(actor.name, Statement(sql, parse_sql(sql)), _UNHELD)
             case ("bypass", sql):
-                self.unseen.bypass(actor.name, sql, _UNHELD, _BYPASS)
-            case ("parallel",):
-                self.unseen.parallel()
+                if self.unseen.racing:
+                    stray = actor.name, sql[:80], _UNHELD
+                    self.unseen.first_stray = self.unseen.first_stray or stray
+                    self.unseen.doubt(_BYPASS)
             case ("other file", name):
                 self.unseen.other_databases.add(name)
-            case ("inexact",):
-                self.unseen.gap(_INEXACT)
+            case ("gap", text):
+                self.unseen.gap(text)
             case ("rows", count) if state.statement is not None:
                 state.statement.fetched = (state.statement.fetched or 0) + count
             case _:

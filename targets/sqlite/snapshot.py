@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ...models.errors import UsageError
+from ..database import Database
 from ..snapshot import Change, Key, Move, Snapshot, move_for, schema_change
 from ..stepping.statements import Statement
 from .paths import path_of
@@ -23,8 +24,9 @@ _Table = tuple[list[str], Counter[tuple[object, ...]]]
 
 
 class SqliteSnapshot(Snapshot):
-    def __init__(self, url: str) -> None:
-        self._live = _open(path_of(url))
+    def __init__(self, database: Database) -> None:
+        self._live = _open(path_of(database.url))
+        #: The snapshot, and a second copy whose counters of ids are moved.
         self._copy = self._shifted = _open()
         self._rows: dict[str, _Table] = {}
         #: The last id of each table whose counter can be moved.
@@ -50,7 +52,7 @@ class SqliteSnapshot(Snapshot):
         if shift != self._shift:
             self._shift, self.moves = shift, [*self._move_counters(shift)] if shift else ()
         if self._journal != "wal":
-            # It stays in WAL mode if a function has switched to that and keeps a connection open.
+            # Undo a function's switch to WAL. That fails while it keeps a connection open.
             with suppress(sqlite3.OperationalError):
                 self._live.execute("PRAGMA schema_version").fetchall()
                 if self._live.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
@@ -129,7 +131,7 @@ def _quoted(name: str) -> str:
 
 
 def _tables(db: sqlite3.Connection) -> dict[str, str]:
-    """With their definitions, and without the inner tables of SQLite and of virtual tables."""
+    """Each table's definition, without the internal tables of SQLite and of virtual tables."""
     every = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
     inner = [f"{name}_" for name, sql in every.items() if sql.startswith("CREATE VIRTUAL")]
     return {
@@ -144,7 +146,7 @@ def _definitions(db: sqlite3.Connection, tables: Collection[str]) -> list[str]:
     """The schema. Tables other than these are left out: a new one is compared by its rows."""
     every = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
     made = [sql for kind, name, sql in every if kind != "table" or name in tables]
-    # Migration tools often keep the schema's version there.
+    # Migration tools often keep the schema's version in `user_version`.
     [(version,)] = db.execute("PRAGMA user_version")
     return [*made, f"user_version = {version}"]
 
@@ -186,6 +188,7 @@ def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
     }
     if not keyed:
         return {}
+    # SQLite creates `sqlite_sequence` with the first AUTOINCREMENT table.
     db.execute("CREATE TABLE _deadheat (id INTEGER PRIMARY KEY AUTOINCREMENT)")
     db.execute("DROP TABLE _deadheat")
     counters, drawn = {}, dict(db.execute("SELECT name, seq FROM sqlite_sequence"))

@@ -19,13 +19,10 @@ class Poller:
 
     def poll(self, seconds: float) -> bool:
         """Handle what is ready within this time. False if nothing was."""
-        # select, since poll and epoll cannot wait for less than a millisecond.
+        # `poll` and `epoll` cannot wait for less than a millisecond, and `select` can.
         readable, writable, _ = select.select(self.readers, self.writers, (), seconds)
-        if len(readable) == 1 and not writable:
-            self.readers[readable[0]]()
-            return True
         for ready, handlers in ((readable, self.readers), (writable, self.writers)):
-            # Looked up first: a handler may close a descriptor, and another may then reuse it.
+            # A handler may close a descriptor whose number is then reused, so compare handlers.
             for descriptor, handler in [(each, handlers.get(each)) for each in ready]:
                 if handler is not None and handlers.get(descriptor) is handler:
                     handler()

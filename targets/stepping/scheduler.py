@@ -16,26 +16,30 @@ from typing import Any
 
 from ...models.history import Error
 from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
-from ..database import Database
+from ..database import Database, Pace
 from ..stores.store import TargetDied
-from .holder import Pace
 from .poller import Poller
 from .silences import SilenceLimits
 from .statements import Statement
 from .unseen import Unseen
 
-#: Starts an actor and begins to open its store. It takes the arguments `name`, `database` and
-#: `stepped`, of which the last two are for `Actor.open`.
+#: An actor's calls, each as an operation and its arguments.
+Script = Sequence[tuple[str, dict[str, Any]]]
+#: Starts the actor with this name, and passes the other two arguments to `Actor.open`.
 StartActor = Callable[[str, Database, bool], Actor]
 
 #: How long, after each step, an actor that waits in its own code is given to go on.
 _RESUME_SECONDS = 0.02
 #: The others wait for a silent actor for at most this share of the timeout.
 _LONGEST_SILENCE = 0.7
-#: Bounds `catch_up`, which a store's thread that never stops sending would keep from ending.
+#: The most polls in `catch_up`. A store's background thread may never stop sending.
 _MOST_PENDING = 1000
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
+_CLIENT_WAIT = (
+    "An actor waited outside the database, as on a lock in the client, and the others went on "
+    "meanwhile. Orders in which it goes first there were not played."
+)
 
 
 @dataclass(eq=False)
@@ -60,7 +64,7 @@ class SteppedActor:
 
     name: str
     process: Actor = field(init=False)
-    script: Sequence[tuple[str, dict[str, Any]]] = ()
+    script: Script = ()
     replies: list[Reply] = field(default_factory=list)
     #: Whether an operation is in flight, and whether its statements are being held.
     acting: bool = False
@@ -79,8 +83,9 @@ class SteppedActor:
     #: Whether such a statement timed out in this operation. Stepping delays the other actors, so
     #: that is not the store's fault.
     timed_out: bool = False
+    #: The last log entry of its current operation.
     entry: Entry | None = None
-    #: The answer to something other than an operation.
+    #: Its last message that was not an operation's reply, such as that its store is open.
     answer: tuple[Any, ...] | None = None
 
     @property
@@ -104,12 +109,12 @@ class Scheduler(ExitStack, ABC):
         self.tracing = False
         #: Whether to spend time on making each deadlock end with the same victim.
         self.pins_deadlock_victim = False
-        #: Set when the database or the machine, and not the schedule, decided something.
+        #: Whether timing or the database decided something in the last step, which may not repeat.
         self.chance = False
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()
-        #: Whether a silent actor is waited for as long as can be, as it must in a serial order.
+        #: Whether to give a silent actor the longest limit. A serial order must not switch early.
         self.waits_longest = False
         #: Called when actors are found to be waiting outside the database.
         self.on_client_wait: Callable[[], None] = lambda: None
@@ -133,10 +138,11 @@ class Scheduler(ExitStack, ABC):
 
     @abstractmethod
     def _activity(self) -> tuple[bool, list[SteppedActor]]:
-        """Whether any statement is with the database, and who seems to be in its own code."""
+        """Whether the database is running any statement, and the silent actors: those in an
+        operation with no statement held or running, and not known to wait in the client."""
 
     def _all_blocked(self) -> bool:
-        """Whether each statement that is with the database waits for an actor that is held."""
+        """Whether each running statement waits for a lock that only a later step can free."""
         return True
 
     def reuse_sessions(self) -> None:
@@ -161,7 +167,7 @@ class Scheduler(ExitStack, ABC):
         self.step(actor)
 
     def steps_have_changed(self) -> bool:
-        """Asked after a schedule: whether statements that were no steps in it are steps now."""
+        """Whether the last schedule let statements pass that must be steps from now on."""
         return False
 
     def cut(self, actor: SteppedActor) -> None:
@@ -175,7 +181,7 @@ class Scheduler(ExitStack, ABC):
         """The actor's operation has ended, or its process has."""
 
     def ensure_actors(self, names: Sequence[str]) -> list[SteppedActor]:
-        """Have these actors ready, with a new process for any that has died."""
+        """Make these the current actors, with a new process for any that has died."""
         for name in names[len(self._started_actors) :]:
             self._started_actors.append(SteppedActor(name))
         self.actors = self._started_actors[: len(names)]
@@ -194,7 +200,7 @@ class Scheduler(ExitStack, ABC):
             raise actor.process.too_slow_to_start(self.timeout)
         actor.process.unwrap(actor.answer)
 
-    def reset(self, scripts: Sequence[Sequence[tuple[str, dict[str, Any]]]]) -> None:
+    def reset(self, scripts: Sequence[Script]) -> None:
         self.log, self.cycle, self.unseen.in_this_schedule = [], "", False
         for actor, script in zip(self.actors, scripts, strict=True):
             actor.script, actor.replies, actor.entry = script, [], None
@@ -219,9 +225,7 @@ class Scheduler(ExitStack, ABC):
         self.settle()
         actor.may_step = False
 
-    def call_freely(
-        self, actor: SteppedActor, calls: Sequence[tuple[str, dict[str, Any]]]
-    ) -> list[Reply]:
+    def call_freely(self, actor: SteppedActor, calls: Script) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
         actors, log, self.actors, self.log = self.actors, self.log, [actor], []
         actor.script, actor.replies = calls, []
@@ -241,6 +245,7 @@ class Scheduler(ExitStack, ABC):
                 break
 
     def set_free(self, actor: SteppedActor) -> None:
+        """Let the rest of the actor's operation run without being held."""
         actor.stepping = False
         self._release_statement(actor)
 
@@ -254,6 +259,7 @@ class Scheduler(ExitStack, ABC):
                 break
             if pause > _FIRST_PAUSE and self._is_stalled(running, silent, last_message):
                 break
+            # An actor that is silent while no other runs is just slow, so its time is recorded.
             lone = pause == _LONGEST_PAUSE and len(silent) == 1 and self._is_alone(silent[0])
             place = self._place(silent[0]) if lone else None
             # A short timeout makes select slower, so it is used only if a statement may be blocked.
@@ -267,7 +273,10 @@ class Scheduler(ExitStack, ABC):
                 self.give_up(f"It was given {self.timeout:g} s")
                 return
         if waiters:
-            self._await_client_waiters(waiters)
+            # The step may have freed a lock in the client, so its waiters get time to go on.
+            self.chance = True
+            if self._until(lambda: not all(w.waits_in_client for w in waiters), _RESUME_SECONDS):
+                self.settle()
 
     def _is_stalled(self, running: bool, silent: list[SteppedActor], last_message: float) -> bool:
         """Whether every actor that has not answered is waiting, in the database or the client."""
@@ -283,7 +292,7 @@ class Scheduler(ExitStack, ABC):
             self._limits.exceeded(self._place(actor), self._is_alone(actor))
             actor.waits_in_client, actor.may_step, self.chance = True, False, True
         if not all(actor.waits_for for actor in silent):
-            self.unseen.wait_in_the_client()
+            self.unseen.gap(_CLIENT_WAIT)
             self.on_client_wait()
         return True
 
@@ -295,23 +304,15 @@ class Scheduler(ExitStack, ABC):
         return min(self._limits.limit(place, alone, actor.listens), most)
 
     def _place(self, actor: SteppedActor) -> Hashable:
-        """Where it is in its operation, as far as its last statement tells."""
+        """Where the actor is in its operation, as far as its last statement tells."""
         last = actor.entry and actor.entry.statement
         return actor.name, actor.process.doing, last and last.parsed.shape
 
     def _is_alone(self, actor: SteppedActor) -> bool:
         return not any(other.acting for other in self.actors if other is not actor)
 
-    def _await_client_waiters(self, waiters: list[SteppedActor]) -> None:
-        """A step may have freed a lock in the client. Give those who wait for it time to say so."""
-        self.chance = True
-        if self._until(
-            lambda: any(not actor.waits_in_client for actor in waiters), _RESUME_SECONDS
-        ):
-            self.settle()
-
     def wait_out(self) -> None:
-        """No actor can be given a turn. Wait for one to move by itself, or call them stuck.
+        """No actor can be given a turn. Wait for one to go on by itself, or report them stuck.
 
         Even a wait for a lock that nobody will free can end, by a `lock_timeout`.
         """
@@ -327,18 +328,20 @@ class Scheduler(ExitStack, ABC):
             self.give_up(f"It was given {self.timeout:g} s after nobody else could go on")
 
     def give_up(self, why: str, suspects: Sequence[SteppedActor] = ()) -> None:
-        """End the schedule. The suspects, by default those who are not just waiting for a turn,
-        are stuck; the others' operations are unknown."""
+        """End the schedule. The suspects' operations are stuck, and the others' are unknown.
+
+        By default, the suspects are the actors that are not just waiting for a turn.
+        """
         acting = [actor for actor in self.actors if actor.acting]
-        suspects = suspects or [p for p in acting if self.held(p) is None] or acting
+        suspects = suspects or [actor for actor in acting if self.held(actor) is None] or acting
         for actor in acting:
-            waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
-            self._poller.forget(actor.process.channel.fileno())
             if actor in suspects:
+                waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
+                self._poller.forget(actor.process.channel.fileno())
                 reply = actor.process.give_up(why + waits, self.last_statement_text(actor))
+                self._end(actor, reply)
             else:
-                reply = actor.process.abandon(Error("unknown"))
-            self._end(actor, reply)
+                self.kill(actor, Error("unknown"))
         for actor in self.actors:
             actor.script = ()
 
@@ -351,7 +354,7 @@ class Scheduler(ExitStack, ABC):
             self._on_end(actor)
 
     def last_statement_text(self, actor: SteppedActor) -> str:
-        """A sentence about its last statement, to append to an error."""
+        """A sentence about the actor's last statement, to append to an error."""
         ran = [e.statement for e in self.log if e.actor == actor.name and e.statement is not None]
         own = [each for each in ran if each.parsed.shape != "(autocommit)"]
         if not own:
@@ -369,11 +372,10 @@ class Scheduler(ExitStack, ABC):
         self.note(actor, statement=statement, source=actor.process.where() if self.tracing else "")
 
     def _read(self, actor: SteppedActor) -> None:
-        descriptor = actor.process.channel.fileno()
         message = actor.process.channel.receive()
         actor.waits_in_client = False
         if message[0] in ("gone", "died", "fatal"):
-            self._poller.forget(descriptor)
+            self._poller.forget(actor.process.channel.fileno())
         if message[0] == "gone":
             actor.process.end()
         if not actor.acting or message[0] not in ("done", "gone", "died", "fatal"):

@@ -1,4 +1,4 @@
-"""How long an actor may be silent in its own code before the others are let go on.
+"""How long an actor may run its own code, sending nothing, before the other actors go on.
 
 It may be slow, and then they must wait, or schedules would be lost. Or it may be waiting for them,
 on a lock in the client or for a notification, and then they must go on.
@@ -13,12 +13,14 @@ _BESIDE_OTHERS = 0.4
 #: The limit while none is. An actor is then far likelier to be slow than to be waiting.
 _ALONE = 2.0
 #: The limit at a place in an operation where the actor has been seen to wait for the others.
-_KNOWN = 0.05
+_KNOWN_WAIT = 0.05
 
 
 class SilenceLimits:
+    """Learns a limit for each place in an operation, from the silences seen there so far."""
+
     def __init__(self) -> None:
-        #: For each place in an operation, the longest silence that ended while no other actor ran.
+        #: For each place, the longest silence that ended while no other actor ran.
         self._slow: dict[Hashable, float] = {}
         self._waits: set[tuple[Hashable, bool]] = set()
 
@@ -30,6 +32,6 @@ class SilenceLimits:
 
     def limit(self, place: Hashable, alone: bool, listens: bool) -> float:
         if (place, alone) in self._waits:
-            return _KNOWN
+            return _KNOWN_WAIT
         usual = _ALONE if alone and not listens else _BESIDE_OTHERS
         return usual + 2 * self._slow.get(place, 0) * (not listens)

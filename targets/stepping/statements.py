@@ -1,4 +1,4 @@
-"""What a statement's text suggests. A step is skipped only if the database confirms that."""
+"""Classifying SQL by its text. Text can mislead, so a scheduler may correct the kind."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+#: Strings, quoted names, comments and dollar-quoted bodies. A block comment can nest, so only its
+#: start is matched.
 _QUOTED = re.compile(
     r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|--[^\n]*|/\*"""
     r"""|(?<![\w$])\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$""",
@@ -17,6 +19,7 @@ _QUOTED = re.compile(
 _COMMENT_MARKS = re.compile(r"/\*|\*/")
 #: Semicolons also stand between the brackets of a rule, and in a function's BEGIN ATOMIC … END.
 _NESTING = re.compile(r"[();]|\b(?:begin\s+atomic|case|end)\b", re.IGNORECASE)
+#: Numbers, and names with a digit in them, which drivers generate for savepoints and the like.
 _NUMBERED = re.compile(r"[\w.-]*\d[\w.]*")
 #: Drivers send these on first use, or now and then. They touch only their own session.
 _SESSION_ONLY = re.compile(
@@ -35,11 +38,12 @@ _DATA = re.compile(
     r"\(*(select|insert|update|delete|with|merge|call|do|execute|values|table|copy)\b"
 )
 _NOT_A_READ = re.compile(r"\b(insert|update|delete|merge|into|for (key )?share)\b")
-#: A function whose name has a digit in it shows as `?`.
+#: What precedes a bracket. In a shape, a function whose name has a digit in it is `?`.
 _CALLS = re.compile(r"([\w$]+|[\"?]) ?\(")
 _CLOCK = re.compile(
     r"\b(now|\w+_timestamp|localtimestamp|current_(date|time)|unixepoch|julianday)\b"
 )
+#: Keywords that precede a bracket, and built-in functions that neither write nor lock.
 _HARMLESS = re.compile(
     "all|and|any|array|array_agg|as|between|bool_and|bool_or|by|case|cast|clock_timestamp|"
     "coalesce|count|date_part|else|exists|extract|filter|floor|from|greatest|in|join|json_agg|"
@@ -49,7 +53,7 @@ _HARMLESS = re.compile(
     "values|varchar|when|where"
 )
 
-#: `chatter` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
+#: `session` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
 #: `unlock` is a pool's reset, which frees advisory locks. `read` is a plain SELECT that names no
 #: function that could write or lock, and `data` is any other query or change of rows.
 Kind = Literal["session", "lookup", "unlock", "begin", "end", "read", "data", "other"]
@@ -75,7 +79,7 @@ class Statement:
 
     sql: str
     parsed: ParsedSql
-    #: Its parameters, as text or in the encoding of a subclass's database.
+    #: Its parameters: as text, or as bytes that a subclass decodes in `parameters`.
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
     commits: bool = False
@@ -97,12 +101,12 @@ class Statement:
 
 @lru_cache(maxsize=4096)
 def parse_sql(sql: str) -> ParsedSql:
-    code = _code(sql).lower()
+    code = _without_literals(sql).lower()
     shape = re.sub(r"\?+", "?", " ".join(_NUMBERED.sub("?", code.replace(";", " ")).split()))
     words = frozenset(re.findall(r"\w+", code))
     clock = bool(_CLOCK.search(shape)) or "'now'" in sql
     kind: Kind = "other"
-    if len(parts := _parts(sql)) > 1:
+    if len(parts := _split(sql)) > 1:
         kinds = {
             "unlock" if part.shape == _UNLOCK_ALL else part.kind for part in map(parse_sql, parts)
         }
@@ -125,7 +129,7 @@ def parse_sql(sql: str) -> ParsedSql:
     return ParsedSql(shape, kind, clock, words, sources)
 
 
-def _code(sql: str) -> str:
+def _without_literals(sql: str) -> str:
     """The text at the same length, with comments as spaces and each string as question marks."""
     pieces, at = [], 0
     while match := _QUOTED.search(sql, at):
@@ -148,10 +152,10 @@ def _end_of_comment(sql: str, start: int) -> int:
     return len(sql)
 
 
-def _parts(sql: str) -> list[str]:
+def _split(sql: str) -> list[str]:
     if ";" not in sql.rstrip("; \t\r\n"):
         return [sql]
-    code, cuts = _code(sql), [0]
+    code, cuts = _without_literals(sql), [0]
     brackets = blocks = 0
     for match in _NESTING.finditer(code):
         mark = match[0].lower()
@@ -166,4 +170,4 @@ def _parts(sql: str) -> list[str]:
 
 def split(sql: str) -> list[str]:
     """The statements of a simple query. A pool's reset stays in one piece."""
-    return [sql] if parse_sql(sql).kind in ("session", "unlock") else _parts(sql)
+    return [sql] if parse_sql(sql).kind in ("session", "unlock") else _split(sql)

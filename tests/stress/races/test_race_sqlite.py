@@ -17,7 +17,7 @@ from deadheat.stress import RaceFound, race
 from deadheat.stress.explore.schedule import Schedule
 from deadheat.stress.races.runner import Race, RaceRunner
 from deadheat.stress.races.servers import databases
-from deadheat.targets.sqlite import waiting as sqlite_waiting
+from deadheat.targets.sqlite import busy_handler
 
 MODES = [{"isolation_level": level} for level in (None, None, "DEFERRED", "IMMEDIATE")]
 if sys.version_info >= (3, 12):
@@ -205,7 +205,7 @@ def test_a_waiting_commit_goes_on_between_a_readers_transactions(mode):
 
 
 def test_where_no_busy_handler_can_be_set_races_are_found_and_a_pass_says_so(monkeypatch):
-    monkeypatch.setattr(sqlite_waiting, "_library", lambda: None)
+    monkeypatch.setattr(busy_handler, "_library", lambda: None)
     locked = script("begin immediate", "update counter set n = n + 1", "commit")
     covered = race(counter, locked, locked, db="sqlite")
     assert "busy handler" in str(covered) and not covered.exhaustive

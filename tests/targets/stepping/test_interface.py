@@ -14,10 +14,10 @@ THIRD = """
 from contextlib import contextmanager
 from pathlib import Path
 
-from deadheat.targets.sqlite.files import SqliteFiles
+from deadheat.targets.sqlite.databases import SqliteDatabases
 
 
-class Third(SqliteFiles):
+class Third(SqliteDatabases):
     kind = "third"
 
 

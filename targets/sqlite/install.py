@@ -14,12 +14,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..channel import Channel
-from .classes import HeldConnection, mixed, opening
+from .connection import HeldConnection, combined_class, opening
 from .holder import SqliteHolder
 from .paths import path_of, url_of
 
 _real_connect = sqlite3.connect
-#: By the folder in the actor's URL, without links resolved.
+#: The installed holders, by the folder in each one's URL. Symbolic links are not resolved.
 _holders: dict[Path, InstalledHolder] = {}
 _POSITIONAL = (
     *("timeout", "detect_types", "isolation_level", "check_same_thread", "factory"),
@@ -38,7 +38,7 @@ class InstalledHolder(SqliteHolder):
             (file.parent / thread_name).symlink_to(".")
             file = file.parent / thread_name / file.name
         super().__init__(url_of(file), channel)
-        #: `roll_back` is then called from the scheduler's thread.
+        #: If so, the scheduler's thread calls `roll_back`, so any thread may use its connections.
         self.shares_process = bool(thread_name)
         #: Connections to its database that `connect` did not make.
         self.unheld: list[sqlite3.Connection] = []
@@ -47,11 +47,12 @@ class InstalledHolder(SqliteHolder):
         _holders[file.parent] = self
         if sqlite3.connect is not _connect:
             _rebind(_real_connect, _connect)
-        _watch_for_other_ways()
+        _watch_for_bypasses()
 
     def watch_open_connections(self) -> None:
         while self.unheld:
-            # One that is closed, or tied to its thread, is of no use to an actor.
+            # This fails for a connection that is closed or tied to another thread, which an actor
+            # cannot use either.
             with suppress(sqlite3.ProgrammingError):
                 self.unheld.pop().set_trace_callback(partial(self.report, "bypass"))
 
@@ -64,7 +65,7 @@ class InstalledHolder(SqliteHolder):
             _rebind(_connect, _real_connect)
 
 
-def _file(database: Any) -> Path:
+def _path_in(database: Any) -> Path:
     path = os.fsdecode(database)
     path = unquote(path[5:].partition("?")[0]) if path.startswith("file:") else path
     return Path(re.sub("^/+", "/", path))
@@ -83,13 +84,13 @@ def _holder_for(file: Path) -> InstalledHolder | None:
 
 
 def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
-    file = _file(database)
+    file = _path_in(database)
     if (holder := _holder_for(file)) is None:
         return _real_connect(database, *args, **options)  # type: ignore[no-any-return]
     if file.name != holder.file.name:
         holder.report("other file", file.name)
     options.update(zip(_POSITIONAL, args, strict=False))
-    options["factory"] = mixed(
+    options["factory"] = combined_class(
         options.get("factory", sqlite3.Connection), HeldConnection, sqlite3.Connection
     )
     if holder.shares_process:
@@ -103,7 +104,7 @@ def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
 
 
 def _rebind(old: object, new: object) -> None:
-    """In sqlite3, and in each module that has already done `from sqlite3 import connect`."""
+    """Replace `connect` in sqlite3, and in each module that has already imported it by name."""
     sqlite3.connect = sqlite3.dbapi2.connect = new  # type: ignore[assignment]
     for name, module in list(sys.modules.items()):
         # Asking a lazily loaded module for anything would load it.
@@ -112,16 +113,16 @@ def _rebind(old: object, new: object) -> None:
 
 
 @cache
-def _watch_for_other_ways() -> None:
-    sys.addaudithook(_on_event)
+def _watch_for_bypasses() -> None:
+    sys.addaudithook(_on_audit_event)
 
 
-def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    """`sqlite3.Connection(path)` goes round `connect`, and so does another program."""
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+    """Notice what bypasses `connect`: `sqlite3.Connection(path)`, and other programs."""
     if not _holders:
         return
     if event == "sqlite3.connect":
-        opening.holder = _holder_for(_file(args[0]))
+        opening.holder = _holder_for(_path_in(args[0]))
     elif event == "sqlite3.connect/handle" and not isinstance(args[0], HeldConnection):
         if (holder := getattr(opening, "holder", None)) is None:
             return

@@ -8,8 +8,9 @@ import select
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Self
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote
 
 import psycopg
 from psycopg import sql
@@ -18,40 +19,41 @@ from psycopg.conninfo import conninfo_to_dict
 from ...models.errors import UsageError
 from .. import cores
 from ..database import Database
-from ..databases import Databases, Monitor
+from ..databases import Databases
 from ..disk import full_folder, tells_of_a_full_disk
 from ..secrets import hide, remember
-from ..snapshot import Snapshot
-from ..stepping.scheduler import Scheduler, StartActor
 from ..stores.store import OUT_OF_CONNECTIONS
-from .admin import PLAIN_LOOPBACK, connect, hasten_deadlocks
+from .admin import PLAIN_LOOPBACK, connect, set_deadlock_timeout, url_of
 from .monitor import ServerMonitor
 from .private_server import DURABLE, FAST, PrivateServer, private_server
 from .scheduler import PostgresScheduler
 from .snapshot import PostgresSnapshot
 
+#: A scratch database's name begins with the name of the run that created it.
 _SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
 _DEADLOCK_MS = 20
-#: With fewer sessions than this, a database has room for a few more.
-_CROWDED = 50
+#: `await_room` waits until a database has fewer sessions than this.
+_MANY_SESSIONS = 50
 
 
-def _backends(database: Database) -> list[int]:
+def _backend_pids(database: Database) -> list[int]:
     with connect(database) as admin:
         others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
         return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
 
 
-class Server(Databases):
+class PostgresDatabases(Databases):
     kind = "postgres"
+    scheduler = PostgresScheduler
+    snapshot = PostgresSnapshot
+    monitor = ServerMonitor
     faults = ("cut", "lose-reply", "kill")
     error_attributes = ("sqlstate", "pgcode")
 
     def __init__(self, url: str, private: PrivateServer | None = None) -> None:
         self.private, self.is_ours = private, private is not None
-        self._run = f"deadheat_{secrets.token_hex(8)}"
-        self._lost: str | None = None
-        self._environment = PLAIN_LOOPBACK if private else {}
+        self._run_name = f"deadheat_{secrets.token_hex(8)}"
+        self._outage: str | None = None
         url = "postgresql://" + url.split("://", 1)[1]
         if "@" in url:
             written = url[len("postgresql://") :].rpartition("@")[0].partition(":")[2]
@@ -69,39 +71,41 @@ class Server(Databases):
             ) from None
         remember(self._parts.get("password"))
         remember(self._parts.get("sslpassword"))
-        self._entry = Database("postgres", url, self._environment)
+        #: The database in the URL. We connect to it only to create and drop others.
+        self._given = Database("postgres", url, PLAIN_LOOPBACK if private else {})
 
     def __enter__(self) -> Self:
-        # While a session with this name lasts, other runs leave our scratch databases alone.
-        self._presence = connect(self._entry, application_name=self._run)
+        # Other runs drop our scratch databases unless they see a session with our run's name.
+        self._idle_session = connect(self._given, application_name=self._run_name)
         with suppress(psycopg.Error):
-            self._presence.execute("SET idle_session_timeout = 0")
-        self._parts.setdefault("user", self._presence.info.user)
+            self._idle_session.execute("SET idle_session_timeout = 0")
+        self._parts.setdefault("user", self._idle_session.info.user)
         with suppress(psycopg.Error):
-            self._sweep(self._presence)
+            self._drop_abandoned(self._idle_session)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._presence.close()
+        self._idle_session.close()
         if self.private is None:
-            with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
+            with suppress(psycopg.Error, UsageError), connect(self._given) as admin:
                 # A worker that was stopped may have left its CREATE DATABASE running.
                 admin.execute(
                     "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
                     " WHERE application_name = %s",
-                    [self._run],
+                    [self._run_name],
                 )
-                self._sweep(admin)
+                self._drop_abandoned(admin)
 
     @contextmanager
     def scratch(self) -> Iterator[Database]:
-        name = f"{self._run}_{secrets.token_hex(4)}"
-        with connect(self._entry, application_name=self._run) as admin:
+        name = f"{self._run_name}_{secrets.token_hex(4)}"
+        with connect(self._given, application_name=self._run_name) as admin:
             self._create(admin, name)
         try:
-            yield Database("postgres", self._url(name), self._environment)
+            # The URL is built anew, so that no part of the user's can lead to their own database.
+            yield replace(self._given, url=url_of(**self._parts | {"dbname": name}))
         finally:
-            with suppress(psycopg.Error, UsageError), connect(self._entry) as admin:
+            with suppress(psycopg.Error, UsageError), connect(self._given) as admin:
                 _drop(admin, name)
 
     def error_code(self, error: BaseException) -> str:
@@ -111,37 +115,28 @@ class Server(Databases):
         # Class 42 is "syntax error or access rule violation".
         return self.error_code(error).startswith("42")
 
-    def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
-        return PostgresScheduler(database, start_actor, timeout)
-
-    def snapshot(self, database: Database) -> Snapshot:
-        return PostgresSnapshot(database)
-
-    def monitor(self, database: Database) -> Monitor:
-        return ServerMonitor(database)
-
     def crash(self) -> Callable[[], None]:
         assert self.private is not None
         self.private.stop()
         return self.private.start
 
     def prepare_for_contention(self, database: Database) -> None:
-        hasten_deadlocks(database, _DEADLOCK_MS)
+        set_deadlock_timeout(database, _DEADLOCK_MS)
 
     def keep_on(self, core: int, database: Database) -> None:
-        for pid in _backends(database) if self.is_ours else ():
+        for pid in _backend_pids(database) if self.is_ours else ():
             cores.keep_on(core, pid)
 
     def await_room(self, database: Database, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             with suppress(UsageError):
-                if len(_backends(database)) < _CROWDED:
+                if len(_backend_pids(database)) < _MANY_SESSIONS:
                     return
             time.sleep(0.05)
 
     def outage(self, error: str | None = None) -> str | None:
-        what = self._lost = self._lost or self._ended_our_session() or self._refuses(error)
+        what = self._outage = self._outage or self._why_session_ended() or self._why_refusing(error)
         log = self.private.last_lines() if what and self.private else ""
         if tells_of_a_full_disk(f"{error} {log}"):
             return full_folder(self.private.place) if self.private else "The server's disk is full."
@@ -150,21 +145,21 @@ class Server(Databases):
             + (f"The end of its log:\n{log}" if self.private else "Its own log will say why.")
         )
 
-    def _ended_our_session(self) -> str | None:
+    def _why_session_ended(self) -> str | None:
         """A crash of any backend ends all sessions, and makes our idle one's socket readable."""
         try:
-            if select.select([self._presence], [], [], 0)[0]:
-                self._presence.execute("SELECT")
+            if select.select([self._idle_session], [], [], 0)[0]:
+                self._idle_session.execute("SELECT")
         except psycopg.Error as error:
             return hide(str(error).partition("\n")[0])
         return None
 
-    def _refuses(self, error: str | None) -> str | None:
-        """A server that is shutting down keeps its sessions, and takes no new ones."""
+    def _why_refusing(self, error: str | None) -> str | None:
+        """Try to connect, since a server that is shutting down refuses only new sessions."""
         if error is None:
             return None
         try:
-            connect(self._entry).close()
+            connect(self._given).close()
         except UsageError as refusal:
             if not OUT_OF_CONNECTIONS.search(str(refusal)):
                 return str(refusal).partition(". Check")[0]
@@ -189,28 +184,15 @@ class Server(Databases):
                 "writes, reached directly and not through a pooler."
             ) from None
 
-    def _url(self, name: str) -> str:
-        """Built anew, so that nothing in the user's URL can point a store at their database."""
-        parts = {key: value for key, value in self._parts.items() if key != "dbname"}
-        login = quote(parts.pop("user"), safe="")
-        if "password" in parts:
-            login += ":" + quote(parts.pop("password"), safe="")
-        address = ""
-        if re.fullmatch(r"[\w.:-]+", host := parts.get("host", "")):
-            address = f"[{host}]" if ":" in parts.pop("host") else host
-            address += f":{parts.pop('port')}" if "port" in parts else ""
-        query = f"?{urlencode(parts, quote_via=quote)}" if parts else ""
-        return f"postgresql://{login}@{address}/{name}{query}"
-
-    def _sweep(self, admin: psycopg.Connection[Any]) -> None:
-        """Drop this role's scratch databases whose run has ended."""
+    def _drop_abandoned(self, admin: psycopg.Connection[Any]) -> None:
+        """Drop this role's scratch databases whose run has ended, even if it was killed."""
         names = admin.execute(
             "SELECT datname FROM pg_database WHERE pg_get_userbyid(datdba) = current_user"
         ).fetchall()
         live = {row[0] for row in admin.execute("SELECT application_name FROM pg_stat_activity")}
         for (name,) in names:
             if (match := _SCRATCH.fullmatch(name)) and (
-                match[1] not in live or (match[1] == self._run and self._presence.closed)
+                match[1] not in live or (match[1] == self._run_name and self._idle_session.closed)
             ):
                 with suppress(psycopg.Error):
                     _drop(admin, name)
@@ -222,15 +204,15 @@ def _drop(admin: psycopg.Connection[Any], name: str) -> None:
 
 def open_databases(
     url: str | None, durable: bool, connections: int | None
-) -> AbstractContextManager[Server]:
+) -> AbstractContextManager[Databases]:
     """The user's server, or with no URL a private one."""
-    return _open_private(durable, connections) if url is None else Server(url)
+    return _open_private(durable, connections) if url is None else PostgresDatabases(url)
 
 
 @contextmanager
-def _open_private(durable: bool, connections: int | None) -> Iterator[Server]:
+def _open_private(durable: bool, connections: int | None) -> Iterator[Databases]:
     settings = {**(DURABLE if durable else FAST)}
     if connections is not None:
         settings["max_connections"] = str(connections)
-    with private_server(settings) as private, Server(private.url, private) as server:
+    with private_server(settings) as private, PostgresDatabases(private.url, private) as server:
         yield server

@@ -6,14 +6,13 @@ import functools
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from types import FrameType
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar
 
 from .holder import ConnectionState
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
+#: `sqlite3.LEGACY_TRANSACTION_CONTROL`, which Python 3.11 lacks.
 _LEGACY = -1
 
 #: While `connect` runs, its `settings` are the holder and the busy timeout of the new connection. A
@@ -21,13 +20,12 @@ _LEGACY = -1
 opening = threading.local()
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__package__") == __package__
+def _without_our_frames(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Take this package's frames out of tracebacks, as `sqlite3`'s own methods have none.
 
-
-def _leaving_no_frames(method: F) -> F:
-    """An error that the caller keeps must not keep our frames: they would keep the cursor, which
-    would keep a closed connection's locks. `sqlite3`'s own methods have no frames."""
+    If the store kept an error, the frames would keep the cursor alive, and with it the locks of a
+    closed connection.
+    """
 
     @functools.wraps(method)
     def call(*args: Any, **options: Any) -> Any:
@@ -35,27 +33,34 @@ def _leaving_no_frames(method: F) -> F:
             return method(*args, **options)
         except BaseException as error:
             del args, options
-            while (trace := error.__traceback__) and _is_ours(trace.tb_frame):
-                error.__traceback__ = trace.tb_next
+            trace = error.__traceback__
+            while trace and trace.tb_frame.f_globals.get("__package__") == __package__:
+                trace = error.__traceback__ = trace.tb_next
             del trace
             raise
 
-    return cast(F, call)
+    return call
 
 
+def _wrap_overrides(cls: type[T]) -> type[T]:
+    for name, method in list(vars(cls).items()):
+        if callable(method) and hasattr(cls.__base__, name):
+            setattr(cls, name, _without_our_frames(method))
+    return cls
+
+
+@_wrap_overrides
 class HeldCursor(sqlite3.Cursor):
     connection: HeldConnection
 
-    @_leaving_no_frames
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
         return self.connection.deadheat.run(
             sql, parameters, functools.partial(super().execute, sql, parameters)
         )
 
-    @_leaving_no_frames
     def executemany(self, sql: str, rows: Iterable[Any], /) -> Self:
         db, run, rest = self.connection, super().executemany, enumerate(rows)
-        #: The row that is running, which a statement that is tried again must start with.
+        # The row that is running. If the statement is retried, it starts again from this row.
         current: list[Any] = []
 
         def one_by_one() -> Iterator[Any]:
@@ -70,7 +75,6 @@ class HeldCursor(sqlite3.Cursor):
         first = rows[0] if isinstance(rows, list | tuple) and rows else ()
         return db.deadheat.run(sql, first, lambda: run(sql, one_by_one()))
 
-    @_leaving_no_frames
     def executescript(self, script: str, /) -> Self:
         db, run = self.connection, super().executescript
         if not db.deadheat.holder.holding or not isinstance(script, str):
@@ -80,7 +84,7 @@ class HeldCursor(sqlite3.Cursor):
         if legacy:
             db.isolation_level = None
         try:
-            for statement in _statements(script):
+            for statement in _split_script(script):
                 # A cursor of its own, since a script leaves no rows and no row count behind.
                 cursor = HeldCursor(db)
                 cursor.row_factory = None
@@ -90,20 +94,16 @@ class HeldCursor(sqlite3.Cursor):
                 db.isolation_level = level
         return self
 
-    @_leaving_no_frames
     def fetchone(self) -> Any:
         return self._fetch(super().fetchone, lambda row: row is not None)
 
-    @_leaving_no_frames
     def fetchmany(self, size: int | None = None) -> list[Any]:
         size = self.arraysize if size is None else size
         return self._fetch(functools.partial(super().fetchmany, size), len)
 
-    @_leaving_no_frames
     def fetchall(self) -> list[Any]:
         return self._fetch(super().fetchall, len)
 
-    @_leaving_no_frames
     def __next__(self) -> Any:
         # A query with no rows raises StopIteration at once, and must still be shown as "0 rows".
         self._report_rows(0)
@@ -126,7 +126,7 @@ class HeldCursor(sqlite3.Cursor):
             holder.channel.send("rows", int(count))
 
 
-def _statements(script: str) -> Iterator[str]:
+def _split_script(script: str) -> Iterator[str]:
     statement = ""
     for piece in script.split(";"):
         statement += piece + ";"
@@ -138,6 +138,7 @@ def _statements(script: str) -> Iterator[str]:
         yield statement.removesuffix(";")
 
 
+@_wrap_overrides
 class HeldConnection(sqlite3.Connection):
     @functools.cached_property
     def deadheat(self) -> ConnectionState:
@@ -145,44 +146,36 @@ class HeldConnection(sqlite3.Connection):
         return ConnectionState(self, *opening.settings)
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
-        return super().cursor(mixed(factory, HeldCursor, sqlite3.Cursor))
+        return super().cursor(combined_class(factory, HeldCursor, sqlite3.Cursor))
 
-    @_leaving_no_frames
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
         return HeldConnection.cursor(self).execute(sql, parameters)
 
-    @_leaving_no_frames
     def executemany(self, sql: str, rows: Iterable[Any], /) -> Any:
         return HeldConnection.cursor(self).executemany(sql, rows)
 
-    @_leaving_no_frames
     def executescript(self, script: str, /) -> Any:
         return HeldConnection.cursor(self).executescript(script)
 
-    @_leaving_no_frames
     def commit(self) -> None:
-        _end(self, "COMMIT", super().commit)
+        _end_transaction(self, "COMMIT", super().commit)
 
-    @_leaving_no_frames
     def rollback(self) -> None:
-        _end(self, "ROLLBACK", super().rollback)
+        _end_transaction(self, "ROLLBACK", super().rollback)
 
-    @_leaving_no_frames
     def __setattr__(self, name: str, value: Any) -> None:
-        """Going over to autocommit commits."""
+        """Switching to autocommit commits the open transaction, so it is a step."""
         assign = functools.partial(super().__setattr__, name, value)
         if (name == "isolation_level" and value is None) or (
             name == "autocommit" and value is True
         ):
-            _end(self, "COMMIT", assign)
+            _end_transaction(self, "COMMIT", assign)
         else:
             assign()
 
-    @_leaving_no_frames
     def backup(self, *args: Any, **options: Any) -> None:
         self.deadheat.run("(a backup)", (), functools.partial(super().backup, *args, **options))
 
-    @_leaving_no_frames
     def blobopen(self, *args: Any, **options: Any) -> Any:
         return self.deadheat.run(
             "(a blob)", (), functools.partial(super().blobopen, *args, **options)
@@ -192,7 +185,6 @@ class HeldConnection(sqlite3.Connection):
         super().close()
         self.deadheat.closed = True
 
-    @_leaving_no_frames
     def __exit__(self, kind: Any, error: Any, trace: Any, /) -> Literal[False]:
         try:
             if kind is None:
@@ -205,7 +197,7 @@ class HeldConnection(sqlite3.Connection):
         return False
 
 
-def _end(db: HeldConnection, sql: str, action: Callable[[], None]) -> None:
+def _end_transaction(db: HeldConnection, sql: str, action: Callable[[], None]) -> None:
     if db.in_transaction and getattr(db, "autocommit", _LEGACY) is not True:
         db.deadheat.run(sql, (), action)
     else:
@@ -213,7 +205,7 @@ def _end(db: HeldConnection, sql: str, action: Callable[[], None]) -> None:
 
 
 @functools.cache
-def mixed(theirs: Any, ours: type, base: type) -> Any:
+def combined_class(theirs: Any, ours: type, base: type) -> Any:
     """A store's own subclass, with ours between it and sqlite3's."""
     if theirs is base:
         return ours

@@ -1,4 +1,4 @@
-"""What PostgreSQL says of a statement, where its text could mislead.
+"""Asking PostgreSQL who is blocked, and what a statement does where its text could mislead.
 
 A `SELECT` may read a view that takes a lock, a look-up of `pg_type` may be half of a race, and a
 `CALL` may commit on the way. The explorer leaves out a step only if the server rules those out.
@@ -7,7 +7,7 @@ A `SELECT` may read a view that takes a lock, a look-up of `pg_type` may be half
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import psycopg
 
@@ -35,78 +35,76 @@ SELECT count(*) || ':' || coalesce(sum(version::text::int8), 0) FROM (
 ) AS entry (version, schema)
 WHERE schema NOT IN (SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(toast_)?temp')
 """
-_ADVISORY = "SELECT 1 FROM pg_locks WHERE pid = %s AND locktype = 'advisory' LIMIT 1"
-#: Asked once an autocommit statement has run and before its commit, when its transaction should
-#: still be the one that began with its Parse or Bind, just before it ran.
+_BLOCKERS = "SELECT unnest(pg_blocking_pids(%s) || pg_safe_snapshot_blocking_pids(%s))"
+#: Asked between an autocommit statement and its commit. Its transaction began with its Parse or
+#: Bind, before it ran; if that transaction is gone or has been replaced, the statement committed.
 _COMMITTED = """
 SELECT 1 FROM pg_stat_get_activity(%s) WHERE xact_start IS NULL OR xact_start >= query_start
 """
-LOST_CONNECTION = "The connection to PostgreSQL was lost. Check that it is running."
 _DEFINES = ("create", "alter", "import", "do ", "call")
 
 
-class _Names(NamedTuple):
-    every: frozenset[str]
-    #: Views, sequences, functions and the like.
-    active: frozenset[str]
-
-
-class Evidence:
-    def __init__(self, monitor: psycopg.Connection[Any]) -> None:
-        self._monitor = monitor
-        self._names: _Names | None = None
+class Inspector:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+        #: The names from `_NAMES`, and those of them that can do more than give rows.
+        self._names: tuple[set[str], set[str]] | None = None
         #: Whether this schedule may have defined something that our own session cannot see yet.
         self._defining = False
         self._lookups_matter = False
         #: The catalogue's version when this schedule first let a look-up pass.
-        self._looked_up: Any = None
+        self._version_at_lookup: Any = None
 
     def begin_schedule(self) -> None:
-        self._names, self._defining, self._looked_up = None, False, None
+        self._names, self._defining, self._version_at_lookup = None, False, None
 
     def end_schedule(self) -> bool:
-        """Whether look-ups have turned out to matter, so that from now on they are steps."""
-        changed = self._looked_up is not None and self._looked_up != self._ask(_VERSION)
+        """Whether the catalogue changed after a look-up, which makes all later look-ups steps."""
+        version, self._version_at_lookup = self._version_at_lookup, None
+        changed = version is not None and version != self.ask(_VERSION)
         self._lookups_matter |= changed
-        self._looked_up = None
         return changed
 
-    def confirmed(self, parsed: ParsedSql, pid: int) -> ParsedSql:
-        """The same, but with the kind that the statement is to be stepped as."""
+    def classify(self, parsed: ParsedSql, pid: int) -> ParsedSql:
+        """`parsed`, with the kind that the statement is to be stepped as."""
         self._defining |= parsed.shape.startswith(_DEFINES)
         if parsed.kind == "read" and not self._reads_only_tables(parsed):
             return parsed._replace(kind="data")
-        if parsed.kind == "unlock" and not self._ask(_ADVISORY, pid):
+        if parsed.kind == "unlock" and pid not in self.advisory_lock_holders():
             return parsed._replace(kind="session")
         if parsed.kind == "lookup":
-            if self._lookups_matter or parsed.sources & self._known().every:
+            if self._lookups_matter or parsed.sources & self._user_names()[0]:
                 return parsed._replace(kind="data")
-            self._looked_up = self._looked_up or self._ask(_VERSION)
+            self._version_at_lookup = self._version_at_lookup or self.ask(_VERSION)
             return parsed._replace(kind="session")
         return parsed
 
-    def committed_on_the_way(self, pid: int) -> bool:
-        return bool(self._ask(_COMMITTED, pid))
+    def committed_midway(self, pid: int) -> bool:
+        return bool(self.ask(_COMMITTED, pid))
+
+    def blockers(self, pid: int) -> set[int]:
+        return {blocker for (blocker,) in self.ask(_BLOCKERS, pid, pid)}
+
+    def advisory_lock_holders(self) -> set[int]:
+        return {pid for (pid,) in self.ask("SELECT pid FROM pg_locks WHERE locktype = 'advisory'")}
+
+    def ask(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return self._connection.execute(sql, values or None, prepare=True).fetchall()
+        except psycopg.OperationalError:
+            raise UsageError(
+                "The connection to PostgreSQL was lost. Check that it is running."
+            ) from None
 
     def _reads_only_tables(self, parsed: ParsedSql) -> bool:
         if self._defining or any(word.startswith("pg_") for word in parsed.words):
             return False
-        active = self._known().active
-        return "*" not in active and active.isdisjoint(parsed.words)
+        return self._user_names()[1].isdisjoint({"*", *parsed.words})
 
-    def _known(self) -> _Names:
+    def _user_names(self) -> tuple[set[str], set[str]]:
         if self._names is None:
-            rows = [
-                (word, active)
-                for name, active in self._ask(_NAMES)
-                for word in (name, re.sub(r"\W", "_", name))
-            ]
-            active = frozenset(word for word, active in rows if active)
-            self._names = _Names(frozenset(word for word, _ in rows), active)
+            rows = self.ask(_NAMES)
+            # Among a statement's words, a quoted name has `_` for each other character.
+            rows += [(re.sub(r"\W", "_", name), active) for name, active in rows]
+            self._names = {name for name, _ in rows}, {name for name, active in rows if active}
         return self._names
-
-    def _ask(self, sql: str, *values: int) -> list[Any]:
-        try:
-            return self._monitor.execute(sql, values or None, prepare=True).fetchall()
-        except psycopg.OperationalError:
-            raise UsageError(LOST_CONNECTION) from None

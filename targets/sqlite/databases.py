@@ -13,18 +13,29 @@ from pathlib import Path
 from ..database import Database
 from ..databases import Databases, Monitor
 from ..disk import full_folder, is_full, tells_of_a_full_disk
-from ..snapshot import Snapshot
-from ..stepping.scheduler import Scheduler, StartActor
 from ..target import Target
 from ..workspace import workspace
-from .connect import InstalledHolder
+from .install import InstalledHolder
 from .paths import path_of, url_of
 from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
 
 
-class SqliteFiles(Databases):
+class _FileMonitor(Monitor):
+    def durability(self) -> str:
+        mode, uri = "unknown", f"{path_of(self.database.url).as_uri()}?mode=rw"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, 1, uri=True)) as file:
+            # Only WAL is kept in the file. Each connection chooses among the other modes.
+            wal = file.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            mode = "WAL" if wal else "rollback"
+        return f"{mode} journal, synchronous as the store sets it"
+
+
+class SqliteDatabases(Databases):
     kind = "sqlite"
+    scheduler = SqliteScheduler
+    snapshot = SqliteSnapshot
+    monitor = _FileMonitor
     faults = ("lose-reply", "kill")
     is_embedded = True
     how_to_connect = "with the URL that it is given, through Python's sqlite3"
@@ -56,36 +67,14 @@ class SqliteFiles(Databases):
             return "SQLite has no wire, so its statements can be held only inside a Python store."
         return None
 
-    def scheduler(self, database: Database, start_actor: StartActor, timeout: float) -> Scheduler:
-        return SqliteScheduler(database, start_actor, timeout)
-
-    def snapshot(self, database: Database) -> Snapshot:
-        return SqliteSnapshot(database.url)
-
-    def monitor(self, database: Database) -> Monitor:
-        return _FileMonitor(path_of(database.url))
-
-
-class _FileMonitor(Monitor):
-    def __init__(self, path: Path) -> None:
-        self._uri = f"{path.as_uri()}?mode=rw"
-
-    def durability(self) -> str:
-        mode = "unknown"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self._uri, 1, uri=True)) as file:
-            # Only WAL is kept in the file. Each connection chooses among the other modes.
-            wal = file.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-            mode = "WAL" if wal else "rollback"
-        return f"{mode} journal, synchronous as the store sets it"
-
 
 @contextmanager
-def open_databases(url: None, durable: bool, connections: int | None) -> Iterator[SqliteFiles]:
-    with workspace(None if durable else _in_memory()) as folder:
-        yield SqliteFiles(folder)
+def open_databases(url: None, durable: bool, connections: int | None) -> Iterator[SqliteDatabases]:
+    with workspace(None if durable else _ram_folder()) as folder:
+        yield SqliteDatabases(folder)
 
 
-def _in_memory() -> Path | None:
+def _ram_folder() -> Path | None:
     """Checks need real files and real locks, but no disk: syncing to one is most of their time."""
     shared = Path("/dev/shm")
     if "TMPDIR" in os.environ or not os.access(shared, os.W_OK):

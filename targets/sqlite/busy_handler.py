@@ -63,13 +63,13 @@ def _handle(db: sqlite3.Connection) -> ctypes.c_void_p:
     return ctypes.c_void_p.from_address(id(db) + object.__basicsize__)
 
 
-def by_trial(
+def run_with_retries(
     db: sqlite3.Connection, busy_timeout: int, action: Callable[[], T], wait: Handler
 ) -> T:
-    """Where no handler can be set: run it with a timeout of a millisecond, as often as it takes.
+    """For a Python that cannot set a handler: retry `action`, with a busy timeout of 1 ms.
 
-    SQLite skips its handler where waiting could deadlock, so an error that comes sooner than that
-    is one for the store. One slow error may be just a busy machine, so it takes three.
+    SQLite skips its handler where waiting could deadlock, so an error that comes in under 1 ms goes
+    to the store. A busy machine can delay such an error, so only three slow ones count as a wait.
     """
     settings, count, slow = sqlite3.Cursor(db), 0, 0
     settings.execute("PRAGMA busy_timeout = 1").fetchall()

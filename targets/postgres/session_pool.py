@@ -12,7 +12,7 @@ import socket
 from dataclasses import dataclass
 
 from . import wire
-from .link import Link, receive
+from .connection import ProxiedConnection, receive
 
 _TERMINATE, _IDLE = b"X\0\0\0\4", b"Z\0\0\0\5I"
 _LOGGED_IN, _ASK_PASSWORD = b"R\0\0\0\x08\0\0\0\0", b"R\0\0\0\x08\0\0\0\3"
@@ -24,10 +24,10 @@ _OUTLASTS_RESET = re.compile(
     rb"""set_config\W+(?!jit\b)|\bset\s+(local\s+|session\s+)?[\w"]+\.|pg_backend_pid""",
     re.IGNORECASE,
 )
-_MOST = 12
+_MOST_SPARES = 12
 
 
-class SpareSessions:
+class SessionPool:
     def __init__(self, password: str) -> None:
         self.password = password.encode()
         #: The client's first message, the server's greeting, and the socket.
@@ -40,10 +40,12 @@ class SpareSessions:
 
 
 @dataclass(eq=False)
-class ReusingLink(Link):
-    pool: SpareSessions
+class PooledConnection(ProxiedConnection):
+    """Takes a session from the pool if one matches, and replays that session's login."""
+
+    pool: SessionPool
     _startup = _greeting = _received = b""
-    _logging_in = _owes_password = _idle = _unfit = False
+    _logging_in = _awaits_password = _idle = _unresettable = False
 
     def _flush(self) -> None:
         session = self.session
@@ -51,8 +53,8 @@ class ReusingLink(Link):
             return
         if session.to_server and not self._startup:
             self._start()
-        elif session.to_server and self._owes_password:
-            given, self._owes_password = bytes(session.to_server[5:-1]), False
+        elif session.to_server and self._awaits_password:
+            given, self._awaits_password = bytes(session.to_server[5:-1]), False
             session.to_server.clear()
             if not hmac.compare_digest(given, self.pool.password):
                 self.cut()
@@ -63,12 +65,12 @@ class ReusingLink(Link):
             if self._logging_in:
                 self._greeting += session.to_client
                 self._logging_in = not self._idle
-        if session.to_server == _TERMINATE and self._idle and not self._unfit:
+        if session.to_server == _TERMINATE and self._idle and not self._unresettable:
             self._reset()
             return
         if session.to_server:
             self._idle = False
-            self._unfit |= _OUTLASTS_RESET.search(session.to_server) is not None
+            self._unresettable |= _OUTLASTS_RESET.search(session.to_server) is not None
         super()._flush()
 
     def _start(self) -> None:
@@ -83,13 +85,13 @@ class ReusingLink(Link):
         self._poller.readers[self._server.fileno()] = self._read_server
         session.to_server.clear()
         # Any local process can reach the proxy, so it must be as strict as the server.
-        self._owes_password = bool(self.pool.password)
-        session.from_server(_ASK_PASSWORD if self._owes_password else self._greeting)
+        self._awaits_password = bool(self.pool.password)
+        session.from_server(_ASK_PASSWORD if self._awaits_password else self._greeting)
 
     def _reset(self) -> None:
-        """The link counts as busy until this is over, as it would until its backend had gone."""
+        """The connection stays busy until the reset is over, as the session has locks till then."""
         assert self._server is not None
-        # A server that has had to negotiate the protocol has said more than its greeting.
+        # A greeting that begins by negotiating the protocol's version cannot be replayed.
         if not self._greeting.startswith(b"R"):
             self.cut()
             return
@@ -102,7 +104,7 @@ class ReusingLink(Link):
         data = receive(self._server)
         self._received += data or b""
         over = self._received.endswith(_IDLE) and self._received.count(_IDLE) == 2
-        if over and _RESET_DONE in self._received and len(self.pool.spares) < _MOST:
+        if over and _RESET_DONE in self._received and len(self.pool.spares) < _MOST_SPARES:
             self._poller.forget(self._server.fileno())
             greeting = self._greeting[self._greeting.index(_LOGGED_IN) :]
             self.pool.spares.append((self._startup, greeting, self._server))

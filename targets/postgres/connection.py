@@ -1,4 +1,4 @@
-"""The sockets of one proxied session."""
+"""The two sockets of one proxied connection. They feed a `Session`, and send what it produces."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ..stepping.poller import Poller
 from .session import Session
 from .wire import WireError, query
 
-_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 @dataclass(eq=False)
-class Link:
+class ProxiedConnection:
     #: None once the client is gone.
     _client: socket.socket | None
     _connect: Callable[[], socket.socket]
@@ -25,7 +25,7 @@ class Link:
 
     def __post_init__(self) -> None:
         self.closed = False
-        #: Set to lose whatever the server says next.
+        #: While set, the server's answers do not reach the client.
         self.drops_replies = False
         self._server: socket.socket | None = None
         assert self._client is not None
@@ -44,8 +44,8 @@ class Link:
             self.session.advance()
             self._flush()
 
-    def interject(self, sql: bytes) -> None:
-        """Run a query of our own in the client's idle session. `resume` once it is not busy."""
+    def run_own_query(self, sql: bytes) -> None:
+        """Run a query of our own in the client's idle session. Call `resume` when it is done."""
         self.drops_replies = True
         self.session.from_client(query(sql))
         self._flush()
@@ -55,7 +55,7 @@ class Link:
         self.drops_replies = False
 
     def cut(self) -> None:
-        """As a broken network would: the client sees the end, and so does the server."""
+        """Break the connection as a network fault would: both sides see the end of the stream."""
         self._close_client()
         self.session.held = None
         if self._server is None:
@@ -117,7 +117,7 @@ class Link:
     def _send(self, sock: socket.socket, buffer: bytearray) -> None:
         try:
             del buffer[: sock.send(buffer)]
-        except _NOT_YET:
+        except _WOULD_BLOCK:
             pass
         except OSError:
             # The reading side will see the end.
@@ -134,7 +134,7 @@ def receive(sock: socket.socket) -> bytes | None:
         data = sock.recv(1 << 16)
         while isinstance(sock, ssl.SSLSocket) and sock.pending():
             data += sock.recv(1 << 16)
-    except _NOT_YET:
+    except _WOULD_BLOCK:
         return None
     except OSError:
         return b""
