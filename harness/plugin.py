@@ -104,13 +104,13 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
 def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
     """The URL of an empty database, which is dropped after the test."""
     from ..models.errors import UsageError
-    from ..stress.races.servers import scratch_database
+    from ..stress.races.servers import databases
     from .plugin_gate import chosen_database
 
     choice = chosen_database(request.config, getattr(request, "param", None)) or "postgres"
     with ExitStack() as stack:
         try:
-            database = stack.enter_context(scratch_database(choice))
+            database = stack.enter_context(stack.enter_context(databases(choice)).scratch())
         except UsageError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         # The environment may say that servers need TLS, which the private one has not.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -20,17 +20,13 @@ from .result import RaceResult
 Columns = dict[str, Node]
 
 #: A clock that counts whole seconds lags by up to one.
-_SLACK = 2
+_CLOCK_SLACK = 2
 #: Pairing old rows with new ones is quadratic, and rows that change together change alike.
 _MOST_ROWS = 50
 
 
-def blind_spots(runs: Sequence[RaceResult], equivalence: Equivalence, began: float) -> list[str]:
-    """The columns, as `table.column`, in which these serial orders could hide a race."""
-    return sorted({spot for run in runs for spot in _in_one_order(run, equivalence, began)})
-
-
-def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> Iterator[str]:
+def blind_spots(run: RaceResult, equivalence: Equivalence, began: float) -> Iterator[str]:
+    """The columns, as `table.column`, in which a race could hide, going by one serial order."""
     tables = {
         table: [[{str(c): node for c, node in pairs_of(row)} for row in rows] for rows in sides]
         for table, sides in run.outcome.tables.items()
@@ -44,48 +40,48 @@ def _in_one_order(run: RaceResult, equivalence: Equivalence, began: float) -> It
         for each in equivalence.generated_in(place, node)
     )
     #: Columns that changed only to the time of day, and whether anything changed visibly.
-    stamped, visible = set(), False
+    timestamps, visible = set(), False
     for table, (added, removed) in tables.items():
         visible |= len(added) != len(removed)
         for row in added[:_MOST_ROWS]:
-            hidden = {c: equivalence.generated_in((table, c), node) for c, node in row.items()}
-            for column, values in hidden.items():
+            masked = {c: equivalence.generated_in((table, c), node) for c, node in row.items()}
+            for column, values in masked.items():
                 if _may_build_on_itself(run, table, column, values, removed):
                     yield f"{table}.{column}"
             # A generated value that also stands elsewhere is compared, so a change of it shows.
-            unseen = {
+            uncompared = {
                 column: values
-                for column, values in hidden.items()
+                for column, values in masked.items()
                 if values and not any(each.named and uses[each.value] > 1 for each in values)
             }
-            changed = _rewritten(equivalence, table, row, removed[:_MOST_ROWS], unseen)
+            changed = _changed_columns(equivalence, table, row, removed[:_MOST_ROWS], uncompared)
             visible |= changed is None
             if changed == []:
-                # The row differs in a float's last digits.
+                # The row changed and yet equals an old one, so a float's rounding hides the change.
                 yield from (
                     f"{table}.{c}" for c, node in row.items() if isinstance(node, int | float)
                 )
             for column in changed or ():
-                if all(_is_now(each.within, began) for each in unseen[column]):
-                    stamped.add(f"{table}.{column}")
+                if all(_is_now(each.within, began) for each in uncompared[column]):
+                    timestamps.add(f"{table}.{column}")
                 else:
                     yield f"{table}.{column}"
     if not visible:
-        yield from stamped
+        yield from timestamps
 
 
-def _rewritten(
+def _changed_columns(
     equivalence: Equivalence,
     table: str,
     row: Columns,
     old_rows: list[Columns],
-    unseen: dict[str, list[Generated]],
+    uncompared: dict[str, list[Generated]],
 ) -> list[str] | None:
     """The columns that have changed, if the row is an old one with only generated values new."""
     for old in old_rows:
         changed = [column for column, node in row.items() if old.get(column) != node]
         if all(
-            column in unseen
+            column in uncompared
             and equivalence.looks_alike((table, column), old.get(column), row[column])
             for column in changed
         ):
@@ -96,7 +92,7 @@ def _rewritten(
 def _may_build_on_itself(
     run: RaceResult, table: str, column: str, values: list[Generated], old_rows: list[Columns]
 ) -> bool:
-    """Whether it holds amounts that vary, and an earlier amount could have gone into them."""
+    """Whether the column holds amounts that vary, which may be computed from earlier ones."""
     varying = [each for each in values if not each.is_time]
     amounts = [each for each in varying if not isinstance(each.value, str)]
     if amounts and any(not isinstance(old.get(column), Fixed | None) for old in old_rows):
@@ -104,12 +100,13 @@ def _may_build_on_itself(
     # A large whole number that never comes twice is an id, and so is such a text.
     if all(each.named and isinstance(each.value, str | int) for each in varying):
         return False
+    # Otherwise it matters whether a function reads the column, by name or with `*`.
     name = re.findall(r"\w+", table.lower())[-1:]
     return any(
         parsed.shape.lstrip("(").startswith(("select", "with"))
         and parsed.words.issuperset(name)
         and (column.lower() in parsed.words or re.search(r"(?<!\()\*", parsed.shape))
-        for parsed in (entry.statement.parsed for entry in run.log if entry.statement)
+        for parsed in (statement.parsed for statement in run.statements())
     )
 
 
@@ -121,4 +118,4 @@ def _is_now(value: Value, began: float) -> bool:
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(str(value))
         moments += [moment.timestamp(), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()]
-    return any(began - _SLACK <= each <= time.time() + _SLACK for each in moments)
+    return any(began - _CLOCK_SLACK <= each <= time.time() + _CLOCK_SLACK for each in moments)

@@ -24,7 +24,7 @@ Value = str | int | float | Decimal
 _SEPARATORS = re.compile(r"""([\s,;|"'()\[\]{}<>]+)""")
 _TIME = re.compile(r"\d\d:\d\d|\d{4}-\d\d-\d\d(?!\w*-)|\d{8}[T_-]\d{4}|\d+/\d+/\d+")
 #: A generated number counts as a time if it is within this many seconds of now.
-_YEARS = 12 * 365 * 86400
+_NEAR_NOW = 12 * 365 * 86400
 _ANY = Fixed("(generated)")
 
 
@@ -32,6 +32,7 @@ class Generated(NamedTuple):
     """A generated value, which may be one word of a text."""
 
     value: Value
+    #: The whole text, or the value itself.
     within: Value
     #: Whether it is still compared with the outcome's other generated values.
     named: bool
@@ -128,6 +129,7 @@ class Equivalence:
         return found
 
     def _map(self, node: Node, place: Place, change: Callable[[Place, Node], Node]) -> Node:
+        """The tree with `change` applied to each leaf."""
         if not isinstance(node, Group):
             return change(place, node)
         if node.kind == "map":
@@ -139,8 +141,10 @@ class Equivalence:
                 )
                 for key, value in pairs_of(node)
             )
-        step = node.kind == "record"
-        items = (self._map(each, (*place, n * step), change) for n, each in enumerate(node.items))
+        items = (
+            self._map(item, (*place, index if node.kind == "record" else 0), change)
+            for index, item in enumerate(node.items)
+        )
         return Group(node.kind, tuple(items))
 
     def _parts(self, place: Place, value: Value) -> Sequence[Value]:
@@ -225,12 +229,12 @@ def _words(value: Value) -> Sequence[Value]:
 
 
 def _is_time(value: Value) -> bool:
-    """Asked only of generated values: two times may be equal by accident, and two tokens not."""
+    """Generated times are not compared at all, since two may be equal by accident."""
     if isinstance(value, str) and _TIME.search(value):
         return True
     with suppress(ValueError, OverflowError):
         now = time.time()
-        return any(abs(each - now) < _YEARS for each in as_unix_times(float(value)))
+        return any(abs(each - now) < _NEAR_NOW for each in as_unix_times(float(value)))
     return False
 
 

@@ -44,6 +44,7 @@ class SerialOutcomes:
         self._rounds = [run_round(1)] if self._moved else []
         real = [first, run_round(0)]
         self._literal = Equivalence([[run.literal for run in runs] for runs in real])
+        self._equivalence: Equivalence
         #: By function, the type of a part of its result that could not be compared in some run.
         self.unreadable = {a: kind for run in first for a, kind in run.outcome.unreadable.items()}
         for _ in range(EXTRA_ROUNDS if self._moved else 0):
@@ -54,11 +55,10 @@ class SerialOutcomes:
                 return
         # With no counters, or with functions that act on the value of an id, the ids stay real.
         self._moved, self._rounds = False, real
-        self._equivalence: Equivalence = Equivalence(
-            [[run.outcome for run in runs] for runs in real]
-        )
+        self._equivalence = Equivalence([[run.outcome for run in runs] for runs in real])
 
     def admits(self, run: RaceResult, extra_rounds: int) -> bool:
+        """Up to `extra_rounds` more are run before saying no, as a clock may have just ticked."""
         if self._moved and self._literal.admits(run.literal):
             return True
         while not self._admits_but_for_ids(run):
@@ -100,7 +100,8 @@ class SerialOutcomes:
                 f"The result of {actor} cannot be compared whole, since it holds a {kind}. Return "
                 "plain values, or pass a check."
             )
-        if spots := blind_spots(self._rounds[0], self._equivalence, self._began):
+        found = (blind_spots(run, self._equivalence, self._began) for run in self._rounds[0])
+        if spots := sorted(set().union(*found)):
             return (
                 f"What the functions write to {', '.join(spots[:6])} differs from run to run, so a "
                 "lost update there would not show. Pass a check, or write fixed values."

@@ -5,10 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from ...targets.database import Database
 from ...targets.database_choice import kind_of, open_databases
 from ...targets.databases import Databases
 
@@ -27,12 +25,6 @@ def databases(choice: str) -> AbstractContextManager[Databases]:
             # A forked child runs this too, and must leave its parent's server alone.
             atexit.register(lambda: stack.close() if os.getpid() == owner else None)
         return nullcontext(_open[kind])
-
-
-@contextmanager
-def scratch_database(choice: str) -> Iterator[Database]:
-    with databases(choice) as source, source.scratch() as database:
-        yield database
 
 
 def forget(source: Databases) -> None:

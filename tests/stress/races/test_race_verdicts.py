@@ -69,6 +69,24 @@ def test_a_check_decides(check):
         race(counter, read_then_write, read_then_write, check=check, db="sqlite")
 
 
+def test_the_reason_is_not_wrapped_so_that_a_test_can_match_it():
+    reason = " ".join(["an update was lost"] * 20)
+
+    def check(url):
+        assert count(url) == 2, reason
+
+    with pytest.raises(RaceFound, match=reason) as caught:
+        race(counter, read_then_write, read_then_write, check=check, db="sqlite")
+    assert str(caught.value).startswith("FAIL race  (sqlite, schedule 3, 1 preemption)\nThe check")
+
+
+def test_a_check_that_fails_in_a_serial_order_names_that_order():
+    double = script("update counter set n = n * 2")
+    with pytest.raises(RaceFound, match=r"(?s)a serial order.*That took no race") as caught:
+        race(counter, increment, double, check=lambda url: count(url) == 2, db="sqlite")
+    assert caught.value.schedule == "ba"
+
+
 def test_closures_keep_their_side_effects_and_their_results():
     seen, lock = [], threading.Lock()
 
