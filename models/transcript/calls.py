@@ -11,7 +11,7 @@ from ..calls import Calls, Transition
 from ..history import Operation
 from ..profile import Profile
 from ..scenario import Request, Scenario
-from .log import Log, Row
+from .chat import Chat, Row, call_of
 from .requests import (
     CHAT,
     OLD,
@@ -27,10 +27,11 @@ from .requests import (
     read,
     turn,
 )
-from .spec import call_of, step
+from .specification import Specification
 
 #: A chat's rows, or None before it is created.
 State = tuple[Row, ...] | None
+_WITHOUT_WAIVERS = Specification(Profile(), Chat(CHAT))
 
 
 class TranscriptCalls(Calls):
@@ -78,7 +79,8 @@ class TranscriptCalls(Calls):
             return None
         if request in self.look():
             return Transition(state, False, None, state)
-        sent, finalizes, after = _applied(state, request)
+        call = call_of(Operation("", request.op, request.args, 0, 0, None))
+        sent, finalizes = call.rows, call.finalizes
         stored = {row.id: row for row in state}
         for row in (row for row in sent if row.id in stored and row.id not in finalizes):
             if not (self._can.resends if row == stored[row.id] else self._can.rewrites):
@@ -86,6 +88,7 @@ class TranscriptCalls(Calls):
         if request.op == "persist_turn" and not self._can.resends and stored.keys() & finalizes:
             return None
         case = tuple((row.id in stored, row.id in finalizes) for row in sent)
+        after = _WITHOUT_WAIVERS.step(state, call)
         return Transition(after, after != state, (bool(state), case))
 
     def look(self) -> list[Request]:
@@ -157,16 +160,6 @@ class TranscriptCalls(Calls):
             writes = [turn([*ends, *new], [each["id"] for each in ends])]
         before = [create(), *map(persist, batches)]
         return Scenario(self.contract, "a read of a long chat", before, [writes, [read()]])
-
-
-def _applied(
-    rows: tuple[Row, ...], write: Request
-) -> tuple[Sequence[Row], frozenset[str], tuple[Row, ...]]:
-    """The rows that a write sends, the ids that it finalises, and the chat after it."""
-    call = call_of(Operation("", write.op, write.args, 0, 0, None))
-    after = step(Log().put(rows), call)
-    assert isinstance(after, Log)
-    return call.rows, call.finalizes, tuple(after.rows.values())
 
 
 def _ids(request: Request) -> list[str]:

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
-from ..linearizability import Broken, Search, search, unwind
-from .chat import Chat
-from .log import Log
-from .messages import check_messages
+from .chat import WRITES, Chat, call_of, has_odd_text
+from .errors import judge_answer
+from .fast_judge import search_fast
+from .faults import QUICK_EFFORT, check_count_bounds, check_each_message, check_whole_chat
 from .order import check_nothing_moves, check_order
-from .past import with_earlier_messages
+from .partial_history import with_earlier_messages
 from .positions import check_positions
-from .rejections import has_odd_text, judge_answer
-from .relaxed import RelaxedSpec, is_touched_by_a_waiver, without_relaxing_waivers
-from .relaxed_check import check_relaxed
-from .spec import WRITES, ChatCall, call_of, flaw, one_message_of, step
-
-_NOT_AS_READ = Broken("contiguous-batch", "No order of whole batches gives {chat} as it was read.")
-_QUICK_EFFORT, _FULL_EFFORT = 20_000, 3_000_000
+from .specification import Specification, flaw
+from .waivers import movable_ids, waivers_apply, with_waived_writes
 
 
 def check_transcripts(history: Sequence[Operation], judgement: Judgement) -> None:
@@ -76,174 +67,48 @@ def _check_chat(
     chat: Chat, all_writes: Sequence[Operation], finalised: set[bytes], judgement: Judgement
 ) -> None:
     profile = judgement.profile
-    _check_role_column(chat, judgement)
-    if is_touched_by_a_waiver(chat, profile):
-        # The strict way is much the quicker, and most stores do not use what they have waived.
-        strict = Judgement(without_relaxing_waivers(profile))
-        _check_strictly(chat, all_writes, finalised, strict)
-        if strict.violations:
-            spec = RelaxedSpec(chat, profile)
-            check_positions(replace(chat, movable=spec.movable), all_writes, judgement, False)
-            check_relaxed(chat, spec, judgement)
-        else:
-            judgement.exercised.update(strict.exercised)
-            judgement.undecided = strict.undecided
-    else:
-        _check_strictly(chat, all_writes, finalised, judgement)
-
-
-def _check_strictly(
-    chat: Chat, all_writes: Sequence[Operation], finalised: set[bytes], judgement: Judgement
-) -> None:
-    holds = judgement.profile.holds
-    # The contract does not say what a chat holds after either of these faults.
-    accepted = [op for op in chat.void if op.error is None]
-    for operation in accepted:
-        reason = f"{operation.actor}'s {operation.op} accepted {flaw(operation)}."
-        judgement.report("rejects-malformed", reason, [operation])
-    spoilt = bool(accepted) or not _check_copies(chat, finalised, judgement)
-    check_positions(chat, all_writes, judgement, spoilt)
-    if spoilt:
+    chat.movable = movable_ids(chat, profile)
+    spec = Specification(profile, chat, finalised)
+    defined = _check_calls_alone(spec, judgement)
+    check_positions(chat, all_writes, judgement, only_reads=not defined)
+    if not defined:
         judgement.exercised.clear()
         return
-    ordered = holds("stable-order") and holds("contiguous-batch")
-    found = _search(chat, ordered, _QUICK_EFFORT) if holds("atomic-batch") else None
-    if not (found is not None and found.fits and ordered) or judgement.violations:
-        _name_the_fault(chat, found, ordered, finalised, judgement)
-
-
-def _name_the_fault(
-    chat: Chat,
-    found: Search[ChatCall, Log] | None,
-    ordered: bool,
-    finalised: set[bytes],
-    judgement: Judgement,
-) -> None:
-    """`found` is a quick search of the whole chat, or None if batches need not be atomic."""
-    named = Judgement(judgement.profile)
-    if found is None or not found.fits:
-        check_messages(chat, finalised, named)
-        if not named.violations:
-            _check_counts(chat, named)
-    check_order(chat, named)
-    check_nothing_moves(chat, named)
+    fits = search_fast(chat, spec.ordered, QUICK_EFFORT).fits
+    if fits and spec.ordered and not judgement.violations:
+        return
+    if waivers_apply(chat, profile):
+        spec = Specification(profile, with_waived_writes(chat, profile), finalised)
+    named = Judgement(profile)
+    if not fits:
+        check_each_message(spec, named)
+        if not named.violations and not spec.chat.waived:
+            check_count_bounds(chat, named)
+    check_order(spec.chat, named)
+    if not chat.movable and profile.holds("no-lost-write"):
+        check_nothing_moves(chat, named)
+    if not (fits or named.violations or named.undecided):
+        check_whole_chat(spec, named)
     judgement.violations = named.violations | judgement.violations
-    judgement.undecided = named.undecided
-    if named.violations or named.undecided or (found is not None and found.fits):
-        return
-    if found is None:
-        _check_counts_against_reads(chat, judgement)
-        return
-    found = _search(chat, ordered, _FULL_EFFORT, explain=True)
-    if found.fits is None:
-        judgement.give_up(f"chat {chat.name}")
-    elif not found.fits:
-        _report_dead_end(chat, found, judgement)
+    judgement.undecided = judgement.undecided or named.undecided
 
 
-def _check_copies(chat: Chat, finalised: set[bytes], judgement: Judgement) -> bool:
-    """Whether each read shows each id once."""
-    for read in chat.reads:
-        if len({row.id for row in read.rows}) < len(read.rows):
-            [(key, copies)] = Counter(row.id for row in read.rows).most_common(1)
-            senders = chat.senders.get(key, [])
-            proof = [read.source, *(write.source for write in senders[:4])]
-            reason = f"A read of {chat.name} shows {key} {copies} times."
-            if len(senders) == 1:
-                reason += " It was sent once."
-            spread = all(row.body in finalised for row in read.rows if row.id == key)
-            names = ("finalize-scope" if spread else "idempotent", "no-lost-write")
-            judgement.report_first(names, reason, proof)
-            if senders and senders[-1].source.op == "finalize":
-                judgement.report("finalize-scope", reason, proof)
-            return False
-    return True
-
-
-def _check_role_column(chat: Chat, judgement: Judgement) -> None:
-    for read in chat.reads:
-        for row, entry in zip(read.rows, read.source.ok, strict=True):
-            if entry.get("role") not in (None, entry["message"].get("role")):
-                reason = f"{row.id} has the role {entry['role']}, but its body says {row.role}."
-                senders = [write.source for write in chat.senders.get(row.id, [])]
-                judgement.report("role-consistent", reason, [read.source, *senders[-3:]])
-
-
-def _search(chat: Chat, ordered: bool, effort: int, explain: bool = False) -> Search[ChatCall, Log]:
-    """The reads are a witness: they say which write comes next, so the search need not guess."""
-    by_size = sorted(chat.reads, key=lambda read: len(read.rows))
-    sizes = [len(read.rows) for read in by_size]
-    witness = [row.id for row in by_size[-1].rows] if by_size else []
-    first_shown = {row.id: len(read.rows) for read in reversed(by_size) for row in read.rows}
-
-    def guided(log: Log, call: ChatCall) -> Log | Broken:
-        rows = log.rows
-        size = len(rows)
-        if size < len(witness) and call.source.op in WRITES and call.source.op != "finalize":
-            new = [row.id for row in call.rows if row.id not in rows]
-            if ordered:
-                as_read = new == witness[size : size + len(new)]
-            else:
-                next_size = sizes[bisect_right(sizes, size)]
-                as_read = all(first_shown.get(key) == next_size for key in new)
-            if not as_read:
-                return _NOT_AS_READ
-        return step(log, call, ordered)
-
-    calls = [*chat.writes, *chat.reads, *chat.counts]
-    return search(calls, Log(), guided, effort=effort, explain=explain)
-
-
-def _report_dead_end(chat: Chat, found: Search[ChatCall, Log], judgement: Judgement) -> None:
-    """Each message makes sense alone, so the fault is in how they were seen together."""
-    block = found.furthest
-    call, invariant = block.call, block.broken.invariant
-    racing = [w for w in chat.writes if w.start <= call.end and call.start <= w.end]
-    reason = block.broken.reason
-    if call.source.op == "count_user_messages" and any(len(write.rows) > 1 for write in racing):
-        invariant, reason = "atomic-batch", "{who} counted {answer} user messages: part of a batch."
-    elif not judgement.profile.holds(invariant):
-        invariant, reason = "atomic-batch", "The reads of {chat} show parts of several writes."
-    later = [read for read in chat.reads if read.end >= call.start][-1:]
-    placed = [each for each, _ in islice(unwind(block.trail), 2)]
-    reason = reason.format(
-        who=call.source.actor,
-        chat=chat.name,
-        answer=call.source.ok,
-        id=call.rows[0].id if call.rows else "",
-    )
-    judgement.report(invariant, reason, [c.source for c in (call, *later, *placed, *racing[:4])])
-
-
-def _check_counts_against_reads(chat: Chat, judgement: Judgement) -> None:
-    """Where batches are not atomic, counts and reads must still tell of the same messages."""
-    if not chat.counts:
-        return
-    singles = [one_message_of(write, row.id) for write in chat.writes for row in write.rows]
-    found = _search(replace(chat, writes=singles), False, _QUICK_EFFORT)
-    if found.fits is False and _search(replace(chat, writes=singles, counts=[]), False, 0).fits:
-        reason = f"The counts of user messages in {chat.name} do not agree with its other calls."
-        proof = [call.source for call in (*chat.counts[-4:], *chat.reads[-4:], *chat.writes[-4:])]
-        judgement.report("role-consistent", reason, proof)
-
-
-def _check_counts(chat: Chat, judgement: Judgement) -> None:
-    def roles(key: str) -> set[str]:
-        return {row.role for w in chat.inserters.get(key, []) for row in w.rows if row.id == key}
-
-    if not chat.counts:
-        return
-    surely = [write.end for key, write in chat.acknowledged.items() if roles(key) == {"user"}]
-    maybe = sorted(
-        writes[0].start for key, writes in chat.inserters.items() if "user" in roles(key)
-    )
-    for count in chat.counts:
-        fewest, most = bisect_left(surely, count.start), bisect_right(maybe, count.end)
-        if not fewest <= count.source.ok <= most:
-            held = fewest if count.source.ok < fewest else most
-            reason = f"The count of user messages in {chat.name} was {count.source.ok}, not {held}."
-            before = [write.source for write in chat.writes if write.start <= count.end]
-            judgement.report("role-consistent", reason, [count.source, *before[-4:]])
+def _check_calls_alone(spec: Specification, judgement: Judgement) -> bool:
+    """Report what is wrong in any state. Return whether the contract says what the chat holds,
+    which it does not after a malformed write was accepted or an id was stored twice.
+    """
+    for write in spec.chat.void:
+        if write.error is None:
+            reason = f"{write.actor}'s {write.op} accepted {flaw(write)}."
+            judgement.report("rejects-malformed", reason, [write])
+    for read in spec.chat.reads:
+        for fault, key in spec.faults_in_any_state(read):
+            senders = [write.source for write in spec.chat.senders.get(key, [])]
+            proof = [read.source, *senders[:2], *senders[-3:]]
+            judgement.report_first((fault.invariant, "no-lost-write"), fault.reason, proof)
+        if judgement.violations.keys() - {"role-consistent"}:
+            break
+    return judgement.violations.keys() <= {"role-consistent"}
 
 
 def _count(chat: Chat, judgement: Judgement) -> None:

@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-
-class Row(NamedTuple):
-    id: str
-    role: str
-    #: The body's fingerprint.
-    body: bytes
+from .chat import Row
 
 
 class Log:

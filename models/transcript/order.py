@@ -13,8 +13,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from ..judgement import Judgement
-from .chat import Chat
-from .spec import ChatCall
+from .chat import Chat, ChatCall
 
 
 def check_order(chat: Chat, judgement: Judgement) -> None:

@@ -3,30 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 from ..history import Operation
 from ..judgement import Judgement
-from .spec import WRITES, flaw, sent
+from .chat import WRITES, has_odd_text, sent, strings_in
+from .specification import flaw
 
-_ODD = re.compile("[\x00\ud800-\udfff]")
 #: Letters mixed with digits: six of these are no coincidence, where six of plain English would be.
 _TOKEN = re.compile(r"(?=[a-z]{0,5}\d)(?=\d{0,5}[a-z])[a-z\d]{6}", re.IGNORECASE)
 _QUOTE = 16
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-
-
-def has_odd_text(operation: Operation) -> bool:
-    """Whether it sends NUL or a lone surrogate, which only `any-text` covers."""
-    return operation.op in WRITES and any(map(_ODD.search, _strings(sent(operation))))
 
 
 def judge_answer(operation: Operation, chat_exists: bool, judgement: Judgement) -> str | None:
@@ -58,14 +43,14 @@ def judge_answer(operation: Operation, chat_exists: bool, judgement: Judgement) 
 
 def _quotes_content(operation: Operation, error: str) -> bool:
     # An error may name the chat, ids, roles and keys, even if the content repeats them.
-    fair = [*_strings([v for k, v in operation.args.items() if k not in ("message", "messages")])]
+    fair = [*strings_in([v for k, v in operation.args.items() if k not in ("message", "messages")])]
     content: list[str] = []
     for message in sent(operation):
         if isinstance(message, dict):
-            fair += [*message, *_strings([message.get("id"), message.get("role")])]
-            content += _strings([v for k, v in message.items() if k not in ("id", "role")])
+            fair += [*message, *strings_in([message.get("id"), message.get("role")])]
+            content += strings_in([v for k, v in message.items() if k not in ("id", "role")])
         else:
-            content += _strings(message)
+            content += strings_in(message)
     allowed, error = "\n".join(fair), error[:100_000]
     for text in content:
         pieces = [text[at : at + _QUOTE] for at in range(0, min(len(text), 4000) - _QUOTE + 1, 4)]

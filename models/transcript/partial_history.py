@@ -8,9 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from ..history import Operation
-from .chat import Chat
-from .log import Row
-from .spec import call_of, row_of, sent
+from .chat import Chat, Row, call_of, row_of, sent
 
 
 def with_earlier_messages(chat: Chat, began: int) -> Chat:

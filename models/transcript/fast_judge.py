@@ -1,0 +1,52 @@
+"""Whether a chat fits the specification with no waiver used, in time linear in a long chat.
+
+It names no fault. tests/models/transcript/test_fast_judge.py compares it with the specification.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+
+from ..linearizability import Broken, Search, search
+from .chat import Chat, ChatCall
+from .log import Log
+
+_NO = Broken("", "The call does not fit here.")
+
+
+def search_fast(
+    chat: Chat, ordered: bool, effort: int, explain: bool = False
+) -> Search[ChatCall, Log]:
+    """The reads say which new ids come next, so the search need not try each order of writes."""
+    by_size = sorted(chat.reads, key=lambda read: len(read.rows))
+    sizes = [len(read.rows) for read in by_size]
+    longest = [row.id for row in by_size[-1].rows] if by_size else []
+    first_shown = {row.id: len(read.rows) for read in reversed(by_size) for row in read.rows}
+
+    def come_next(new: list[str], size: int) -> bool:
+        if ordered:
+            return new == longest[size : size + len(new)]
+        next_size = sizes[bisect_right(sizes, size)]
+        return all(first_shown.get(key) == next_size for key in new)
+
+    def step(log: Log, call: ChatCall) -> Log | Broken:
+        rows, op = log.rows, call.source.op
+        if op == "count_user_messages":
+            return log if call.answer == log.users else _NO
+        if op == "read":
+            if len(rows) != len(call.rows) or any(rows.get(row.id) != row for row in call.rows):
+                return _NO
+            return _NO if ordered and tuple(rows.values()) != call.rows else log
+        changed = [
+            row
+            for row in call.rows
+            if ((stored := rows.get(row.id)) is None and op != "finalize")
+            or (stored and row.id in call.finalizes and stored.role == row.role)
+        ]
+        if call.answer is not None and call.answer != bool(changed):
+            return _NO
+        new = [row.id for row in changed if row.id not in rows]
+        return log.put(changed) if len(rows) >= len(longest) or come_next(new, len(rows)) else _NO
+
+    calls = [*chat.writes, *chat.reads, *chat.counts]
+    return search(calls, Log(), step, effort=effort, explain=explain)
