@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +32,9 @@ class Call(msgspec.Struct, gc=False, eq=False):
     #: placed at once, without branching, which is what keeps a herd of losers linear.
     eager: bool
 
+    def overlaps(self, other: Call) -> bool:
+        return self.start <= other.end and other.start <= self.end
+
 
 C = TypeVar("C", bound=Call)
 S = TypeVar("S", bound=Hashable)
@@ -48,6 +52,9 @@ class Block(Generic[C, S]):
     broken: Broken
     trail: Trail
     rank: tuple[int, bool, int]
+
+    def last_placed(self, count: int) -> list[C]:
+        return [call for call, _ in islice(unwind(self.trail), count)]
 
 
 @dataclass
@@ -69,7 +76,6 @@ def unwind(trail: Trail) -> Iterable[tuple[Any, Any]]:
 
 
 _by_start = attrgetter("start")
-_by_end = attrgetter("end")
 
 
 def search(
@@ -139,16 +145,3 @@ def search(
         for call, after in choices:
             stack.append((index, waiting, call, after, (call, state, trail), depth + 1))
     return Search(False, blocks=blocks)
-
-
-def plain_search(calls: Sequence[C], state: S, step: Callable[[S, C], S | Broken]) -> bool:
-    """The definition itself, with no shortcut. Exponential; it is here to test `search` against."""
-    horizon = min(map(_by_end, calls), default=NEVER)
-    if horizon == NEVER:
-        return True
-    for index, call in enumerate(calls):
-        if call.start <= horizon and not isinstance(after := step(state, call), Broken):
-            rest = [*calls[:index], *calls[index + 1 :]]
-            if plain_search(rest, after, step):
-                return True
-    return False

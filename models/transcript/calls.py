@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -11,26 +11,13 @@ from ..calls import Calls, Transition
 from ..history import Operation
 from ..profile import Profile
 from ..scenario import Request, Scenario
-from .chat import Chat, Row, call_of
-from .requests import (
-    CHAT,
-    OLD,
-    Message,
-    Transcripts,
-    append,
-    create,
-    finalize,
-    long_chat,
-    many,
-    message,
-    persist,
-    read,
-    turn,
-)
-from .specification import Specification
+from .chat import WRITES, Chat, call_of, sent
+from .messages import OLD, Message, long_chat, many, message
+from .requests import CHAT, Transcripts, append, create, finalize, persist, read, turn
+from .specification import Rows, Specification
 
 #: A chat's rows, or None before it is created.
-State = tuple[Row, ...] | None
+State = Rows | None
 _WITHOUT_WAIVERS = Specification(Profile(), Chat(CHAT))
 
 
@@ -80,15 +67,15 @@ class TranscriptCalls(Calls):
         if request in self.look():
             return Transition(state, False, None, state)
         call = call_of(Operation("", request.op, request.args, 0, 0, None))
-        sent, finalizes = call.rows, call.finalizes
+        rows, finalizes = call.rows, call.finalizes
         stored = {row.id: row for row in state}
-        for row in (row for row in sent if row.id in stored and row.id not in finalizes):
+        for row in (row for row in rows if row.id in stored and row.id not in finalizes):
             if not (self._can.resends if row == stored[row.id] else self._can.rewrites):
                 return None
         if request.op == "persist_turn" and not self._can.resends and stored.keys() & finalizes:
             return None
-        case = tuple((row.id in stored, row.id in finalizes) for row in sent)
-        after = _WITHOUT_WAIVERS.step(state, call)
+        case = tuple((row.id in stored, row.id in finalizes) for row in rows)
+        after = cast("Rows", _WITHOUT_WAIVERS.step(state, call))
         return Transition(after, after != state, (bool(state), case))
 
     def look(self) -> list[Request]:
@@ -96,7 +83,7 @@ class TranscriptCalls(Calls):
 
     def closing(self, requests: Sequence[Request]) -> list[Request]:
         # Without `next_position`, a position that was used up shows only at the next write.
-        gap_is_hidden = not self._can.marks and self._can.profile.holds("gapless")
+        gap_is_hidden = not self._can.next_position and self._can.profile.holds("gapless")
         return [persist([message("last")], self._chat)] * gap_is_hidden + self.look()
 
     def witnesses(self, request: Request, actor: str) -> list[list[Request]]:
@@ -107,7 +94,7 @@ class TranscriptCalls(Calls):
     def after_a_fault(self, write: Request) -> list[list[Request]]:
         look = self.look()
         retry = [*look, write, *look] if self._can.resends else look
-        # A write of its own shows any lock that outlived its holder.
+        # One more write would hang on any lock that the interrupted one left behind.
         last = [persist([message("last")], self._chat), *look]
         return [([write] if write.op == "create_chat" else retry) + last]
 
@@ -151,7 +138,7 @@ class TranscriptCalls(Calls):
         return self.scenario("first writes, new chat", [], scripts)
 
     def _reading_a_long_chat(self) -> Scenario:
-        """Both of its ends change meanwhile, which a store that reads it in pages shows torn."""
+        """Both ends change during the read, so a store that reads in pages shows half of that."""
         can, batches = self._can, long_chat()
         ends = [message(old["id"], old["role"], 2) for old in (batches[0][0], batches[-1][-1])]
         new = [message("a-1"), message("a-2", "assistant")]
@@ -163,6 +150,4 @@ class TranscriptCalls(Calls):
 
 
 def _ids(request: Request) -> list[str]:
-    args = request.args
-    sent: list[Any] = args.get("messages", [args["message"]] if "message" in args else [])
-    return [each["id"] for each in sent]
+    return [each["id"] for each in sent(request)] if request.op in WRITES else []

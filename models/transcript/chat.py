@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ..history import NEVER, Operation
 from ..jsontext import fingerprint
 from ..linearizability import Call
+from ..scenario import Request
 
 WRITES = ("persist", "persist_turn", "append_once", "finalize")
 _ANSWERING = ("append_once", "finalize", "count_user_messages")
@@ -38,6 +39,10 @@ class ChatCall(Call, gc=False, eq=False):
     #: Whether it is one message of a malformed write, which a waiver lets the store keep.
     malformed: bool = False
 
+    def positions(self) -> list[float | None]:
+        """For a read: the position of each row, where the store gave one."""
+        return [entry.get("position") for entry in self.source.ok]
+
 
 def call_of(operation: Operation) -> ChatCall:
     """For a read that answered, or a well-formed write."""
@@ -53,8 +58,8 @@ def call_of(operation: Operation) -> ChatCall:
     finalizes = frozenset(row.id for row in rows)
     if op != "finalize":
         finalizes &= frozenset(args["finalize_ids"] if op == "persist_turn" else ())
-    # Ids never go away, so a write that stores nothing now would store nothing later. A
-    # finalisation that changes nothing now might, after another one.
+    # Ids are never removed, so an insert that changes nothing now would change nothing later. A
+    # finalisation that changes nothing now could still undo another one, so it is not eager.
     eager = not finalizes or answer is False
     return ChatCall(start, end, eager, operation, rows, finalizes, answer)
 
@@ -63,7 +68,7 @@ def row_of(message: dict[str, Any]) -> Row:
     return Row(str(message.get("id")), str(message.get("role")), fingerprint(message))
 
 
-def sent(write: Operation) -> list[Any]:
+def sent(write: Operation | Request) -> list[Any]:
     return list(write.args["messages"]) if "persist" in write.op else [write.args["message"]]
 
 
@@ -148,6 +153,12 @@ class Chat:
                     first.setdefault(row.id, write)
         return first
 
+    def calls(self) -> list[ChatCall]:
+        return [*self.writes, *self.reads, *self.counts]
+
+    def longest_read(self) -> list[str]:
+        return [row.id for row in max((read.rows for read in self.reads), key=len, default=())]
+
     def single_writes(self) -> Iterator[ChatCall]:
         """Each message of each write, as a write of its own."""
         for write in self.writes:
@@ -157,4 +168,5 @@ class Chat:
                 yield replace(write, rows=(row,), finalizes=named, eager=eager)
 
     def writers_of(self, *ids: str) -> list[Operation]:
+        """As evidence for a violation: the writes that most likely stored these ids."""
         return [write.source for key in ids for write in self.inserters.get(key, [])[:2]]

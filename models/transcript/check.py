@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..history import NEVER, Operation
 from ..judgement import Judgement
 from .chat import WRITES, Chat, call_of, has_odd_text
-from .errors import judge_answer
+from .errors import check_error
 from .fast_judge import search_fast
 from .faults import QUICK_EFFORT, check_count_bounds, check_each_message, check_whole_chat
 from .order import check_nothing_moves, check_order
@@ -31,7 +31,7 @@ def check_transcripts(history: Sequence[Operation], judgement: Judgement) -> Non
     for chat in chats:
         # Each chat gets a judgement of its own, so that a fault in one cannot hide another's.
         own = Judgement(judgement.profile)
-        _count(chat, own)
+        _count_tested(chat, own)
         if judgement.profile.partial:
             chat = with_earlier_messages(chat, ordered[0].start)
         _check_chat(chat, all_writes, finalised, own)
@@ -50,7 +50,8 @@ def _sort_into_chats(ordered: Sequence[Operation], judgement: Judgement) -> list
         if op == "create_chat":
             created[name] = min(created.get(name, NEVER), operation.latest)
         exists = op == "create_chat" or created.get(name, NEVER) < operation.start
-        problem = judge_answer(operation, exists, judgement)
+        problem = flaw(operation) if op in WRITES else None
+        check_error(operation, problem, exists, judgement)
         if op in WRITES:
             if problem is None and (operation.error is None or operation.uncertain):
                 chat.writes.append(call_of(operation))
@@ -74,6 +75,7 @@ def _check_chat(
     if not defined:
         judgement.exercised.clear()
         return
+    # Most chats fit without any waiver, and the specification is needed only to name a fault.
     fits = search_fast(chat, spec.ordered, QUICK_EFFORT).fits
     if fits and spec.ordered and not judgement.violations:
         return
@@ -111,10 +113,10 @@ def _check_calls_alone(spec: Specification, judgement: Judgement) -> bool:
     return judgement.violations.keys() <= {"role-consistent"}
 
 
-def _count(chat: Chat, judgement: Judgement) -> None:
-    """A write puts an invariant to the test only if somebody looked afterwards."""
+def _count_tested(chat: Chat, judgement: Judgement) -> None:
+    """A write puts an invariant to the test only if a read came after it."""
     exercised = judgement.exercised
-    last_look = chat.reads[-1].start if chat.reads else -NEVER
+    last_read = chat.reads[-1].start if chat.reads else -NEVER
     exercised["stable-order"] += max(sum(bool(read.rows) for read in chat.reads) - 1, 0)
     exercised["role-consistent"] += len(chat.counts) + sum(bool(read.rows) for read in chat.reads)
     any_text = judgement.profile.holds("any-text")
@@ -122,7 +124,7 @@ def _count(chat: Chat, judgement: Judgement) -> None:
         source = write.source
         if source.op == "append_once" and source.ok is False:
             exercised["idempotent"] += 1
-        if source.end is None or source.end >= last_look:
+        if source.end is None or source.end >= last_read:
             continue
         again = [row for row in write.rows if chat.senders[row.id][0] is not write]
         new = len(write.rows) - len(again) if source.op != "finalize" else 0

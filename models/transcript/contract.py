@@ -61,7 +61,7 @@ class _Wording(Wording):
         )
 
     def value(self, value: Any) -> str:
-        """A message is `id:role`, and for our own bodies which draft it is, if not the first."""
+        """A message is `id:role`, with `~2` for the second draft of a generated body."""
         if not isinstance(value, dict):
             return super().value(value)
         key, role = (self.value(value[n]) if n in value else f"(no {n})" for n in ("id", "role"))
@@ -125,15 +125,10 @@ class TranscriptContract(Contract):
 
         args = dict(request.args)
         for name, value in args.items():
-            rename = fresh if name in ("message", "messages") else ids.fresh
-            many = name in ("messages", "finalize_ids")
-            args[name] = (
-                value
-                if name == "expected_role"
-                else [*map(rename, value)]
-                if many
-                else rename(value)
-            )
+            if name in ("messages", "finalize_ids"):
+                args[name] = [*map(fresh if name == "messages" else ids.fresh, value)]
+            elif name != "expected_role":
+                args[name] = fresh(value) if name == "message" else ids.fresh(value)
         return args
 
     def with_names(self, request: Request, result: Any, ids: Ids) -> Any:
@@ -165,7 +160,7 @@ class TranscriptContract(Contract):
         return operation.op != "create_chat" and super().surely_wrote(operation)
 
     def may_follow_own_attempt(self, operation: Operation) -> bool:
-        """An answer that the call came to nothing may not, if it did the work."""
+        """A store must not answer false because its own first attempt stored the message."""
         return operation.ok is not False
 
 

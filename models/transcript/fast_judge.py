@@ -1,6 +1,6 @@
 """Whether a chat fits the specification with no waiver used, in time linear in a long chat.
 
-It names no fault. tests/models/transcript/test_fast_judge.py compares it with the specification.
+It names no invariant. tests/models/transcript/test_fast_judge.py compares the two.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from ..linearizability import Broken, Search, search
 from .chat import Chat, ChatCall
 from .log import Log
 
-_NO = Broken("", "The call does not fit here.")
+_DOES_NOT_FIT = Broken("", "The call does not fit here.")
 
 
 def search_fast(
@@ -20,10 +20,12 @@ def search_fast(
     """The reads say which new ids come next, so the search need not try each order of writes."""
     by_size = sorted(chat.reads, key=lambda read: len(read.rows))
     sizes = [len(read.rows) for read in by_size]
-    longest = [row.id for row in by_size[-1].rows] if by_size else []
+    longest = chat.longest_read()
     first_shown = {row.id: len(read.rows) for read in reversed(by_size) for row in read.rows}
 
     def come_next(new: list[str], size: int) -> bool:
+        if size >= len(longest):
+            return True
         if ordered:
             return new == longest[size : size + len(new)]
         next_size = sizes[bisect_right(sizes, size)]
@@ -32,11 +34,11 @@ def search_fast(
     def step(log: Log, call: ChatCall) -> Log | Broken:
         rows, op = log.rows, call.source.op
         if op == "count_user_messages":
-            return log if call.answer == log.users else _NO
+            return log if call.answer == log.users else _DOES_NOT_FIT
         if op == "read":
             if len(rows) != len(call.rows) or any(rows.get(row.id) != row for row in call.rows):
-                return _NO
-            return _NO if ordered and tuple(rows.values()) != call.rows else log
+                return _DOES_NOT_FIT
+            return _DOES_NOT_FIT if ordered and tuple(rows.values()) != call.rows else log
         changed = [
             row
             for row in call.rows
@@ -44,9 +46,8 @@ def search_fast(
             or (stored and row.id in call.finalizes and stored.role == row.role)
         ]
         if call.answer is not None and call.answer != bool(changed):
-            return _NO
+            return _DOES_NOT_FIT
         new = [row.id for row in changed if row.id not in rows]
-        return log.put(changed) if len(rows) >= len(longest) or come_next(new, len(rows)) else _NO
+        return log.put(changed) if come_next(new, len(rows)) else _DOES_NOT_FIT
 
-    calls = [*chat.writes, *chat.reads, *chat.counts]
-    return search(calls, Log(), step, effort=effort, explain=explain)
+    return search(chat.calls(), Log(), step, effort=effort, explain=explain)

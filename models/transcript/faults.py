@@ -9,17 +9,16 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from ..history import NEVER
 from ..judgement import Judgement
-from ..linearizability import Block, Broken, Search, search, unwind
+from ..linearizability import Block, Broken, Search, search
 from .chat import Chat, ChatCall, Row
 from .fast_judge import search_fast
 from .log import Log
 from .specification import EMPTY, Specification, by_id
-from .waivers import search_with_waivers
+from .waivers import WaivedSearch
 
 QUICK_EFFORT, _FULL_EFFORT = 20_000, 3_000_000
 
@@ -46,9 +45,9 @@ def check_each_message(spec: Specification, judgement: Judgement) -> None:
             void = [chat.void_senders[row] for row in call.rows if row in chat.void_senders]
             earlier = [w for w in senders if w.start <= call.end][-1:]
             earlier += [w for w in own if w.start <= call.end][-3:]
-            proof = [*void, *(each.source for each in (call, *_last_placed(block, 3), *earlier))]
+            proof = [*void, *(each.source for each in (call, *block.last_placed(3), *earlier))]
             for fault in [each for each in faults if spec.holds(each.invariant)] or faults[:1]:
-                # What no waiver explains has at least lost or altered a message.
+                # If that invariant is waived, a message was still lost or altered.
                 judgement.report_first((fault.invariant, "no-lost-write"), fault.reason, proof)
 
 
@@ -91,7 +90,7 @@ def check_whole_chat(spec: Specification, judgement: Judgement) -> None:
 
     def search_chat(chat: Chat, effort: int) -> Search[ChatCall, Any]:
         if chat.waived:
-            return search_with_waivers(spec, chat)
+            return WaivedSearch(spec.profile, spec.chat, spec.finalised).run(chat)
         return search_fast(chat, spec.ordered, effort, explain=True)
 
     chat = spec.chat
@@ -100,9 +99,9 @@ def check_whole_chat(spec: Specification, judgement: Judgement) -> None:
         if found.fits is None:
             judgement.give_up(f"chat {chat.name}")
         elif not found.fits:
-            _report_dead_end(spec, found.furthest, judgement)
+            _report_block(spec, found.furthest, judgement)
     elif chat.counts:
-        # Batches need not be atomic, but counts and reads must still tell of the same messages.
+        # Batches need not be atomic, but the counts must still agree with the reads.
         chat = replace(chat, writes=list(chat.single_writes()))
         fits = search_chat(chat, QUICK_EFFORT).fits
         if fits is None and chat.waived:
@@ -113,11 +112,9 @@ def check_whole_chat(spec: Specification, judgement: Judgement) -> None:
             judgement.report("role-consistent", reason, [call.source for call in proof])
 
 
-def _report_dead_end(
-    spec: Specification, block: Block[ChatCall, Any], judgement: Judgement
-) -> None:
+def _report_block(spec: Specification, block: Block[ChatCall, Any], judgement: Judgement) -> None:
     chat, call, state = spec.chat, block.call, block.state
-    racing = [w for w in chat.writes if w.start <= call.end and call.start <= w.end]
+    racing = [w for w in chat.writes if w.overlaps(call)]
     fault = spec.step(tuple(state.rows.values()), call) if isinstance(state, Log) else block.broken
     if not isinstance(fault, Broken) or fault.invariant == "contiguous-batch":
         fault = Broken("contiguous-batch", f"No order of whole batches gives {chat.name} as read.")
@@ -130,9 +127,5 @@ def _report_dead_end(
     if not spec.holds(fault.invariant):
         fault = Broken("atomic-batch", f"The reads of {chat.name} show parts of several writes.")
     later = [read for read in chat.reads if read.end >= call.start][-1:]
-    proof = [each.source for each in (call, *later, *_last_placed(block, 2), *racing[:4])]
+    proof = [each.source for each in (call, *later, *block.last_placed(2), *racing[:4])]
     judgement.report(fault.invariant, fault.reason, proof)
-
-
-def _last_placed(block: Block[ChatCall, Any], count: int) -> list[ChatCall]:
-    return [call for call, _ in islice(unwind(block.trail), count)]

@@ -1,4 +1,4 @@
-"""A chat's rows as an immutable value that costs nothing to extend."""
+"""A chat's rows as an immutable value that is extended without copying."""
 
 from __future__ import annotations
 

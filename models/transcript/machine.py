@@ -8,20 +8,9 @@ from hypothesis.stateful import initialize, precondition, rule
 from ..machine import Caller, Machine
 from ..profile import Profile
 from ..scenario import Request
-from .requests import (
-    CHAT,
-    OLD,
-    Message,
-    Transcripts,
-    append,
-    create,
-    finalize,
-    message,
-    persist,
-    read,
-    turn,
-)
-from .sequences import ODD, ORDINARY, OTHER, ROLES, rejections
+from .messages import ODD, OLD, ORDINARY, ROLES, Message, message
+from .requests import CHAT, OTHER, Transcripts, append, create, finalize, persist, read, turn
+from .sequences import rejections
 
 _PICK = st.integers(0, 11)
 

@@ -1,7 +1,7 @@
-"""Rules that relate messages to one another.
+"""The invariants about order, each checked alone.
 
-The search says that no order of whole operations explains a chat. These say which promise that
-breaks. They also judge a store that waives one of those promises and keeps the others.
+The specification tests them all at once, so it cannot say which one a chat breaks, nor judge a
+store that waives one of them and keeps the others.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ def check_order(chat: Chat, judgement: Judgement) -> None:
 
 
 def _check_reads_extend(chat: Chat, reads: list[ChatCall], judgement: Judgement) -> None:
+    """Each read is a prefix of the next longer one, and of any that started after it ended."""
     pairs = list(pairwise(sorted(reads, key=lambda read: len(read.rows))))
     ended = sorted(reads, key=lambda read: read.end)
     longest, at = None, 0
@@ -85,6 +86,7 @@ def _check_adjacent(chat: Chat, read: ChatCall, judgement: Judgement) -> None:
 
 
 def _check_write_order(chat: Chat, read: ChatCall, judgement: Judgement) -> None:
+    """No message stands behind one that was sent only after it was acknowledged."""
     newest: tuple[ChatCall, str] | None = None
     for row in read.rows:
         done = chat.acknowledged.get(row.id)
@@ -99,10 +101,10 @@ def _check_write_order(chat: Chat, read: ChatCall, judgement: Judgement) -> None
 
 
 def check_nothing_moves(chat: Chat, judgement: Judgement) -> None:
-    """If rows move while only known ids are written, blame those writes."""
+    """If rows move while only stored ids are written, those writes are at fault."""
     slowest = max((write.end - write.start for write in chat.writes), default=0)
     for one, other in pairwise(chat.reads):
-        if one.end >= other.start or _layout(one) == _layout(other):
+        if one.end >= other.start or _same_places(one, other):
             continue
         first = bisect_left(chat.writes, one.start - slowest, key=lambda write: write.start)
         last = bisect_right(chat.writes, other.end, key=lambda write: write.start)
@@ -118,6 +120,8 @@ def check_nothing_moves(chat: Chat, judgement: Judgement) -> None:
                 judgement.report(invariant, reason, [one.source, write.source, other.source])
 
 
-def _layout(read: ChatCall) -> list[tuple[str, object]]:
-    entries = zip(read.rows, read.source.ok, strict=True)
-    return [(row.id, entry.get("position")) for row, entry in entries]
+def _same_places(one: ChatCall, other: ChatCall) -> bool:
+    if [row.id for row in one.rows] != [row.id for row in other.rows]:
+        return False
+    pairs = zip(one.positions(), other.positions(), strict=True)
+    return all(old == new or None in (old, new) for old, new in pairs)

@@ -14,7 +14,7 @@ from .chat import Chat, Row, call_of, row_of, sent
 def with_earlier_messages(chat: Chat, began: int) -> Chat:
     """The chat, opened by one write of all the messages that can have been there already.
 
-    Taking a message for an old one asks the least of the store, so it raises no false alarm.
+    A message in doubt counts as old: no write need then explain it, so there is no false alarm.
     """
     messages = list(_as_first_read(chat) if chat.reads else _as_answered(chat))
     args = {"chat": chat.name, "messages": messages}
@@ -24,8 +24,9 @@ def with_earlier_messages(chat: Chat, began: int) -> Chat:
 
 
 def _as_first_read(chat: Chat) -> Iterator[Any]:
+    """The start of the shortest read, up to the first message that surely came later."""
     users = min((count.source.ok for count in chat.counts), default=float("inf"))
-    unused = min((mark.ok for mark in chat.next_positions), default=float("inf"))
+    unused = min((call.ok for call in chat.next_positions), default=float("inf"))
     finalised = {row for write in chat.writes for row in write.rows if row.id in write.finalizes}
     originals = {
         row.id: entry["message"]

@@ -1,6 +1,6 @@
-"""Rules about the numbers beside the messages: positions, and the slots that writes spend.
+"""The invariants about positions: `disjoint-positions`, `gapless` and `slot-economy`.
 
-These stand outside the search because the contract does not fix the numbers. Unless a store
+They are not in the specification because the contract does not fix the numbers. Unless a store
 promises `gapless` they need only increase, so there is no one right answer to compare with.
 """
 
@@ -25,39 +25,33 @@ def check_positions(
     if chat.next_positions and not only_reads:
         holds = judgement.profile.holds
         _check_unused(chat, positions, judgement)
-        quiet = _quiet_marks(chat)
-        # It counts the messages, which takes knowing that each is there once.
+        idle = _asked_while_idle(chat)
+        # This check counts the messages, so each must be stored exactly once.
         if holds("gapless") and holds("no-lost-write") and not chat.movable:
-            _check_no_gap_at_the_end(chat, quiet, positions, judgement)
-        _check_economy(
-            chat, list(_windows(chat, quiet, positions, all_writes)), positions, judgement
-        )
+            _check_no_gap_at_the_end(chat, idle, positions, judgement)
+        windows = list(_windows(chat, idle, positions, all_writes))
+        _check_economy(chat, windows, positions, judgement)
 
 
 def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
     first_seen: dict[str, tuple[float, Operation]] = {}
     gapless = judgement.profile.holds("gapless")
     for read in chat.reads:
-        placed = [
-            (row.id, entry["position"])
-            for row, entry in zip(read.rows, read.source.ok, strict=True)
-            if entry.get("position") is not None
-        ]
+        entries = zip(read.rows, read.positions(), strict=True)
+        placed = [(row.id, position) for row, position in entries if position is not None]
         if len(placed) > 1:
             judgement.exercised["disjoint-positions"] += 1
             judgement.exercised["gapless"] += gapless
         for (first, low), (second, high) in pairwise(sorted(placed, key=lambda each: each[1])):
             if high == low:
-                invariant, reason = (
-                    "disjoint-positions",
-                    f"{first} and {second} share position {low}",
-                )
+                reason = f"{first} and {second} share position {low} in {chat.name}."
+                invariant = "disjoint-positions"
             elif gapless and high != low + 1:
-                invariant, reason = "gapless", f"Positions jump from {low} to {high}, at {second},"
+                reason = f"Positions jump from {low} to {high}, at {second}, in {chat.name}."
+                invariant = "gapless"
             else:
                 continue
-            proof = [read.source, *chat.writers_of(first, second)]
-            judgement.report(invariant, f"{reason} in {chat.name}.", proof)
+            judgement.report(invariant, reason, [read.source, *chat.writers_of(first, second)])
         if any(high < low for (_, low), (_, high) in pairwise(placed)):
             reason = f"A read of {chat.name} is not in the order of its positions."
             judgement.report("stable-order", reason, [read.source])
@@ -75,71 +69,70 @@ def _check_reads(chat: Chat, judgement: Judgement) -> dict[str, float]:
 def _check_unused(chat: Chat, positions: dict[str, float], judgement: Judgement) -> None:
     taken = [(write, key) for key, write in chat.acknowledged.items() if key in positions]
     highest = list(accumulate(((positions[key], key) for _, key in taken), max))
-    for mark in chat.next_positions:
-        if count := bisect_left(taken, mark.start, key=lambda each: each[0].end):
+    for ask in chat.next_positions:
+        if count := bisect_left(taken, ask.start, key=lambda each: each[0].end):
             key = highest[count - 1][1]
             write = chat.acknowledged[key]
-            if mark.ok <= positions[key]:
-                reason = f"next_position gave {mark.ok}, but {key} was at {positions[key]} by then."
-                judgement.report("disjoint-positions", reason, [write.source, mark])
+            if ask.ok <= positions[key]:
+                reason = f"next_position gave {ask.ok}, but {key} was at {positions[key]} by then."
+                judgement.report("disjoint-positions", reason, [write.source, ask])
 
 
-def _quiet_marks(chat: Chat) -> list[Operation]:
-    """The `next_position` calls made with no write in flight, which may hold a reservation."""
+def _asked_while_idle(chat: Chat) -> list[Operation]:
+    """The `next_position` calls made with no write in flight: one might have reserved positions."""
     writes = sorted([*chat.void, *(write.source for write in chat.writes)], key=lambda op: op.start)
     reach = [-NEVER, *accumulate((NEVER if op.end is None else op.end for op in writes), max)]
     return [
-        mark
-        for mark in chat.next_positions
-        if reach[bisect_right(writes, mark.latest, key=lambda op: op.start)] < mark.start
+        ask
+        for ask in chat.next_positions
+        if reach[bisect_right(writes, ask.latest, key=lambda op: op.start)] < ask.start
     ]
 
 
 def _check_no_gap_at_the_end(
-    chat: Chat, marks: list[Operation], positions: dict[str, float], judgement: Judgement
+    chat: Chat, asks: list[Operation], positions: dict[str, float], judgement: Judgement
 ) -> None:
     ends = [write.end for write in chat.acknowledged.values()]
     starts = sorted(writes[0].start for writes in chat.inserters.values())
     origin = min(positions.values(), default=None)
-    for mark in marks:
-        fewest, most = bisect_left(ends, mark.start), bisect_right(starts, mark.latest)
-        later = bisect_right(chat.reads, mark.latest, key=lambda read: read.start)
+    for ask in asks:
+        fewest, most = bisect_left(ends, ask.start), bisect_right(starts, ask.latest)
+        later = bisect_right(chat.reads, ask.latest, key=lambda read: read.start)
         if later < len(chat.reads):
             most = max(fewest, min(most, len(chat.reads[later].rows)))
         if origin is None:
-            origin = mark.ok - fewest if fewest == most else None
+            origin = ask.ok - fewest if fewest == most else None
             continue
         judgement.exercised["gapless"] += 1
-        if not fewest <= mark.ok - origin <= most:
+        if not fewest <= ask.ok - origin <= most:
             reason = (
-                f"next_position gave {mark.ok} for {chat.name}, which starts at {origin} and holds "
+                f"next_position gave {ask.ok} for {chat.name}, which starts at {origin} and holds "
                 f"{most} message{'s' * (most != 1)}."
             )
-            before = [write.source for write in chat.writes if write.start < mark.start]
-            judgement.report("gapless", reason, [mark, *before[-3:]])
+            before = [write.source for write in chat.writes if write.start < ask.start]
+            judgement.report("gapless", reason, [ask, *before[-3:]])
 
 
 @dataclass
 class _Window:
-    """What one writer did between two looks at the next position."""
+    """What one writer did between two calls of `next_position`."""
 
     sent: int
     new: int
     spent: float
-    #: Whether the write before it stored something here. If not, a sequence that is shared with
-    #: other chats may have moved on unseen, and this window pays for that.
+    #: Whether the write just before stored something in this chat. If not, and chats share one
+    #: sequence, `spent` may include positions that other chats took before the window began.
     settled: bool
     proof: list[Operation]
 
 
 def _windows(
-    chat: Chat, marks: list[Operation], positions: dict[str, float], all_writes: Sequence[Operation]
+    chat: Chat, asks: list[Operation], positions: dict[str, float], all_writes: Sequence[Operation]
 ) -> Iterator[_Window]:
     calls = {id(write.source): write for write in chat.writes}
     stored = {id(write.source) for write in chat.acknowledged.values()}
-    points: list[tuple[int, float, Operation]] = [(mark.start, mark.ok, mark) for mark in marks]
-    opens = bool(positions and chat.writes) and all(m.start > chat.writes[0].start for m in marks)
-    if opens:
+    points: list[tuple[int, float, Operation]] = [(ask.start, ask.ok, ask) for ask in asks]
+    if positions and chat.writes and all(ask.start > chat.writes[0].start for ask in asks):
         points.insert(0, (chat.writes[0].start, min(positions.values()), chat.writes[0].source))
     for (since, low, opening), (until, high, closing) in pairwise(points):
         first = bisect_left(all_writes, since, key=lambda op: op.start)
@@ -157,7 +150,7 @@ def _windows(
 def _check_economy(
     chat: Chat, windows: list[_Window], positions: dict[str, float], judgement: Judgement
 ) -> None:
-    """Re-sent ids must not add to the slots spent."""
+    """Ids that are sent again must use up no positions."""
     # A store may count in tens, so what a new message costs is learnt from writes of new ones
     # alone. If that varies, as it does with timestamps, only a write of nothing new can be judged.
     costs = [w.spent / w.new for w in windows if w.settled and 0 < w.new == w.sent]

@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import zlib
 from collections.abc import Sequence
-from typing import Any
 
 from ..profile import Profile
 from ..scenario import Request, request
+from .messages import Message
 
-CHAT = "chat"
-Message = dict[str, Any]
-
-
-def message(key: str, role: str = "user", draft: object = 1, **more: Any) -> Message:
-    """Content comes first and starts with a token, so that even a short quote of it shows."""
-    token = zlib.crc32(f"{key} {draft}".encode()) % 0xFFFFF
-    return {"content": f"z{token % 10}{token:05x} draft {draft}", "id": key, "role": role, **more}
-
-
-#: What a filled chat holds.
-OLD = [message("o1", "user"), message("o2", "assistant")]
+CHAT, OTHER = "chat", "Chat"
 
 
 class Transcripts:
@@ -38,27 +25,11 @@ class Transcripts:
         self.malformed = holds("rejects-malformed")
         self.any_text = holds("any-text")
         self.counts = "count_user_messages" in ops and self.roles
-        self.marks = "next_position" in ops
+        self.next_position = "next_position" in ops
 
     def look(self, chat: str = CHAT) -> list[Request]:
-        offered = {"next_position": self.marks, "count_user_messages": self.counts, "read": True}
-        return [request(op, chat=chat) for op in offered if offered[op]]
-
-
-def many() -> list[Message]:
-    """More than a store may care to write, or to read, in one piece."""
-    return [message(f"m{n}", ("user", "assistant", "system")[n % 3]) for n in range(130, 0, -1)]
-
-
-def long_chat() -> list[list[Message]]:
-    """The batches of a chat that is longer than the usual page or limit."""
-    log = [message(f"l{n}", ("user", "assistant")[n % 2]) for n in range(3000)]
-    return [log[at : at + 300] for at in range(0, len(log), 300)]
-
-
-def megabyte() -> str:
-    """Like a pasted file, it does not repeat, so no compression makes it small."""
-    return hashlib.shake_128().hexdigest(2**19 + 50)
+        ops = ["next_position"] * self.next_position + ["count_user_messages"] * self.counts
+        return [request(op, chat=chat) for op in (*ops, "read")]
 
 
 def create(chat: str = CHAT) -> Request:

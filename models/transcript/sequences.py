@@ -7,78 +7,44 @@ from typing import Any
 
 from ..profile import Profile
 from ..scenario import NAMES, Request, request
-from .requests import (
-    CHAT,
-    OLD,
-    Message,
-    Transcripts,
-    append,
-    create,
-    finalize,
-    long_chat,
-    many,
-    megabyte,
-    message,
-    persist,
-    read,
-    turn,
-)
-
-OTHER = "Chat"
-ORDINARY: list[dict[str, Any]] = [
-    {},
-    {"parts": [{"type": "text", "text": "naïve café, 日本語 🙂"}, {"type": "tool", "args": {}}]},
-    {"note": 'it\'s "quoted"; -- %s ? :x $1 \\n \\u0000 <b>\n\ttab', "empty": ""},
-    {"n": 0, "big": 2_000_000_000, "half": 0.5, "yes": True, "no": False, "none": None, "list": []},
-    {"long": "lorem ipsum " * 400},
-]
-ODD: list[dict[str, Any]] = [{"note": "a\x00b"}, {"note": "half \ud83d emoji"}, {"note": "\udc00"}]
-ROLES = ["user", "assistant", "system", "tool"]
-
-
-def _malformed(key: str) -> list[Message]:
-    whole = message(key)
-    missing = [{k: v for k, v in whole.items() if k != gone} for gone in ("id", "role")]
-    return [*missing, *({**whole, k: v} for k in ("id", "role") for v in ("", None, 7))]
+from .messages import ODD, OLD, ORDINARY, ROLES, Message, long_chat, many, megabyte, message
+from .requests import CHAT, OTHER, Transcripts, append, create, finalize, persist, read, turn
 
 
 def sequences(profile: Profile) -> Iterator[list[Request]]:
     can = Transcripts(profile)
     look = can.look()
 
-    def tour(*writes: Request) -> list[Request]:
-        return [
-            create(),
-            *look,
-            *(each for write in (persist(OLD), *writes) for each in (write, *look)),
-        ]
+    def in_turn(*writes: Request) -> list[Request]:
+        """These writes to a filled chat, with a look at it after each."""
+        return [each for write in (create(), persist(OLD), *writes) for each in (write, *look)]
 
     bodies = [*ORDINARY, *(ODD if can.any_text else ())]
-    yield tour(create(), persist([message(name, ROLES[n % 4]) for n, name in enumerate(NAMES)]))
-    yield tour(*(persist([message(f"m{n}", **body)]) for n, body in enumerate(bodies)))
-    yield tour(persist(many()))
-    yield tour(persist(_alike("s")), persist(_alike("t")))
+    yield in_turn(create(), persist([message(name, ROLES[n % 4]) for n, name in enumerate(NAMES)]))
+    yield in_turn(*(persist([message(f"m{n}", **body)]) for n, body in enumerate(bodies)))
+    yield in_turn(persist(many()))
+    yield in_turn(persist(_alike("s")), persist(_alike("t")))
     if can.appends:
-        yield tour(*(append(message(f"m{n}", ROLES[n % 4], **b)) for n, b in enumerate(bodies)))
+        yield in_turn(*(append(message(f"m{n}", ROLES[n % 4], **b)) for n, b in enumerate(bodies)))
     if can.turns:
-        yield tour(turn([message("t2", "assistant"), message("t1")], ["t2"]))
+        yield in_turn(turn([message("t2", "assistant"), message("t1")], ["t2"]))
     if can.resends:
-        yield from (tour(*writes) for writes in _resends(can))
+        yield from (in_turn(*writes) for writes in _resends(can))
         log = [message(f"m{n}", ROLES[n % 2]) for n in range(1, 41)]
-        marks = [request("next_position", chat=CHAT)] * can.marks
+        ask = [request("next_position", chat=CHAT)] * can.next_position
         # The first three are sent alone, which shows what a new message costs.
         batches = [*([each] for each in log[:3]), *(log[:n] for n in range(4, 41))]
-        writes = (each for batch in batches for each in (persist(batch), *marks))
-        yield [create(), *marks, *writes, read()]
+        writes = (each for batch in batches for each in (persist(batch), *ask))
+        yield [create(), *ask, *writes, read()]
     for script in _finalisations(can, bodies):
         # The same ids in another chat are other messages.
         twin = [create(OTHER), persist(OLD, OTHER)] if can.resends else []
-        yield [*twin, *tour(*script), *(can.look(OTHER) if twin else ())]
+        yield [*twin, *in_turn(*script), *(can.look(OTHER) if twin else ())]
     if can.malformed:
-        yield from (tour(write) for write in rejections(can, range(8)))
+        yield from (in_turn(write) for write in rejections(can, range(8)))
     empty = [persist([]), *[turn([])] * can.turns]
     yield [create(), *empty, *look, persist(OLD), *look, *empty, *look, persist(_alike("s")), *look]
-    # The large ones come last, so that a fault which a small one shows too is told with that.
+    # The large ones come last, so that a fault is reported with a small case if one shows it.
     yield from _large(can)
 
 
@@ -137,6 +103,12 @@ def _finalisations(can: Transcripts, bodies: list[dict[str, Any]]) -> Iterator[l
         yield [turn([done], ["o2"]), turn([message("o1", "user", 3), done], ["o1", "o2"])]
     if can.turn_finalizes and can.roles:
         yield [turn([other_role, done, message("n2")], ["o1", "o2"])]
+
+
+def _malformed(key: str) -> list[Message]:
+    whole = message(key)
+    missing = [{k: v for k, v in whole.items() if k != gone} for gone in ("id", "role")]
+    return [*missing, *({**whole, k: v} for k in ("id", "role") for v in ("", None, 7))]
 
 
 def rejections(

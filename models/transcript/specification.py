@@ -2,13 +2,15 @@
 
 The state is the chat's rows, in order. A write is one step that appends its new rows together,
 which is `atomic-batch` and `contiguous-batch`, and no step reorders rows, which is `stable-order`.
-What cannot be said of one call after another is in order.py, positions.py and errors.py.
+Each waiver is an `if` here that allows more. Positions and error messages are no part of the state,
+so positions.py and errors.py judge those.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -28,10 +30,6 @@ class Effect(NamedTuple):
     #: Whether it replaces the body that is stored under its id.
     replaces: bool
     place: Literal["stays", "appended", "moved"] = "stays"
-
-
-#: Given a write and the possible effects of each of its messages, the combinations to try.
-Combine = Callable[[ChatCall, list[list[Effect]]], Iterable[Sequence[Effect]]]
 
 
 def flaw(write: Operation) -> str | None:
@@ -55,20 +53,21 @@ def flaw(write: Operation) -> str | None:
     return None
 
 
+@dataclass
 class Specification:
-    """`chat` says who sent each body, and so which invariant a wrong body breaks. `finalised`
-    holds the bodies that finalisations sent to any chat, since one may land in the wrong chat.
-    """
+    profile: Profile
+    #: It says who sent each body, and so which invariant a wrong body breaks.
+    chat: Chat
+    #: The bodies that finalisations sent to any chat, since one may land in the wrong chat.
+    finalised: Container[bytes] = ()
 
-    def __init__(self, profile: Profile, chat: Chat, finalised: Container[bytes] = ()) -> None:
-        self.holds, self.chat, self._finalised = profile.holds, chat, finalised
+    def __post_init__(self) -> None:
+        self.holds = self.profile.holds
         #: Whether reads are compared in order. If not, order.py checks what is still promised.
         self.ordered = all(map(self.holds, ("stable-order", "contiguous-batch", "atomic-batch")))
 
-    def step(
-        self, rows: Rows, call: ChatCall, combine: Combine = lambda _, effects: product(*effects)
-    ) -> Rows | list[Rows] | Broken:
-        """For a read, a count or a write that was not rejected. A list is a waiver's choices."""
+    def step(self, rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
+        """The rows after the call; a list of such if a waiver allows several outcomes."""
         if call.source.op == "read":
             return next(self.read_faults(rows, call), rows)
         if call.source.op == "count_user_messages":
@@ -79,9 +78,9 @@ class Specification:
             return rows
         if call.source.op == "finalize" and not call.malformed:
             return self._finalize(rows, call)
-        return self._insert(rows, call, combine)
+        return self._insert(rows, call)
 
-    def _insert(self, rows: Rows, call: ChatCall, combine: Combine) -> Rows | list[Rows] | Broken:
+    def _insert(self, rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
         """persist, persist_turn and append_once."""
         stored = {row.id: row for row in reversed(rows)}
         if call.answer is not None and self.holds("idempotent"):
@@ -91,12 +90,16 @@ class Specification:
             if not call.answer and key not in stored:
                 return Broken("idempotent", f"{who} was told that {key} was there, but it was not.")
         effects = [self._effects(stored.get(row.id), row, call) for row in call.rows]
-        after = [_apply(rows, call.rows, each) for each in combine(call, effects)]
+        after = [_apply(rows, call.rows, each) for each in self._combinations(effects)]
         if call.answer is False and not self.holds("idempotent"):
             after.append(rows)
         return after[0] if len(after) == 1 else list(dict.fromkeys(after))
 
+    def _combinations(self, effects: list[list[Effect]]) -> Iterable[Sequence[Effect]]:
+        return product(*effects)
+
     def _effects(self, stored: Row | None, row: Row, call: ChatCall) -> list[Effect]:
+        """A new id is appended. A stored one is left alone, unless the call finalises it."""
         if stored is None:
             return [Effect(False, "appended")]
         replaces = self._finalisation_replaces(stored, row) if row.id in call.finalizes else {False}
@@ -150,11 +153,12 @@ class Specification:
     def _extra_row(self, seen: Row) -> Broken:
         if (void := self.chat.void_senders.get(seen)) is not None:
             invariant = "rejects-malformed" if flaw(void) else "atomic-batch"
-            return Broken(invariant, f"A {void.op} was turned down, yet it wrote {seen.id}.")
+            return Broken(invariant, f"A {void.op} had to store nothing, yet it wrote {seen.id}.")
         reason = f"A read of {self.chat.name} shows a row of {seen.id} that nobody had stored."
-        return Broken("finalize-scope" if seen.body in self._finalised else "no-lost-write", reason)
+        return Broken("finalize-scope" if seen.body in self.finalised else "no-lost-write", reason)
 
     def _wrong_body(self, due: Row, seen: Row, read: ChatCall) -> Iterator[Broken]:
+        """Which invariant is broken depends on which kind of write sent each of the two bodies."""
         chat, key = self.chat, seen.id
         odd = key in chat.ids_with_odd_text
         alterable = not self.holds("no-lost-write") or (odd and not self.holds("any-text"))
@@ -169,9 +173,7 @@ class Specification:
             yield self._extra_row(seen)
             return
         if seen.role != due.role:
-            yield Broken(
-                "role-consistent", f"The role of {key} went from {due.role} to {seen.role}."
-            )
+            yield Broken("role-consistent", f"{key} went from role {due.role} to {seen.role}.")
         if senders:
             op = senders[-1].source.op
             if finalisers and senders[-1].end < finalisers[-1].start:
@@ -184,7 +186,7 @@ class Specification:
                 yield Broken("insert-only", f"{op} replaced the stored body of {key}.")
         elif odd and has_odd_text((finalisers or authors)[0].source):
             yield Broken("any-text", f"{key} had NUL or a lone surrogate, and came back changed.")
-        elif (finalisers and len(all_senders) > 1) or seen.body in self._finalised:
+        elif (finalisers and len(all_senders) > 1) or seen.body in self.finalised:
             yield Broken("finalize-scope", f"A finalisation left {key} a body not sent for it.")
         elif len(all_senders) > len(authors):
             yield Broken("insert-only", f"{key} was sent with another body, and changed.")
@@ -205,7 +207,7 @@ class Specification:
                 senders = self.chat.senders.get(key, [])
                 reason = f"A read of {self.chat.name} shows {key} {len(copies)} times."
                 reason += " It was sent once." * (len(senders) == 1)
-                finalised = all(row.body in self._finalised for row in copies)
+                finalised = all(row.body in self.finalised for row in copies)
                 yield Broken("finalize-scope" if finalised else "idempotent", reason), key
                 if senders and senders[-1].source.op == "finalize":
                     yield Broken("finalize-scope", reason), key

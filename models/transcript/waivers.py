@@ -5,15 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import product
 
 from msgspec.structs import replace
 
 from ..history import NEVER
 from ..linearizability import Broken, Search, search
 from ..profile import Profile
-from .chat import Chat, ChatCall, rows_sent
+from .chat import Chat, ChatCall, Row, rows_sent
 from .specification import EMPTY, Effect, Rows, Specification, flaw
 
 _EFFORT = 200_000
@@ -38,6 +36,7 @@ def waivers_apply(chat: Chat, profile: Profile) -> bool:
 
 
 def movable_ids(chat: Chat, profile: Profile) -> frozenset[str]:
+    """The ids that a waiver allows to move, or to be stored more than once."""
     ids = [part.rows[0].id for part in _malformed_parts(chat, profile)]
     if not profile.holds("idempotent"):
         ids += [key for key, senders in chat.senders.items() if len(senders) > 1]
@@ -49,7 +48,8 @@ def with_waived_writes(chat: Chat, profile: Profile) -> Chat:
     answered = {(w.source.actor, w.start, w.rows) for w in chat.writes if w.source.error is None}
     writes = _malformed_parts(chat, profile)
     for write in chat.writes:
-        # An attempt that a fault ended is recorded beside its call, which was sent only once.
+        # The fault engine records an interrupted attempt as well as the call that retried it. The
+        # caller sent the messages once, so the attempt must not excuse a second copy.
         if write.source.error and (write.source.actor, write.start, write.rows) in answered:
             continue
         # A write that may be lost, or land late, is like one whose outcome is unknown.
@@ -70,33 +70,23 @@ def _malformed_parts(chat: Chat, profile: Profile) -> list[ChatCall]:
     ]
 
 
-def search_with_waivers(spec: Specification, chat: Chat) -> Search[ChatCall, Rows]:
-    """Search by the specification itself, trying first what the reads make likeliest."""
-    shown = {row for read in chat.reads for row in read.rows}
-    longest = [row.id for row in max((read.rows for read in chat.reads), key=len, default=())]
-    tried_all = True
+class WaivedSearch(Specification):
+    """A search by the specification itself, which tries the likeliest outcomes first."""
 
-    def combine(
-        moves: bool, call: ChatCall, effects: list[list[Effect]]
-    ) -> Iterable[Sequence[Effect]]:
-        nonlocal tried_all
-        effects = [
-            sorted(
-                (effect for effect in each if moves or effect.place != "moved"),
-                key=lambda e: (e.place != "stays", e.place, e.replaces != (row in shown)),
-            )
-            for row, each in zip(call.rows, effects, strict=True)
-        ]
-        if math.prod(map(len, effects)) <= _MOST_COMBINATIONS:
-            return product(*effects)
-        tried_all = False
-        kinds = dict.fromkeys(effect for each in effects for effect in each)
-        return ([kind if kind in each else each[0] for each in effects] for kind in kinds)
+    def run(self, chat: Chat) -> Search[ChatCall, Rows]:
+        self._shown = {row for read in chat.reads for row in read.rows}
+        self._longest = chat.longest_read()
+        self._moves, self._tried_all = False, True
+        found = search(chat.calls(), EMPTY, self._step_without_moves, effort=_EFFORT, explain=True)
+        if not found.fits and chat.movable:
+            self._moves = True
+            found = search(chat.calls(), EMPTY, self.step, effort=_EFFORT, explain=True)
+        return found if found.fits or self._tried_all else Search(None)
 
-    def step_without_moves(rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
-        """While no row moves, the chat can only grow toward its longest read."""
-        after, size = spec.step(rows, call, partial(combine, False)), len(rows)
-        if after is rows or isinstance(after, Broken) or not spec.ordered:
+    def _step_without_moves(self, rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
+        """While no row moves, new rows must be the next ones of the longest read."""
+        after, size, longest = self.step(rows, call), len(rows), self._longest
+        if after is rows or isinstance(after, Broken) or not self.ordered:
             return after
         return [
             each
@@ -104,9 +94,16 @@ def search_with_waivers(spec: Specification, chat: Chat) -> Search[ChatCall, Row
             if [row.id for row in each[size : len(longest)]] == longest[size : len(each)]
         ] or Broken("contiguous-batch", "The write does not come next.")
 
-    calls = [*chat.writes, *chat.reads, *chat.counts]
-    found = search(calls, EMPTY, step_without_moves, effort=_EFFORT, explain=True)
-    if not found.fits and chat.movable:
-        step = partial(spec.step, combine=partial(combine, True))
-        found = search(calls, EMPTY, step, effort=_EFFORT, explain=True)
-    return found if found.fits or tried_all else Search(None)
+    def _effects(self, stored: Row | None, row: Row, call: ChatCall) -> list[Effect]:
+        was_read = row in self._shown
+        return sorted(
+            (e for e in super()._effects(stored, row, call) if self._moves or e.place != "moved"),
+            key=lambda e: (e.place != "stays", e.place, e.replaces != was_read),
+        )
+
+    def _combinations(self, effects: list[list[Effect]]) -> Iterable[Sequence[Effect]]:
+        if math.prod(map(len, effects)) <= _MOST_COMBINATIONS:
+            return super()._combinations(effects)
+        self._tried_all = False
+        kinds = dict.fromkeys(effect for each in effects for effect in each)
+        return ([kind if kind in each else each[0] for each in effects] for kind in kinds)

@@ -13,7 +13,8 @@ from ...models.load import WORKLOADS, LoadStep
 from ...models.result import Finding
 from ...models.scenario import Scenario
 from ...models.transcript.contract import TRANSCRIPT
-from ...models.transcript.requests import OLD, Transcripts, append, create, message, persist, read
+from ...models.transcript.messages import OLD, message
+from ...models.transcript.requests import Transcripts, append, create, persist, read
 from .protocol import Plan
 
 

@@ -10,7 +10,8 @@ from locust import User, events, task
 from locust.exception import StopUser
 
 from ...models.claims.requests import Claims
-from ...models.transcript.requests import Message, Transcripts, message
+from ...models.transcript.messages import Message, message
+from ...models.transcript.requests import Transcripts
 from ...targets.ids import accepted_id
 from .crew import Over, Seat
 from .station import station_of

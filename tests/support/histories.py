@@ -2,9 +2,9 @@
 
 import random
 
-from deadheat.models.checker import judge
-from deadheat.models.contracts import OPERATIONS
-from deadheat.models.history import Error, Operation
+from deadheat.models.contracts import CONTRACTS, OPERATIONS
+from deadheat.models.history import NEVER, Error, Operation
+from deadheat.models.linearizability import Broken
 from deadheat.models.profile import Profile
 
 UNKNOWN = Error("unknown")
@@ -33,9 +33,14 @@ def rows(*bodies):
 
 def broken(contract, history, **declared):
     declared = {k: frozenset(v) if isinstance(v, list) else v for k, v in declared.items()}
-    judgement = judge(contract, Profile(**declared), history)
+    judgement = CONTRACTS[contract].judge(Profile(**declared), history)
     assert judgement.undecided is None
     return set(judgement.violations)
+
+
+def judged(contract, history, waived):
+    profile = Profile(ttl=10, promises=frozenset({"exact-clock"}), waive=frozenset({waived}))
+    return CONTRACTS[contract].judge(profile, history)
 
 
 class Claims:
@@ -184,4 +189,15 @@ def brute_force(model, history, order=()):
         brute_force(model, history[:n] + history[n + 1 :], (*order, each))
         for n, each in enumerate(history)
         if each.start <= deadline
+    )
+
+
+def plain_search(calls, state, step):
+    """Linearizability by its definition, with none of the shortcuts that `search` takes."""
+    deadline = min((call.end for call in calls), default=NEVER)
+    return deadline == NEVER or any(
+        plain_search(calls[:n] + calls[n + 1 :], each, step)
+        for n, call in enumerate(calls)
+        if call.start <= deadline and not isinstance(after := step(state, call), Broken)
+        for each in (after if isinstance(after, list) else [after])
     )

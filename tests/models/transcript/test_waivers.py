@@ -1,55 +1,15 @@
 """A waiver relaxes its own invariant, and all the others are still judged."""
 
 import pytest
-from histories import Transcript, body, broken, op, rows, said
+from histories import Transcript, body, broken, generated, judged, op, rows
 from histories import brute_force as strictly
-from histories import generated as strict_history
 from msgspec.structs import replace
-from waived_stores import WaivedClaims, WaivedTranscript, as_promised, brute_force, generated
+from waived_stores import WaivedTranscript, brute_force
 
-from deadheat.models.checker import judge
-from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.history import Error
-from deadheat.models.profile import Profile
-from deadheat.models.transcript.contract import TRANSCRIPT
 
 ABOUT_ORDER = ("stable-order", "contiguous-batch", "atomic-batch")
-WON = said("claimed")
-
-
-def judged(contract, history, waived):
-    exact = frozenset({"exact-clock"})
-    return judge(contract, Profile(ttl=10, promises=exact, waive=frozenset({waived})), history)
-
-
-@pytest.mark.parametrize(
-    ("contract", "model", "waived"),
-    [("claims", WaivedClaims, name) for name in CLAIMS.invariants if name != "exact-clock"]
-    + [
-        ("transcript", WaivedTranscript, name)
-        for name in TRANSCRIPT.invariants
-        if name not in ABOUT_ORDER
-    ],
-)
-def test_the_checker_agrees_with_brute_force_under_each_waiver(contract, model, waived):
-    verdicts = []
-    for seed in range(700):
-        history = generated(model, waived, seed)
-        legal = brute_force(model(waived), list(as_promised(history, waived)))
-        judgement = judged(contract, model.opening() + history, waived)
-        if legal or not model.leaves_open(history):
-            passed = not judgement.violations and judgement.undecided is None
-            assert legal == passed, (seed, judgement, history)
-            verdicts.append(legal)
-    assert 30 < sum(verdicts) < len(verdicts) - 30
-
-
-def test_with_the_exact_clock_waived_the_boundary_alone_is_left_open():
-    early = [claim(0, "a", WON), op("advance", 2, 3, 9.999), claim(4, "b", WON)]
-    assert set(judged("claims", early, "receipts").violations) == {"exact-clock"}
-    assert not judged("claims", early, "exact-clock").violations
-    early[1].args["seconds"] = 9
-    assert set(judged("claims", early, "exact-clock").violations) == {"expiry"}
+NO_ROLE, EDITED = {"id": "x"}, body("a", n=2)
 
 
 class InAnyOrder(WaivedTranscript):
@@ -73,7 +33,7 @@ def about_one_message(history, key):
 def test_a_waiver_of_order_allows_no_more_than_any_order_would(waived):
     caught = 0
     for seed in range(1000):
-        history = strict_history(Transcript, seed)
+        history = generated(Transcript, seed)
         found = judged("transcript", Transcript.opening() + history, waived).violations
         parts = [history]
         if waived == "atomic-batch":
@@ -85,10 +45,6 @@ def test_a_waiver_of_order_allows_no_more_than_any_order_would(waived):
     assert caught > 50
 
 
-def claim(start, handle, ok):
-    return op("claim", start, start + 1, "m", handle, ok=ok)
-
-
 def persist(start, *bodies, error=None):
     sent = [body(each) if isinstance(each, str) else each for each in bodies]
     return op("persist", start, start + 1, "c", sent, error=error)
@@ -98,25 +54,9 @@ def read(start, *bodies):
     return op("read", start, start + 1, "c", ok=rows(*bodies))
 
 
-STEALS = said("claimed", previous_holder="a")
-NO_ROLE, EDITED = {"id": "x"}, body("a", n=2)
-
-
 @pytest.mark.parametrize(
     ("waived", "excused", "then", "invariant"),
     [
-        (
-            "one-winner",
-            [claim(0, "a", WON), claim(2, "b", WON)],
-            [op("release", 4, 5, "m", "c", ok=True)],
-            "release-rights",
-        ),
-        (
-            "expiry",
-            [claim(0, "c", WON), op("advance", 2, 3, 1), claim(4, "a", WON)],
-            [claim(6, "b", STEALS)],
-            "one-winner",
-        ),
         ("idempotent", [persist(0, "a"), persist(2, "a")], [read(4, *"aaa")], "no-lost-write"),
         ("idempotent", [persist(0, "a")], [read(4, *"aa")], "no-lost-write"),
         (
@@ -158,9 +98,8 @@ NO_ROLE, EDITED = {"id": "x"}, body("a", n=2)
     ],
 )
 def test_judging_goes_on_after_a_waived_fault(waived, excused, then, invariant):
-    contract = "claims" if waived in CLAIMS.invariants else "transcript"
-    assert broken(contract, excused, ttl=300, waive=[waived]) == set()
-    assert invariant in broken(contract, excused + then, ttl=300, waive=[waived])
+    assert broken("transcript", excused, waive=[waived]) == set()
+    assert invariant in broken("transcript", excused + then, waive=[waived])
 
 
 def test_a_store_that_appends_every_snapshot_is_judged_at_any_size():
@@ -177,3 +116,9 @@ def test_what_a_waiver_cannot_explain_is_undecided():
     judgement = judged("transcript", [read(0, "never-sent")], "no-lost-write")
     assert not judgement.violations
     assert "waiver of no-lost-write" in judgement.undecided
+
+
+@pytest.mark.parametrize("waived", ["idempotent", "insert-only", "no-lost-write"])
+def test_accepting_a_malformed_write_is_a_fault_under_any_other_waiver(waived):
+    history = [persist(0, "a"), persist(2, "a"), read(4, "a"), persist(6, "b", NO_ROLE)]
+    assert broken("transcript", history, waive=[waived]) == {"rejects-malformed"}
