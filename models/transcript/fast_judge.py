@@ -36,9 +36,10 @@ def search_fast(
         if op == "count_user_messages":
             return log if call.answer == log.users else _DOES_NOT_FIT
         if op == "read":
-            if len(rows) != len(call.rows) or any(rows.get(row.id) != row for row in call.rows):
+            if len(rows) != len(call.rows):
                 return _DOES_NOT_FIT
-            return _DOES_NOT_FIT if ordered and tuple(rows.values()) != call.rows else log
+            kind = tuple if ordered else set
+            return log if kind(rows.values()) == kind(call.rows) else _DOES_NOT_FIT
         changed = [
             row
             for row in call.rows

@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ..history import NEVER
@@ -26,12 +27,13 @@ QUICK_EFFORT, _FULL_EFFORT = 20_000, 3_000_000
 def check_each_message(spec: Specification, judgement: Judgement) -> None:
     chat = spec.chat
     shown = [by_id(read.rows) for read in chat.reads]
-    writes: dict[str, list[ChatCall]] = {key: [] for keys in (chat.senders, *shown) for key in keys}
+    writes: dict[str, list[ChatCall]] = {key: [] for key in chain(chat.senders, *shown)}
     for write in chat.single_writes():
         writes[write.rows[0].id].append(write)
     for key, own in writes.items():
         reads = _reads_of(chat, [rows.get(key, []) for rows in shown], own)
         found = search([*own, *reads], EMPTY, spec.step, effort=10 * QUICK_EFFORT, explain=True)
+        # With atomic batches, the search of the whole chat may yet decide.
         if found.fits is None and not spec.holds("atomic-batch"):
             judgement.give_up(f"message {key} of {chat.name}")
         elif found.fits is False:
@@ -87,29 +89,33 @@ def check_count_bounds(chat: Chat, judgement: Judgement) -> None:
 
 def check_whole_chat(spec: Specification, judgement: Judgement) -> None:
     """Each message fits alone, so a fault lies in how the messages were seen together."""
+    found = _search(spec, spec.chat, spec.ordered, _FULL_EFFORT)
+    if found.fits is None:
+        judgement.give_up(f"chat {spec.chat.name}")
+    elif not found.fits:
+        _report_block(spec, found.furthest, judgement)
 
-    def search_chat(chat: Chat, effort: int) -> Search[ChatCall, Any]:
-        if chat.waived:
-            return WaivedSearch(spec.profile, spec.chat, spec.finalised).run(chat)
-        return search_fast(chat, spec.ordered, effort, explain=True)
 
-    chat = spec.chat
-    if spec.holds("atomic-batch"):
-        found = search_chat(chat, _FULL_EFFORT)
-        if found.fits is None:
-            judgement.give_up(f"chat {chat.name}")
-        elif not found.fits:
-            _report_block(spec, found.furthest, judgement)
-    elif chat.counts:
-        # Batches need not be atomic, but the counts must still agree with the reads.
-        chat = replace(chat, writes=list(chat.single_writes()))
-        fits = search_chat(chat, QUICK_EFFORT).fits
+def check_without_batches(spec: Specification, judgement: Judgement) -> None:
+    """With `atomic-batch` waived, the counts and the order of movable ids are still judged."""
+    chat = replace(spec.chat, writes=list(spec.chat.single_writes()))
+    uncounted = replace(chat, counts=[])
+    tests = [("role-consistent", "counts of user messages", chat, False)] * bool(chat.counts)
+    tests += [("contiguous-batch", "order of messages", uncounted, True)] * bool(chat.movable)
+    for invariant, what, calls, ordered in tests:
+        fits = _search(spec, calls, ordered and spec.ordered, QUICK_EFFORT).fits
         if fits is None and chat.waived:
             judgement.give_up(f"chat {chat.name}")
-        elif fits is False and search_chat(replace(chat, counts=[]), 0).fits:
-            reason = f"The counts of user messages in {chat.name} disagree with its other calls."
-            proof = (*chat.counts[-4:], *chat.reads[-4:], *chat.writes[-4:])
-            judgement.report("role-consistent", reason, [call.source for call in proof])
+        elif fits is False and _search(spec, uncounted, False, 0).fits:
+            reason = f"No order of the writes gives the {what} in {chat.name}."
+            proof = (*calls.counts[-4:], *chat.reads[-4:], *chat.writes[-4:])
+            judgement.report(invariant, reason, [call.source for call in proof])
+
+
+def _search(spec: Specification, chat: Chat, ordered: bool, effort: int) -> Search[ChatCall, Any]:
+    if chat.waived:
+        return WaivedSearch(spec.profile, spec.chat, spec.finalised).run(chat, ordered)
+    return search_fast(chat, ordered, effort, explain=True)
 
 
 def _report_block(spec: Specification, block: Block[ChatCall, Any], judgement: Judgement) -> None:

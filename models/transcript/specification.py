@@ -64,7 +64,7 @@ class Specification:
     def __post_init__(self) -> None:
         self.holds = self.profile.holds
         #: Whether reads are compared in order. If not, order.py checks what is still promised.
-        self.ordered = all(map(self.holds, ("stable-order", "contiguous-batch", "atomic-batch")))
+        self.ordered = self.holds("stable-order") and self.holds("contiguous-batch")
 
     def step(self, rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
         """The rows after the call; a list of such if a waiver allows several outcomes."""
@@ -168,7 +168,7 @@ class Specification:
             [write for write in writes if write.start <= read.end]
             for writes in (chat.row_senders.get(seen, []), chat.row_senders[due], chat.senders[key])
         )
-        finalisers = [write for write in authors if key in write.finalizes]
+        finalisers = [w for w in authors if key in w.finalizes and chat.inserters.get(key) != [w]]
         if not senders and seen in chat.void_senders:
             yield self._extra_row(seen)
             return
@@ -186,7 +186,7 @@ class Specification:
                 yield Broken("insert-only", f"{op} replaced the stored body of {key}.")
         elif odd and has_odd_text((finalisers or authors)[0].source):
             yield Broken("any-text", f"{key} had NUL or a lone surrogate, and came back changed.")
-        elif (finalisers and len(all_senders) > 1) or seen.body in self.finalised:
+        elif finalisers or seen.body in self.finalised:
             yield Broken("finalize-scope", f"A finalisation left {key} a body not sent for it.")
         elif len(all_senders) > len(authors):
             yield Broken("insert-only", f"{key} was sent with another body, and changed.")

@@ -73,7 +73,8 @@ def _malformed_parts(chat: Chat, profile: Profile) -> list[ChatCall]:
 class WaivedSearch(Specification):
     """A search by the specification itself, which tries the likeliest outcomes first."""
 
-    def run(self, chat: Chat) -> Search[ChatCall, Rows]:
+    def run(self, chat: Chat, ordered: bool) -> Search[ChatCall, Rows]:
+        self.ordered = ordered
         self._shown = {row for read in chat.reads for row in read.rows}
         self._longest = chat.longest_read()
         self._moves, self._tried_all = False, True

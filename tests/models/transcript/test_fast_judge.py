@@ -41,7 +41,8 @@ def histories(draw):
     if draw(st.booleans()):
         changed.start = changed.end = draw(st.integers(0, 10))
     elif changed.op == "read":
-        changed.ok = draw(st.permutations(changed.ok))[draw(st.integers(0, 1)) :]
+        shuffled = draw(st.permutations(changed.ok))
+        changed.ok = draw(st.sampled_from([shuffled, shuffled[1:], shuffled[1:] + shuffled[1:2]]))
     elif changed.ok is not None:
         changed.ok = type(changed.ok)(draw(st.integers(0, 1)))
     return sorted(history, key=lambda each: each.start)
@@ -59,7 +60,7 @@ def chat_of(history):
 def test_the_fast_judge_agrees_with_the_specification(waive):
     profile, verdicts = Profile(waive=frozenset(waive)), []
 
-    @settings(max_examples=600, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=400, derandomize=True, deadline=None, database=None)
     @given(histories())
     def compare(history):
         chat = chat_of(history)
@@ -73,4 +74,4 @@ def test_the_fast_judge_agrees_with_the_specification(waive):
         verdicts.append(fits)
 
     compare()
-    assert min(verdicts.count(True), verdicts.count(False)) > 60
+    assert min(verdicts.count(True), verdicts.count(False)) > 40

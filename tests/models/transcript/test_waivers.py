@@ -122,3 +122,15 @@ def test_what_a_waiver_cannot_explain_is_undecided():
 def test_accepting_a_malformed_write_is_a_fault_under_any_other_waiver(waived):
     history = [persist(0, "a"), persist(2, "a"), read(4, "a"), persist(6, "b", NO_ROLE)]
     assert broken("transcript", history, waive=[waived]) == {"rejects-malformed"}
+
+
+def test_a_copy_of_one_message_does_not_stand_in_for_another():
+    history = [persist(0, *"ab"), persist(2, "a"), read(4, *"aa")]
+    assert "no-lost-write" in broken("transcript", history, waive=["idempotent", "stable-order"])
+
+
+def test_without_atomic_batches_a_resent_message_still_moves_only_to_the_end():
+    history, waive = [persist(0, *"ab"), persist(2, "b")], ["idempotent", "atomic-batch"]
+    assert broken("transcript", [*history, read(4, *"abb")], waive=waive) == set()
+    history = [persist(0, "a"), persist(2, "b"), persist(4, "b"), read(6, *"ba")]
+    assert broken("transcript", history, waive=waive) == {"contiguous-batch"}
