@@ -12,11 +12,11 @@ from ..linearizability import Broken
 from ..profile import Profile
 from ..scenario import Request, Scenario
 from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
-from .specification import ClaimCall, Rules, Spec, State
+from .specification import ClaimCall, Rules, Specification, State
 
 #: The first to claim the message, a member who comes later, and one who has yet to join.
 FIRST, SECOND, NEWCOMER = "first", "second", "newcomer"
-#: Its claim shows whether the message is free.
+#: A handle that claims last, to show whether the message was left free.
 PROBE = "probe"
 
 
@@ -27,9 +27,8 @@ class ClaimCalls(Calls):
         self._can = can = Claims(profile)
         self._message = f"m{key}"
         self._room, self._other_room = (ROOM, OTHER_ROOM)[:: 1 if key == 1 else -1]
-        ttl = round(can.ttl * 1000)
-        rules = Rules(ttl, True, True, False, can.rooms, True, False, frozenset())
-        self._specification = Spec(rules, AUTHOR, keeps_receipts=True)
+        rules = Rules(round(can.ttl * 1000), can.rooms)
+        self._specification = Specification(rules, AUTHOR, keeps_receipts=True)
         #: The specification's state, and the handles that are not in the room.
         self.initial = State(), frozenset({NEWCOMER})
 
@@ -63,25 +62,25 @@ class ClaimCalls(Calls):
             now = outsiders - {handle} if op == "join" else outsiders | {handle}
             changed = now != outsiders
             return Transition((before, now), changed, changed) if changed or op == "join" else None
-        name, standing = self.state_name(state), _standing(before, handle)
+        name, relation = self.state_name(state), _relation(before, handle)
         member = handle not in outsiders
-        if not self._covers(op, name, standing, member):
+        if not self._covers(op, name, relation, member):
             return None
         clock = round(request.args.get("seconds", 0) * 1000)
         call = ClaimCall(0, 0, False, Operation("", op, {}, 0, 0), handle, None, clock, member)
         after = self._specification.step(before, call)
         if isinstance(after, Broken):
-            return Transition(state, False, (after.invariant, op == "release" and standing))
+            return Transition(state, False, (after.invariant, op == "release" and relation))
         # A store may free a claim without deleting its row, and then win it by another statement.
-        case = (standing, name == "expired", op == "claim" and name == "released")
+        case = (relation, name == "expired", op == "claim" and name == "released")
         return Transition((after, outsiders), True, case)
 
-    def _covers(self, op: str, state: str, standing: str, member: bool) -> bool:
-        can, holds = self._can, standing == "holder" and state != "expired"
+    def _covers(self, op: str, state: str, relation: str, member: bool) -> bool:
+        can, holds = self._can, relation == "holder" and state != "expired"
         if op == "claim":
             return (member or can.refusals) and (can.repeats or not holds)
         if op == "release":
-            return holds or (can.rights and (can.rooms or standing != "author"))
+            return holds or (can.rights and (can.rooms or relation != "author"))
         return True
 
     def look(self) -> list[Request]:
@@ -91,7 +90,7 @@ class ClaimCalls(Calls):
         can = self._can
         handles = [each.args["handle"] for each in requests if "handle" in each.args]
         members = [handle for handle in (AUTHOR, *handles) if handle != NEWCOMER]
-        # One who leaves is still in another room, which must not count.
+        # A handle that leaves stays in another room, to catch a store that ignores which room.
         leavers = [each.args["handle"] for each in requests if each.op == "leave"]
         joins = can.join(members, self._room) + can.join(leavers, self._other_room)
         return joins + can.post(self._message, self._room)
@@ -109,7 +108,7 @@ class ClaimCalls(Calls):
         after = [claim(handle, message) for handle in askers]
         after += [claim(PROBE, each) for each in (message, *posted)]
         after += can.inbox(AUTHOR, *(claimers if expired else ()))
-        # Where a loss names nobody, only a release shows whose claim was stored.
+        # If the store does not name the holder, only a release shows whose claim it stored.
         return after + [release(h, message) for h in claimers if can.rights and not can.inboxes]
 
     def witnesses(self, request: Request, actor: str) -> list[list[Request]]:
@@ -126,15 +125,10 @@ class ClaimCalls(Calls):
             probe = [claim(write.args["handle"], message), *probe]
         probe += [release(PROBE, message), claim(PROBE, message)] * can.rights
         if can.expires:
-            # What a fault leaves must expire like any claim. Twice, because the struck call's
-            # outcome is unknown, and so it could excuse one failed takeover.
-            probe += [
-                can.expire(),
-                claim("late", message),
-                can.expire(),
-                claim(PROBE, message),
-                *look,
-            ]
+            # A claim that the interrupted call left must expire like any other. Twice, because that
+            # call may count as landing late, which would excuse one failed takeover.
+            probe += [can.expire(), claim("late", message)]
+            probe += [can.expire(), claim(PROBE, message), *look]
         # The probe's claim settles who holds the message, so the retry needs a scenario of its own.
         plain = [[*look, *probe]] * (write.op not in ("join", "leave"))
         return plain + [[*look, write, *look, *probe]] * ("handle" in write.args)
@@ -147,12 +141,12 @@ class ClaimCalls(Calls):
 
     def extra_races(self) -> Iterator[Scenario]:
         can = self._can
-        for state, path in self._unheld().items():
+        expired = [("expired", [claim(FIRST), can.expire()])] * can.expires
+        for state, path in [("free", []), *expired]:
             if can.releases:
                 scripts = [[claim("a"), release("a")], [claim("b"), *self.look()]]
-                yield self.scenario(
-                    f"a claim and its release against a claim, {state}", path, scripts
-                )
+                name = f"a claim and its release against a claim, {state}"
+                yield self.scenario(name, path, scripts)
             if state == "expired":
                 scripts = [[claim(handle)] for handle in "abc"]
                 yield replace(self.scenario("three takeovers", path, scripts), alike=3)
@@ -165,42 +159,34 @@ class ClaimCalls(Calls):
     def extra_crowds(self, actors: Sequence[str]) -> Iterator[Scenario]:
         if self._can.rights:
             scripts = [[claim(name), release(name)] * 2 for name in actors[:4]]
-            yield self.scenario(
-                "claims and releases in turn", [], scripts + [self.look()] * self._can.inboxes
-            )
+            scripts += [self.look()] * self._can.inboxes
+            yield self.scenario("claims and releases in turn", [], scripts)
         yield from self._in_one_room(actors[:4])
 
-    def _unheld(self) -> dict[str, list[Request]]:
-        return {"free": []} | (
-            {"expired": [claim(FIRST), self._can.expire()]} if self._can.expires else {}
-        )
-
     def _in_one_room(self, handles: Sequence[str]) -> Iterator[Scenario]:
-        """Calls on different things that may still share a room's row, or an inbox."""
+        """Calls on different handles or messages that may still share a room's row, or an inbox."""
         can, distinct = self._can, list(dict.fromkeys(handles))
         if can.rooms:
             after = [*can.start([]), *map(claim, distinct)]
             if can.leaves:
                 after += [leave(handles[0]), *can.post("m2"), claim(handles[0], "m2")]
             actors = [can.join([handle]) for handle in handles]
-            yield Scenario(
-                "claims", f"first joins of a room, by {', '.join(distinct)}", [], actors, after
-            )
+            name = f"first joins of a room, by {', '.join(distinct)}"
+            yield Scenario(self.contract, name, [], actors, after)
         messages = [f"m{number}" for number in range(1, len(handles) + 1)]
         before = can.join([AUTHOR, *handles, PROBE])
         before += [post for message in messages for post in can.post(message)]
         after = [*(claim(PROBE, message) for message in messages), *self.look()]
         name = f"claims by {', '.join(distinct)} on a message each"
         if can.expires and len(distinct) > 1:
-            # Each takes over from the next, so that their receipts cross.
+            # Each takes over from the next, so each writes to an inbox of another actor.
             before += [*map(claim, [*handles[1:], handles[0]], messages), can.expire()]
             name, after = f"{name}, expired", after + can.inbox(*handles)
-        yield Scenario(
-            "claims", name, before, [[each] for each in map(claim, handles, messages)], after
-        )
+        actors = [[each] for each in map(claim, handles, messages)]
+        yield Scenario(self.contract, name, before, actors, after)
 
 
-def _standing(state: State, handle: str) -> str:
+def _relation(state: State, handle: str) -> str:
     """What the handle is to the message."""
     if state.hold is not None and handle == state.hold.holder:
         return "holder"

@@ -11,21 +11,21 @@ from ..judgement import Judgement
 from ..linearizability import Trail, search, unwind
 from .context import Clock, Inboxes, Rooms
 from .explain import evidence, explain
-from .past import earlier_joins, first_states
-from .specification import ClaimCall, Rules, Spec, State
+from .partial_history import earlier_joins, first_states
+from .specification import ClaimCall, Rules, Specification, State
 
 #: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
 _MOST_EXPLAINED = 200
 _CHANGES_NOTHING = frozenset({"lost", "held", "refused", "false"})
 _WINS = ("claimed", "true")
-_START, _END = attrgetter("start"), attrgetter("end")
+_START, _END, _LATEST = attrgetter("start"), attrgetter("end"), attrgetter("latest")
 _POSTED, _UNPOSTED = State(), State(exists=False)
 
 
 def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
     by_message: dict[str, list[Operation]] = defaultdict(list)
     others: dict[str, list[Operation]] = defaultdict(list)
-    plain = False
+    answers_bools = False
     for operation in history:
         op = operation.op
         if operation.error is not None:
@@ -34,10 +34,10 @@ def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
                 continue
         if op == "claim" or op == "release":
             by_message[str(operation.args["message"])].append(operation)
-            plain = plain or (op == "claim" and type(operation.ok) is bool)
+            answers_bools = answers_bools or (op == "claim" and type(operation.ok) is bool)
         else:
             others[op].append(operation)
-    messages = _Messages(judgement, history, others, plain)
+    messages = _MessageJudge(judgement, history, others, answers_bools)
     for message in messages.inboxes.showing:
         by_message.setdefault(message, [])
     for message, operations in by_message.items():
@@ -49,13 +49,13 @@ def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
         _check_receipt_order(others["inbox"], claims, judgement)
 
 
-class _Messages:
+class _MessageJudge:
     def __init__(
         self,
         judgement: Judgement,
         history: Sequence[Operation],
         others: dict[str, list[Operation]],
-        plain: bool,
+        answers_bools: bool,
     ) -> None:
         profile = judgement.profile
         self.judgement = judgement
@@ -70,54 +70,56 @@ class _Messages:
         if self.began is not None:
             claims = [operation for operation in history if operation.op == "claim"]
             changes += earlier_joins(claims, self.posts, changes, self.began)
-            # All joins may be older than the recording, which leaves these as the signs of rooms.
+            # If every join predates the recording, only posts and refusals show that rooms exist.
             rooms |= bool(self.posts) or any(op.outcome.startswith("refused") for op in claims)
         self.rooms = Rooms(changes)
         self.rules = Rules(
             ttl=round(profile.lifetime * 1000),
             exact=profile.holds("exact-clock") and profile.holds("expiry"),
             expires=profile.ttl is not None or "advance" in profile.ops or bool(others["advance"]),
-            ticks="advance" not in profile.ops and "exact-clock" not in profile.promises,
+            uses_real_time="advance" not in profile.ops and "exact-clock" not in profile.promises,
             rooms=rooms,
             complete=bool(profile.ops) and not profile.partial,
-            plain=plain,
+            answers_bools=answers_bools,
             waived=profile.waive,
         )
-        self.inert = _CHANGES_NOTHING - ({"held"} if "repeat-claim" in profile.waive else set())
+        may_renew = {"held"} if "repeat-claim" in profile.waive else set()
+        self.unchanging = _CHANGES_NOTHING - may_renew
         self.explained = 0
 
     def check(self, message: str, operations: list[Operation]) -> None:
         post = self.posts.get(message)
-        spec = Spec(self.rules)
+        spec = Specification(self.rules)
         if post is not None:
             spec.author, spec.direct = post.args["author"], post.op == "dm"
         own = self._calls(operations)
         initial, calls = self._with_context(message, post, spec, own)
-        spec.has_a_past = self.began is not None and post is None
+        spec.predates_recording = self.began is not None and post is None
         if self.began is not None and post is None and initial.exists:
             initial = _likeliest(first_states(own, self.began, self.rules.ttl), spec, calls)
         found = search(calls, initial, spec.step)
         if found.fits:
-            self._count(spec, calls, found.trail)
+            self._count_tested(spec, calls, found.trail)
         elif found.fits is None:
             self.judgement.give_up(f"message {message}")
         elif self.explained < _MOST_EXPLAINED:
-            self._report(message, post, spec, initial, calls)
+            self._report(message, spec, initial, calls)
 
     def _calls(self, operations: list[Operation]) -> list[ClaimCall]:
-        calls, inert = [], self.inert
+        calls, unchanging = [], self.unchanging
         for op in operations:
             handle, result = op.args["handle"], op.ok
             if op.error is not None or op.end is None:
                 calls.append(ClaimCall(op.start, NEVER, False, op, handle))
             else:
                 said = result["outcome"] if type(result) is dict else "true" if result else "false"
-                calls.append(ClaimCall(op.start, op.end, said in inert, op, handle, said))
+                calls.append(ClaimCall(op.start, op.end, said in unchanging, op, handle, said))
         return calls
 
     def _with_context(
-        self, message: str, post: Operation | None, spec: Spec, own: list[ClaimCall]
+        self, message: str, post: Operation | None, spec: Specification, own: list[ClaimCall]
     ) -> tuple[State, list[ClaimCall]]:
+        """The message's first state, and its own calls with the others that bear on them."""
         first = min(map(_START, own), default=NEVER)
         last = max(map(_END, own), default=-NEVER)
         calls = list(own)
@@ -126,7 +128,8 @@ class _Messages:
             handles = {**owed, spec.author: None} if spec.author is not None else owed
             calls += self.inboxes.calls(message, handles, first, last)
             spec.keeps_receipts = len(calls) > len(own)
-        # An uncertain call can land at any time, but nothing can tell once all others have ended.
+        # A call with an unknown outcome can land at any time, but after the last answered call
+        # nothing observes it, so later advances and joins do not matter.
         if last == NEVER:
             last = max((call.end for call in calls if call.end != NEVER), default=first)
         calls += self.clock.set(own, last)
@@ -140,7 +143,7 @@ class _Messages:
         return _UNPOSTED, [*calls, ClaimCall(post.start, post.latest, False, post)]
 
     def _is_unknown(self, calls: list[ClaimCall]) -> bool:
-        """A message that is never posted is free to claim, unless the store would know better."""
+        """Whether a message with no recorded post is one that the store must refuse as unknown."""
         if self.rules.complete:
             return self.rules.rooms
         return bool(self.posts or self.rules.rooms) and all(
@@ -149,14 +152,9 @@ class _Messages:
         )
 
     def _report(
-        self,
-        message: str,
-        post: Operation | None,
-        spec: Spec,
-        initial: State,
-        calls: list[ClaimCall],
+        self, message: str, spec: Specification, initial: State, calls: list[ClaimCall]
     ) -> None:
-        named = False
+        post, named = self.posts.get(message), False
         for invariant, reason, block in explain(message, spec, initial, calls):
             named = True
             proof = evidence(block, calls)
@@ -171,7 +169,7 @@ class _Messages:
         if not named:
             self.judgement.give_up(f"message {message}")
 
-    def _count(self, spec: Spec, calls: list[ClaimCall], trail: Trail) -> None:
+    def _count_tested(self, spec: Specification, calls: list[ClaimCall], trail: Trail) -> None:
         exercised = self.judgement.exercised
         winners = set()
         for call, before in unwind(trail):
@@ -199,7 +197,7 @@ class _Messages:
         exercised["one-winner"] += contested and bool(winners)
 
 
-def _likeliest(states: Iterable[State], spec: Spec, calls: list[ClaimCall]) -> State:
+def _likeliest(states: Iterable[State], spec: Specification, calls: list[ClaimCall]) -> State:
     """The first state from which the calls may fit, or else the one from which most of them do."""
     ranks = {}
     for state in states:
@@ -219,10 +217,7 @@ def _check_receipt_order(
         for op in operations:
             if op.op == "claim" and (op.uncertain or op.outcome in (*_WINS, "taken_over")):
                 wins[message, op.args["handle"]].append(op)
-    spans = {
-        key: (min(ops, key=lambda op: op.start), max(ops, key=lambda op: op.latest))
-        for key, ops in wins.items()
-    }
+    spans = {key: (min(ops, key=_START), max(ops, key=_LATEST)) for key, ops in wins.items()}
     for read in reads:
         newest: Operation | None = None
         for receipt in read.ok:

@@ -1,8 +1,8 @@
 """The operations that bear on many messages at once: `advance`, `join`, `leave` and `inbox`.
 
 Each message is judged alone, so each needs its share of these. Copying them all to every message
-would be quadratic. Where one is over before a call starts, its effect is a plain fact about that
-call; only those in flight together with a message's calls go into its search.
+would be quadratic. If one has ended before a call starts, its effect is stored on that call, as
+its clock or membership. Only those that overlap a message's calls go into its search.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .specification import ClaimCall
 
 
 class Timeline:
-    """Operations in clusters: within one they overlap, and between two there is a quiet moment."""
+    """Operations in clusters: within one they overlap, and between two none is in flight."""
 
     def __init__(self, operations: Iterable[Operation]) -> None:
         self.clusters: list[list[Operation]] = []
@@ -110,13 +110,13 @@ class Inboxes:
                 self.showing[message].append(_inbox_call(read, receipts))
 
     def calls(self, message: str, handles: Iterable[str], first: int, last: int) -> list[ClaimCall]:
-        """The reads that show this message, and those by `handles` that might have had to."""
+        """The reads that show this message, and those by `handles` that may wrongly lack it."""
         calls = list(self.showing.get(message, ()))
         showing = {id(call.source) for call in calls}
         for handle in handles:
             reads = self._reads.get(handle, [])
-            # An empty read that started before the first call fits trivially, and of those that
-            # started after the last, one says as much as all.
+            # A read that lacks the message always fits if it started before the first call. Those
+            # that started after the last call all see the same state, so one of them is enough.
             for index in range(bisect_left(reads, first, key=lambda op: op.start), len(reads)):
                 if id(read := reads[index]) not in showing:
                     calls.append(_inbox_call(read, []))

@@ -164,7 +164,7 @@ class ClaimsContract(Contract):
         return self.writes(operation) and operation.outcome in ("ok", "true", "claimed", "released")
 
     def may_follow_own_attempt(self, operation: Operation) -> bool:
-        """`held` may. An answer that the call came to nothing may not, if it did the work."""
+        """A retry may find its own claim `held`, but must not lose to it or answer false."""
         return operation.outcome not in ("false", "lost")
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+
+from msgspec import structs
 
 from ..history import Operation
-from ..linearizability import Block, Search, search, unwind
-from .specification import ClaimCall, Spec, State
+from ..linearizability import Block, Search, search
+from .specification import ClaimCall, Specification, State
 
-#: Where the search gets stuck is often only a symptom. If the calls fit once one of these is
-#: waived, that one is the cause. A stale membership check shows through an inbox, hence the order.
+#: The call at which the search gets stuck is often only a symptom. If the calls fit once one of
+#: these invariants is waived, that one is the cause. `eligibility` is tried before `receipts`,
+#: because a win by a caller who had just left shows as a wrong inbox too.
 _CAUSES = {
     "eligibility": "A claim on {message} took effect when its caller was not eligible.",
     "release-rights": "A release of {message} removed a claim that its caller had no right to.",
@@ -21,7 +23,7 @@ _CAUSES = {
 
 
 def explain(
-    message: str, spec: Spec, initial: State, calls: Sequence[ClaimCall]
+    message: str, spec: Specification, initial: State, calls: Sequence[ClaimCall]
 ) -> Iterator[tuple[str, str, Block[ClaimCall, State]]]:
     """Each invariant broken, with the reason and the point at which no order could go on."""
     stuck = _fewest_calls(spec, initial, calls)
@@ -39,23 +41,17 @@ def explain(
             if not two_winners:
                 return
             break
-    yield (
-        symptom.broken.invariant,
-        _sentence(symptom.broken.reason, message, spec, symptom),
-        symptom,
-    )
+    broken = symptom.broken
+    yield broken.invariant, _sentence(broken.reason, message, spec, symptom), symptom
 
 
 def _may_renew(call: ClaimCall) -> ClaimCall:
-    if call.outcome != "held":
-        return call
-    return ClaimCall(
-        call.start, call.end, False, call.source, call.handle, call.outcome, call.clock, call.member
-    )
+    """With `repeat-claim` waived `held` may change the claim, so the search must branch on it."""
+    return structs.replace(call, eager=False) if call.outcome == "held" else call
 
 
 def _fewest_calls(
-    spec: Spec, initial: State, calls: Sequence[ClaimCall]
+    spec: Specification, initial: State, calls: Sequence[ClaimCall]
 ) -> Search[ClaimCall, State]:
     """Fail on the writes alone if they suffice, so that two winners are not blamed on a loser."""
     writes = [call for call in calls if not call.eager]
@@ -71,19 +67,18 @@ def _fewest_calls(
 def evidence(block: Block[ClaimCall, State], calls: Sequence[ClaimCall]) -> list[Operation]:
     """The call that did not fit, the writes that led there, and what it raced with."""
     call = block.call
-    before = [placed for placed, _ in islice(unwind(block.trail), 3)]
-    racing = [
-        other
-        for other in calls
-        if other.start <= call.end and call.start <= other.end and other is not call
-        if not other.eager or block.broken.invariant == "eligibility"
-    ]
+    before = block.last_placed(3)
+    racing = [other for other in calls if other is not call and other.overlaps(call)]
+    if block.broken.invariant != "eligibility":
+        racing = [other for other in racing if not other.eager]
     since = min((placed.start for placed in before), default=call.start)
     repeats = [each for each in calls if each.outcome == "held" and since < each.start < call.start]
     return [each.source for each in (call, *before, *racing[:3], *repeats[-1:])]
 
 
-def _sentence(template: str, message: str, spec: Spec, block: Block[ClaimCall, State]) -> str:
+def _sentence(
+    template: str, message: str, spec: Specification, block: Block[ClaimCall, State]
+) -> str:
     call, state = block.call, block.state
     ttl = f"{spec.rules.ttl / 1000:g} s"
     age = ""

@@ -62,9 +62,8 @@ class ClaimsMachine(Machine):
     @rule(ticks=st.integers(0, 6), nudge=st.sampled_from([None, 0, -0.001, 0.001]))
     def advance(self, ticks: int, nudge: float | None) -> None:
         if self.can.exact and nudge is not None:
-            self.send(
-                request("advance", seconds=round(self.can.ttl + nudge, 3) if ticks else 0.001)
-            )
+            seconds = round(self.can.ttl + nudge, 3) if ticks else 0.001
+            self.send(request("advance", seconds=seconds))
         else:
             self.send(self.can.ticks(ticks) if ticks else self.can.expire())
 
@@ -83,7 +82,7 @@ class ClaimsMachine(Machine):
 
     @precondition(lambda self: self.can.refusals)
     @rule(handle=_HANDLES | st.just(AUTHOR), direct=st.booleans())
-    def claim_what_cannot_be(self, handle: str, direct: bool) -> None:
+    def claim_a_dm_or_an_unknown_message(self, handle: str, direct: bool) -> None:
         if direct and self.can.dms:
             name = f"d{self.number()}"
             self._join(ROOM, "a")

@@ -81,7 +81,7 @@ class _UsualOutcome(TypedDict, total=False):
 
 
 class UsualLine(Struct, gc=False, forbid_unknown_fields=True):
-    """A claim that was answered. Any line that does not fit this goes the general way."""
+    """An answered claim. A line that does not fit this type is decoded by the slower reader."""
 
     actor: str
     op: Literal["claim"]

@@ -14,7 +14,7 @@ _MANY = 105
 
 def sequences(profile: Profile) -> Iterator[list[Request]]:
     can = Claims(profile)
-    start, look = can.start("abc"), can.inbox(AUTHOR, "a", "b", "c")
+    start, look = can.start("abc"), can.inbox(AUTHOR, *"abc")
     again = [claim("a")] if can.repeats else []
     yield [*start, claim("a"), *look, claim("b"), *look, *again, *look, claim("c")]
     if can.releases:
@@ -23,25 +23,18 @@ def sequences(profile: Profile) -> Iterator[list[Request]]:
         yield [*start, claim("a"), release("a"), claim("a"), claim("b"), *look]
         yield [*start, claim("a"), claim("b"), release("a"), claim("b"), claim("a"), *look]
     if can.rights:
-        yield [
-            *start,
-            release("a"),
-            claim("a"),
-            release("b"),
-            claim("c"),
-            release("a"),
-            release("a"),
-        ]
+        twice = [release("a"), release("a")]
+        yield [*start, release("a"), claim("a"), release("b"), claim("c"), *twice]
     if can.rights and can.rooms:
         yield [*start, claim("a"), release(AUTHOR), claim("b"), release("a"), claim("c"), *look]
         yield [*start, claim("a"), *again, release(AUTHOR), claim("a"), *look]
         yield [*start, release(AUTHOR), release("a", NO_SUCH_MESSAGE)]
     if can.expires:
-        yield from _expiry_tours(can, start, look)
+        yield from _expiry_sequences(can)
     if can.rooms:
         yield [*start, *can.join("a"), claim("a"), *can.join(["a", AUTHOR]), claim("b"), *look]
     if can.refusals:
-        yield from _refusal_tours(can, start, look)
+        yield from _refusal_sequences(can)
     # Names that differ only slightly are still different messages and different handles.
     script = can.join([AUTHOR, *NAMES])
     for name in NAMES:
@@ -56,9 +49,8 @@ def sequences(profile: Profile) -> Iterator[list[Request]]:
         yield [*can.join([AUTHOR, "a"]), *script, *can.inbox(AUTHOR)]
 
 
-def _expiry_tours(
-    can: Claims, start: list[Request], look: list[Request]
-) -> Iterator[list[Request]]:
+def _expiry_sequences(can: Claims) -> Iterator[list[Request]]:
+    start, look = can.start("abc"), can.inbox(AUTHOR, *"abc")
     nearly, over = can.ticks(can.live_ticks), can.ticks(1)
     held = [*start, claim("a")]
     takeover = [nearly, claim("b"), over, claim("b"), claim("a"), *look]
@@ -77,36 +69,20 @@ def _expiry_tours(
         yield [*held, can.expire(), release("b"), release("a"), claim("b"), *look]
         yield [*held, nearly, release("a"), claim("b"), nearly, claim("c"), *look]
     if can.leaves:
-        yield [
-            *held,
-            leave("a"),
-            leave("c"),
-            can.expire(),
-            claim("c"),
-            claim("a"),
-            claim("b"),
-            *look,
-        ]
+        left = [leave("a"), leave("c")]
+        yield [*held, *left, can.expire(), claim("c"), claim("a"), claim("b"), *look]
     if can.refusals:
         yield [*held, can.expire(), claim(AUTHOR), claim("stranger"), claim("b"), *look]
     if can.exact:
-        last, edge = (request("advance", seconds=s) for s in (round(can.ttl - 0.001, 3), 0.001))
-        yield [
-            *held,
-            last,
-            claim("b"),
-            edge,
-            claim("b"),
-            request("advance", seconds=can.ttl),
-            claim("c"),
-        ]
+        steps = (round(can.ttl - 0.001, 3), 0.001, can.ttl)
+        all_but_1_ms, last_ms, whole_ttl = (request("advance", seconds=each) for each in steps)
+        yield [*held, all_but_1_ms, claim("b"), last_ms, claim("b"), whole_ttl, claim("c")]
 
 
-def _refusal_tours(
-    can: Claims, start: list[Request], look: list[Request]
-) -> Iterator[list[Request]]:
+def _refusal_sequences(can: Claims) -> Iterator[list[Request]]:
+    look = can.inbox(AUTHOR, *"abc")
     refused = [claim(AUTHOR), claim("stranger"), claim("elsewhere"), claim("a", NO_SUCH_MESSAGE)]
-    start = [*start, *can.join(["elsewhere", "a"], OTHER_ROOM)]
+    start = [*can.start("abc"), *can.join(["elsewhere", "a"], OTHER_ROOM)]
     yield [*start, *refused, *look, claim("a"), *refused, claim("stranger", NO_SUCH_MESSAGE), *look]
     if can.leaves:
         yield [*start, *can.join("a"), leave("a"), claim("a"), claim("b"), *look]
@@ -114,15 +90,8 @@ def _refusal_tours(
         claims = [claim(handle, "d1") for handle in ("a", "b", AUTHOR, "stranger")]
         yield [*start, dm("d1", "a"), *claims, claim("a"), *look]
     if can.leaves:
-        yield [
-            *start,
-            leave("a"),
-            claim("a"),
-            *can.join("a"),
-            claim("a"),
-            leave(AUTHOR),
-            claim(AUTHOR),
-        ]
+        rejoin = [leave("a"), claim("a"), *can.join("a"), claim("a")]
+        yield [*start, *rejoin, leave(AUTHOR), claim(AUTHOR)]
         yield [*start, *can.post("m2"), claim("a"), leave("a"), claim("a", "m2"), *look]
         yield [*start, leave("a", OTHER_ROOM), claim("a"), leave("a"), claim("b"), *look]
     if can.leaves and can.rights:

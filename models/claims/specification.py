@@ -1,4 +1,7 @@
-"""The specification of claims, for one message."""
+"""The specification of one message: what each call does, and which invariant a wrong result breaks.
+
+A reason is a template that explain.py fills in. Each waiver is an `if` that allows more.
+"""
 
 from __future__ import annotations
 
@@ -68,29 +71,31 @@ class State(msgspec.Struct, frozen=True, gc=False):
 class Rules:
     """What holds for every message of a history."""
 
+    #: In milliseconds.
     ttl: int
-    exact: bool
-    #: Whether the store said how long its claims live. If not, they need never expire.
-    expires: bool
-    #: Whether real time is sure to age a claim. A store with `advance` may have a frozen clock.
-    ticks: bool
+    #: Whether the room rules apply.
     rooms: bool
-    #: Whether the history lists the store's operations, so that what it lacks did not happen.
-    complete: bool
+    exact: bool = True
+    #: Whether the store said how long its claims live. If not, they need never expire.
+    expires: bool = True
+    #: Whether real time is sure to age a claim. A store with `advance` may have a frozen clock.
+    uses_real_time: bool = False
+    #: Whether every post and join that happened is in the history.
+    complete: bool = True
     #: Whether the store answers with bools, which cannot tell a renewal from a repeat.
-    plain: bool
-    waived: frozenset[str]
+    answers_bools: bool = False
+    waived: frozenset[str] = frozenset()
 
 
 @dataclass
-class Spec:
+class Specification:
     rules: Rules
     author: str | None = None
     direct: bool = False
     #: Receipts are kept in the state only if somebody reads them.
     keeps_receipts: bool = False
     #: The message is older than the recording, so inboxes may hold receipts for unrecorded wins.
-    has_a_past: bool = False
+    predates_recording: bool = False
 
     def step(self, state: State, call: ClaimCall) -> State | Broken:
         match call.source.op:
@@ -138,6 +143,7 @@ class Spec:
             return state if lenient else Broken("one-winner", "{told}, but {holder} held it.")
         if self.may_be_expired(state, call):
             return self._win(state, call)
+        # A second win of a live claim is an early expiry if time had passed, and otherwise a race.
         aged = state.skew + call.clock > hold.latest[0]
         early = aged or (
             call.start > hold.latest[1] and _field(call, "previous_holder") == hold.holder
@@ -176,10 +182,8 @@ class Spec:
     def _win(self, state: State, call: ClaimCall) -> State | Broken:
         hold, rules = state.hold, self.rules
         previous = sorted({hold.holder, *hold.rivals} - {call.handle}) if hold else []
-        if (
-            _field(call, "previous_holder") not in (None, *previous)
-            and "expiry" not in rules.waived
-        ):
+        named = _field(call, "previous_holder")
+        if named not in (None, *previous) and "expiry" not in rules.waived:
             if not previous:
                 return Broken("expiry", "{told}, but that was no takeover.")
             return Broken("expiry", "{told}, but the previous holder was {holder}.")
@@ -237,8 +241,8 @@ class Spec:
             return self._mistimed(state, call, "{who} could not retake {message}, {age}.")
         if outcome == "false":
             return state
-        if lenient or outcome == "true" or (outcome is None and self.rules.plain):
-            # Nothing says whether this renewed the claim, so from here on both are possible.
+        if lenient or outcome == "true" or (outcome is None and self.rules.answers_bools):
+            # The answer does not say whether the claim was renewed, so either expiry is legal.
             receipts = state.receipts
             if self.keeps_receipts and (lenient or self.may_be_expired(state, call)):
                 receipts += (Receipt(self.author, "claimed", call.handle, certain=False),)
@@ -259,11 +263,9 @@ class Spec:
             call.handle == hold.holder or (self.rules.rooms and self.author in (call.handle, None))
         )
         frees = outcome in ("released", "true", None)
-        if (
-            hold
-            and hold.rivals
-            and (entitled or lenient or call.handle in hold.rivals or not frees)
-        ):
+        # With several winners, a release by one of them may leave another's claim in place.
+        rivals = hold.rivals if hold else ()
+        if rivals and (entitled or lenient or call.handle in rivals or not frees):
             return state
         if frees:
             if entitled or lenient:
@@ -285,7 +287,7 @@ class Spec:
     def _inbox(self, state: State, call: ClaimCall) -> State | Broken:
         if "receipts" in self.rules.waived:
             return state
-        if _matches(self.owed(state, call), call.receipts, self.has_a_past):
+        if _matches(self.owed(state, call), call.receipts, self.predates_recording):
             return state
         return Broken("receipts", "For {message}, {who}'s inbox held {got}, where {owed} was due.")
 
@@ -305,7 +307,7 @@ class Spec:
             return True
         if rules.exact:
             return age < rules.ttl
-        if rules.ticks and call.start > moment:
+        if rules.uses_real_time and call.start > moment:
             age += (call.start - moment) / _NS_PER_MS
         return not rules.expires or age < rules.ttl + _ROUNDING_MS
 
@@ -313,7 +315,8 @@ class Spec:
         assert state.hold is not None
         rules, (clock, moment) = self.rules, state.hold.earliest
         age = state.skew + call.clock - clock
-        # An uncertain call may land late, but is not granted time in which nothing was recorded.
+        # A call with an unknown outcome counts as of its recorded end. If it could land at any
+        # later time, it would excuse every early takeover.
         end = call.source.end if call.source.end is not None else call.start
         if "expiry" in rules.waived and (age > 0 or call.start - moment >= _SHORTEST_LIFE_NS):
             return True
@@ -322,6 +325,7 @@ class Spec:
         return age + (end - moment) / _NS_PER_MS >= rules.ttl - _ROUNDING_MS
 
     def _mistimed(self, state: State, call: ClaimCall, reason: str) -> Broken:
+        """Close to the boundary the fault is `exact-clock`, and further from it `expiry`."""
         assert state.hold is not None
         off = abs(state.skew + call.clock - state.hold.earliest[0] - self.rules.ttl)
         close = self.rules.exact and off < min(_REPORTED_MS, self.rules.ttl / 10)

@@ -12,7 +12,7 @@ _UNNAMED = "an earlier holder"
 
 
 def first_states(calls: Sequence[ClaimCall], began: int, ttl: int) -> Iterator[State]:
-    """Free, or held since some time before `began` by anybody whom the calls point to."""
+    """Free, or held since some time before `began` by any handle that the calls name."""
     holders = []
     for call in calls:
         if type(result := call.source.ok) is dict:
@@ -21,7 +21,7 @@ def first_states(calls: Sequence[ClaimCall], began: int, ttl: int) -> Iterator[S
             holders.append(call.handle)
     yield State()
     for holder in dict.fromkeys([*filter(None, holders), _UNNAMED]):
-        # It may be a whole ttl old, or new.
+        # The claim may have any age from 0 to the ttl.
         yield State(hold=Hold(holder, earliest=(-ttl, began), latest=(0, began)))
 
 
