@@ -23,7 +23,8 @@ from ..options import whole_number
 @click.option(
     "--rounds",
     type=whole_number(1),
-    help="Contend plays each scenario until its writers have overlapped in this many rounds.",
+    help="Contend plays each scenario until its writers have overlapped in this many rounds, or "
+    "in a tenth as many for a pair of calls or a large scenario.",
     show_default="20 or more, by the number of scenarios",
 )
 @click.option(

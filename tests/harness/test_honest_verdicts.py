@@ -117,7 +117,8 @@ class Store(sqlite_claims.Immediate):
         return super().claim(message, handle)
 """
     [run] = check(store, "--engine=contend", "--rounds=3", "--json").json["runs"]
-    assert "writers overlapping in 9;" in run["covered"] and not run["gaps"]
+    # Three rounds for each of three crowds, and one for each of seven pairs.
+    assert "of 10 scenarios, writers overlapping in 16;" in run["covered"] and not run["gaps"]
     # Its calls all seem to take no time, at moments that never coincide.
     instant = """
 class Store(sqlite_claims.Immediate):
@@ -186,16 +187,15 @@ def test_a_finding_that_cannot_be_saved_still_reaches_the_terminal(check, tmp_pa
 class Store(sqlite_claims.BrokenImplicit):
     def setup(self):
         super().setup()
-        if os.path.isdir("out"):
+        try:
             os.rename("out", "gone")
-            open("out", "w").close()
+        except OSError:
+            return  # Another job, which runs at the same time, has done it.
+        open("out", "w").close()
 """
     done = check(store, "--engine=explore", "--out=out")
-    assert (done.code, "FAIL one-winner" in done.out, "in the folder out" in done.err) == (
-        1,
-        True,
-        True,
-    )
+    assert done.code == 1, done.err
+    assert "FAIL one-winner" in done.out and "in the folder out" in done.err
 
 
 def test_junit_has_no_attribute_that_jenkins_lacks(check, tmp_path):
