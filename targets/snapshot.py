@@ -9,16 +9,13 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from .database import Database
 from .stepping.statements import Statement
 
 Row = dict[str, Any]
-
-#: Changes of the schema are listed under this table name, with one row for each definition.
-SCHEMA = "(schema)"
 
 #: The size of a moved counter's range. The narrow one is for small types, such as smallint.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
@@ -32,10 +29,28 @@ class Change(NamedTuple):
     removed: list[Row]
 
 
-def schema_change(before: Iterable[str], after: Iterable[str]) -> dict[str, Change]:
-    old, new = Counter(before), Counter(after)
-    sides = ([{"defines": text} for text in sorted(d.elements())] for d in (new - old, old - new))
-    return {SCHEMA: Change(*sides)} if old != new else {}
+class Contents(NamedTuple):
+    """A table's rows in any hashable form. Only those that differ are decoded."""
+
+    rows: Counter[Any]
+    decode: Callable[[Any], Row] = dict
+
+    def without(self, other: Contents) -> list[Row]:
+        return [self.decode(row) for row in (self.rows - other.rows).elements()]
+
+
+def schema_as_table(definitions: Iterable[str]) -> dict[str, Contents]:
+    return {"(schema)": Contents(Counter(sorted(definitions)), lambda text: {"defines": text})}
+
+
+def differences(before: dict[str, Contents], after: dict[str, Contents]) -> dict[str, Change]:
+    """By table. A table that one side lacks counts as empty there."""
+    changes, empty = {}, Contents(Counter())
+    for table in before | after:
+        old, new = before.get(table, empty), after.get(table, empty)
+        if old.rows != new.rows:
+            changes[table] = Change(new.without(old), old.without(new))
+    return changes
 
 
 class Key(NamedTuple):

@@ -56,6 +56,7 @@ class PostgresDatabases(Databases):
         self._outage: str | None = None
         url = "postgresql://" + url.split("://", 1)[1]
         if "@" in url:
+            # The password must be hidden even if the URL turns out not to be valid.
             written = url[len("postgresql://") :].rpartition("@")[0].partition(":")[2]
             remember(written)
             remember(unquote(written))
@@ -190,10 +191,10 @@ class PostgresDatabases(Databases):
             "SELECT datname FROM pg_database WHERE pg_get_userbyid(datdba) = current_user"
         ).fetchall()
         live = {row[0] for row in admin.execute("SELECT application_name FROM pg_stat_activity")}
+        if self._idle_session.closed:
+            live.discard(self._run_name)
         for (name,) in names:
-            if (match := _SCRATCH.fullmatch(name)) and (
-                match[1] not in live or (match[1] == self._run_name and self._idle_session.closed)
-            ):
+            if (match := _SCRATCH.fullmatch(name)) and match[1] not in live:
                 with suppress(psycopg.Error):
                     _drop(admin, name)
 

@@ -31,7 +31,7 @@ class ServerMonitor(Monitor):
     def __init__(self, database: Database) -> None:
         self._connection = connect(database, tcp_user_timeout=10_000)
         self._settings = self._row(_DURABILITY)
-        self._samples = self._total = self._most = 0
+        self._waiting: list[int] = []
 
     def close(self) -> None:
         self._connection.close()
@@ -41,9 +41,7 @@ class ServerMonitor(Monitor):
         return max(row[0], 0) if row else None
 
     def sample(self) -> None:
-        for waiting in self._row(_WAITING):
-            self._samples, self._total = self._samples + 1, self._total + waiting
-            self._most = max(self._most, waiting)
+        self._waiting += self._row(_WAITING)
 
     def server_is_up(self, ask: bool = False) -> bool:
         if ask:
@@ -51,9 +49,9 @@ class ServerMonitor(Monitor):
         return not self._connection.closed
 
     def lock_waits(self) -> LockWaits | None:
-        if not self._samples:
+        if not (counts := self._waiting):
             return None
-        return LockWaits(self._samples, round(self._total / self._samples, 2), self._most)
+        return LockWaits(len(counts), round(sum(counts) / len(counts), 2), max(counts))
 
     def durability(self) -> str:
         if not self._settings:

@@ -19,7 +19,7 @@ import psycopg
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..snapshot import Change, Key, Row, Snapshot, move_for, schema_change
+from ..snapshot import Change, Contents, Key, Row, Snapshot, differences, move_for, schema_as_table
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
@@ -27,9 +27,6 @@ from .admin import connect
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
 #: ORDER BY would give another order. So a table is truncated once this much was written to it.
 _PAGE_BYTES = 6000
-#: Up to this many, fetching a table's rows is quicker than having the server compare them.
-_FEW_ROWS = 100
-_ROWS = "SELECT row_to_json(t.*)::text FROM ONLY {} t"
 #: A statement that makes no table or large object, and takes no lock that outlasts it.
 _ROWS_ONLY = re.compile(
     r"(?!.*(advisory_lock|\blo_|lowrite|(?<!insert )\binto\b))"
@@ -56,7 +53,8 @@ class _Table:
     written: int = 0
     #: The count of its rows and the sum of their transaction ids, as of the last restore.
     checksum: str = ""
-    texts: Counter[str] | None = None
+    #: The rows of its copy, once they have been read.
+    saved: Contents | None = None
     #: For each trigger or rule, the clauses of ALTER TABLE that turn it off and on.
     triggers: list[tuple[str, str]] = field(default_factory=list)
 
@@ -64,7 +62,7 @@ class _Table:
     def copy(self) -> str:
         return f"pg_temp.deadheat_{self.oid}"
 
-    def parsed(self, text: str) -> Row:
+    def decode(self, text: str) -> Row:
         """Numbers become Decimals, except in floating-point columns."""
         row: Row = json.loads(text, parse_float=Decimal)
         return row | {key: float(row[key]) for key in self.floats if row.get(key) is not None}
@@ -95,7 +93,7 @@ class PostgresSnapshot(Snapshot):
         self._tables: dict[int, _Table] = {}
         self._sequences: list[_Sequence] = []
         self._moved: set[int] = set()
-        self._dependents: dict[int, list[int]] = {}
+        self._dependents: list[tuple[int, int]] = []
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
         self._schema = self._checksums = ""
@@ -133,9 +131,7 @@ class PostgresSnapshot(Snapshot):
         for oid, what, mode in self._db.execute(catalogue.TRIGGERS_AND_RULES):
             if oid in self._tables:
                 self._tables[oid].triggers.append((f"DISABLE {what}", f"ENABLE {mode} {what}"))
-        self._dependents, self._sequences = {}, []
-        for first, second in self._db.execute(catalogue.DEPENDENTS):
-            self._dependents.setdefault(first, []).append(second)
+        self._dependents, self._sequences = self._run([catalogue.DEPENDENTS]), []
         for oid, name, step, limit, cache in self._db.execute(catalogue.SEQUENCES).fetchall():
             ((last, called),) = self._run([f"SELECT last_value, is_called FROM {name}"])
             self._sequences.append(_Sequence(oid, step, limit, last, called))
@@ -147,11 +143,9 @@ class PostgresSnapshot(Snapshot):
             for table in tables
         )
         self._checksums = f"SELECT ''{checksums}"
-        ((sums, self._schema),) = self._run(
-            [f"{self._checksums}, {catalogue.SCHEMA_CHECKSUM}"], tables
-        )
+        self._schema, sums = self._read_checksums(with_schema=True)
         self._runs_stored_code |= bool(self._run([catalogue.HAS_CODE]))
-        for table, checksum in zip(tables, sums.split(","), strict=False):
+        for table, checksum in zip(tables, sums, strict=False):
             table.checksum = checksum
         self._compared = True, []
         self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
@@ -170,7 +164,7 @@ class PostgresSnapshot(Snapshot):
         same_schema, changed = self._compare()
         self._compared = None
         if same_schema and not any(table.is_view for table in changed):
-            # Rows that break a NOT VALID constraint cannot be written again, for one.
+            # Some rows cannot be written again, such as those that break a NOT VALID constraint.
             with suppress(psycopg.errors.IntegrityError, psycopg.ProgrammingError):
                 self._rewrite(changed, shift)
                 return True
@@ -179,38 +173,26 @@ class PostgresSnapshot(Snapshot):
 
     def changes(self) -> dict[str, Change]:
         same_schema, changed = self._compare()
-        before = {table.name: table for table in self._tables.values()}
-        after, changes = before, {}
-        if not same_schema:
-            after = {table.name: table for table in self._list_tables().values()}
-            # A new table is compared by its rows, so an empty one is as good as none.
-            made = [(f"table {name} ", f"column {name}.") for name in after.keys() - before.keys()]
-            now = [
-                d for d in self._list_definitions() if not any(f"{d} ".startswith(m) for m in made)
-            ]
-            changes = schema_change(self._definitions or (), now)
-        for name in [table.name for table in changed] if same_schema else {**before, **after}:
-            old = _ROWS.format(before[name].copy) if name in before else "SELECT '' WHERE false"
-            new = _ROWS.format(name) if name in after else "SELECT '' WHERE false"
-            if same_schema and before[name].rows <= _FEW_ROWS:
-                both = self._compare_in_python(before[name], old, new)
-            else:
-                sql = f"SELECT ARRAY({new} EXCEPT ALL {old}), ARRAY({old} EXCEPT ALL {new})"
-                script = self._prepare(sql) if same_schema else sql
-                (both,) = self._run([script], [after[name]] if name in after else [])
-            if any(both):
-                added, removed = both
-                changes[name] = Change(
-                    [after[name].parsed(row) for row in added],
-                    [before[name].parsed(row) for row in removed],
-                )
-        return changes
+        if same_schema:
+            before = {}
+            for table in changed:
+                before[table.name] = table.saved = table.saved or self._contents(table, table.copy)
+            return differences(before, {t.name: self._contents(t, t.name) for t in changed})
+        # Changing a type can change the copies too, so their rows are read anew.
+        before = {t.name: self._contents(t, t.copy) for t in self._tables.values()}
+        after = {t.name: self._contents(t, t.name) for t in self._list_tables().values()}
+        # A new table is compared by its rows, so an empty one is as good as none.
+        new = tuple(p for n in after.keys() - before for p in (f"table {n} ", f"column {n}."))
+        now = [text for text in self._list_definitions() if not f"{text} ".startswith(new)]
+        return differences(
+            schema_as_table(self._definitions or ()) | before, schema_as_table(now) | after
+        )
 
-    def _compare_in_python(self, table: _Table, old: str, new: str) -> tuple[list[str], list[str]]:
-        if table.texts is None:
-            table.texts = Counter(text for (text,) in self._run([old]))
-        now = Counter(text for (text,) in self._run([self._prepare(new)], [table]))
-        return [*(now - table.texts).elements()], [*(table.texts - now).elements()]
+    def _contents(self, table: _Table, source: str) -> Contents:
+        """`source` is the table's name or its copy's."""
+        sql = f"SELECT row_to_json(t.*)::text FROM ONLY {source} t"
+        rows = self._run([sql], [table] if source == table.name else [])
+        return Contents(Counter(text for (text,) in rows), table.decode)
 
     def keys(self) -> dict[tuple[str, str], Key]:
         if self._compare()[0] and len(self._moved) == len(self._sequences):
@@ -227,20 +209,20 @@ class PostgresSnapshot(Snapshot):
     def _compare(self) -> tuple[bool, list[_Table]]:
         """Whether the schema is as it was, and which tables are not."""
         if self._compared is None:
-            tables = list(self._tables.values())
             try:
-                sql = self._checksums + ("" if self.rows_only else f", {catalogue.SCHEMA_CHECKSUM}")
-                ((sums, *rest),) = self._run([self._prepare(sql)], tables)
-                schema = rest[0] if rest else self._schema
+                schema, sums = self._read_checksums(with_schema=not self.rows_only)
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
-                schema, sums = "", ""
+                schema, sums = "", [""]
             self._runs_stored_code |= schema != self._schema
-            checksums = zip(tables, sums.split(","), strict=False)
-            self._compared = (
-                schema == self._schema,
-                [t for t, now in checksums if now != t.checksum],
-            )
+            pairs = zip(self._tables.values(), sums, strict=False)
+            self._compared = schema == self._schema, [t for t, now in pairs if now != t.checksum]
         return self._compared
+
+    def _read_checksums(self, with_schema: bool) -> tuple[str, list[str]]:
+        """The schema's checksum, which is the old one unless `with_schema`, and each table's."""
+        sql = self._checksums + f", {catalogue.SCHEMA_CHECKSUM}" * with_schema
+        ((sums, *schema),) = self._run([self._prepare(sql)], self._tables.values())
+        return schema[0] if with_schema else self._schema, sums.split(",")
 
     def _rewrite(self, changed: list[_Table], shift: int) -> None:
         truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in changed)
@@ -281,18 +263,16 @@ class PostgresSnapshot(Snapshot):
     def _set_sequences(self, shift: int) -> list[str]:
         moves, calls = {}, []
         for number, each in enumerate(self._sequences):
-            move = move_for(number, shift, each.last, each.step, each.limit) if shift else None
-            if move is not None:
-                moves[each.oid] = move
-            calls.append(
-                f"setval({each.oid}, {each.last + (move.by if move else 0)}, {each.called})"
-            )
+            last = each.last
+            if shift and (move := move_for(number, shift, last, each.step, each.limit)):
+                moves[each.oid], last = move, last + move.by
+            calls.append(f"setval({each.oid}, {last}, {each.called})")
         self.moves, self._moved = moves.values(), set(moves)
         return [f"SELECT ARRAY[{', '.join(calls)}]"] if calls else []
 
     def _with_dependents(self, tables: list[_Table]) -> list[_Table]:
         found = {table.oid for table in tables}
-        while more := {each for oid in found for each in self._dependents.get(oid, ())} - found:
+        while more := {second for first, second in self._dependents if first in found} - found:
             found |= more
         return [table for oid, table in self._tables.items() if oid in found]
 

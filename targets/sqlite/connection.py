@@ -117,12 +117,8 @@ class HeldCursor(sqlite3.Cursor):
     def _report_rows(self, count: int) -> None:
         """Rows are counted as the store takes them: reading ahead would end its snapshot early."""
         holder = self.connection.deadheat.holder
-        if (
-            holder.holding
-            and holder.traced
-            and id(self) == holder.last_cursor
-            and self.description is not None
-        ):
+        is_last_query = id(self) == holder.last_cursor and self.description is not None
+        if holder.holding and holder.traced and is_last_query:
             holder.channel.send("rows", int(count))
 
 

@@ -213,7 +213,7 @@ class ConnectionState:
 
 
 def _as_text(parameters: Any) -> list[str]:
-    values = parameters.values() if isinstance(parameters, dict) else parameters
     if not isinstance(parameters, dict | list | tuple):
         return []
+    values = parameters.values() if isinstance(parameters, dict) else parameters
     return ["NULL" if value is None else str(value)[:200] for value in values]

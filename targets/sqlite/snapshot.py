@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..snapshot import Change, Key, Move, Snapshot, move_for, schema_change
+from ..snapshot import Change, Contents, Key, Move, Snapshot, differences, move_for, schema_as_table
 from ..stepping.statements import Statement
 from .paths import path_of
 
@@ -20,7 +20,6 @@ _PRIMARY_KEY = re.compile(
     r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
 )
 _LARGEST = 2**63 - 1
-_Table = tuple[list[str], Counter[tuple[object, ...]]]
 
 
 class SqliteSnapshot(Snapshot):
@@ -28,7 +27,7 @@ class SqliteSnapshot(Snapshot):
         self._live = _open(path_of(database.url))
         #: The snapshot, and a second copy whose counters of ids are moved.
         self._copy = self._shifted = _open()
-        self._rows: dict[str, _Table] = {}
+        self._rows: dict[str, Contents] = {}
         #: The last id of each table whose counter can be moved.
         self._counters: dict[str, int] | None = None
         self._journal = ""
@@ -63,18 +62,10 @@ class SqliteSnapshot(Snapshot):
 
     def changes(self) -> dict[str, Change]:
         before = self._rows = self._rows or _contents(self._copy)
-        after = _contents(self._live)
         restored = self._shifted if self._shift else self._copy
-        changes = schema_change(_definitions(restored, before), _definitions(self._live, before))
-        for table in {**before, **after}:
-            old_columns, old = before.get(table, ([], Counter()))
-            columns, new = after.get(table, ([], Counter()))
-            if old != new:
-                changes[table] = Change(
-                    [dict(zip(columns, row, strict=True)) for row in (new - old).elements()],
-                    [dict(zip(old_columns, row, strict=True)) for row in (old - new).elements()],
-                )
-        return changes
+        return differences(
+            _schema(restored, before) | before, _schema(self._live, before) | _contents(self._live)
+        )
 
     def keys(self) -> dict[tuple[str, str], Key]:
         moved = (self._counters or {}) if self._shift else {}
@@ -142,30 +133,29 @@ def _tables(db: sqlite3.Connection) -> dict[str, str]:
     }
 
 
-def _definitions(db: sqlite3.Connection, tables: Collection[str]) -> list[str]:
-    """The schema. Tables other than these are left out: a new one is compared by its rows."""
+def _schema(db: sqlite3.Connection, tables: Collection[str]) -> dict[str, Contents]:
+    """Tables other than these are left out: a new one is compared by its rows."""
     every = db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
     made = [sql for kind, name, sql in every if kind != "table" or name in tables]
     # Migration tools often keep the schema's version in `user_version`.
     [(version,)] = db.execute("PRAGMA user_version")
-    return [*made, f"user_version = {version}"]
+    return schema_as_table([*made, f"user_version = {version}"])
 
 
-def _contents(db: sqlite3.Connection) -> dict[str, _Table]:
-    contents = {}
-    for table in _tables(db):
-        try:
-            # This leaves out generated columns, which may call functions that we do not have.
-            columns = [
-                name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])
-            ]
-            rows = db.execute(f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)}")
-            contents[table] = columns, Counter(rows)
-        except sqlite3.Error as error:
-            raise UsageError(
-                f"race() cannot read the table {table} to compare it: {error}. Pass a check."
-            ) from None
-    return contents
+def _contents(db: sqlite3.Connection) -> dict[str, Contents]:
+    return {table: _read_table(db, table) for table in _tables(db)}
+
+
+def _read_table(db: sqlite3.Connection, table: str) -> Contents:
+    try:
+        # This leaves out generated columns, which may call functions that we do not have.
+        names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
+        rows = db.execute(f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)}")
+        return Contents(Counter(rows), lambda row: dict(zip(names, row, strict=True)))
+    except sqlite3.Error as error:
+        raise UsageError(
+            f"race() cannot read the table {table} to compare it: {error}. Pass a check."
+        ) from None
 
 
 def _rowid_column(db: sqlite3.Connection, table: str) -> str | None:

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
+import sqlalchemy
 from racing import counter, increment, read_then_write
 
 from deadheat.models.errors import UsageError
@@ -34,6 +36,34 @@ def test_one_line_adds_a_database_to_race(monkeypatch, tmp_path):
     assert race(counter, increment, increment, db="third://").database == "third"
     with pytest.raises(RaceFound, match="third"):
         race(counter, read_then_write, read_then_write, db="third://")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres):
+    with open_databases(kind) as source, source.scratch() as database:
+        url = database.url.replace("postgresql:", "postgresql+psycopg:")
+        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+
+        def run(*statements):
+            with engine.begin() as connection:
+                for statement in statements:
+                    connection.exec_driver_sql(statement)
+
+        rows = ", ".join(f"({n % 150})" for n in range(300))
+        run("create table t (n int)", f"insert into t values {rows}")
+        with closing(source.snapshot(database)) as snapshot:
+            snapshot.take()
+            assert snapshot.restore(0)
+            run("update t set n = 8 where n = 7")
+            assert snapshot.changes() == {"t": ([{"n": 8}] * 2, [{"n": 7}] * 2)}
+            assert snapshot.restore(0)
+            run("create index i on t (n)", "create table u (m int)", "insert into u values (1)")
+            changes = snapshot.changes()
+            [index] = changes.pop("(schema)").added
+            assert "CREATE INDEX" in index["defines"]
+            assert changes == {"u": ([{"m": 1}], [])}
+            assert snapshot.restore(0)
+            assert snapshot.changes() == {}
 
 
 @pytest.mark.parametrize(
