@@ -16,10 +16,12 @@ import msgspec
 from .calls import Calls
 from .history import Operation
 from .judgement import Judgement
+from .mix import Mix
 from .profile import Profile
 from .scenario import Request, Scenario
 from .signature import Signature
 from .wording import Wording
+from .workload import Workload
 
 if TYPE_CHECKING:
     from .machine import Caller, Machine
@@ -68,8 +70,8 @@ class Contract(ABC):
     wording = Wording()
     #: The argument that says on whose behalf a call is made, if there is one.
     caller_argument: str | None = None
-    #: Its own workloads for `deadheat load`, the default first.
-    workloads: tuple[str, ...] = ()
+    #: For `deadheat load`, the default first.
+    workloads: Mapping[str, type[Workload]] = {"mix": Mix}
     #: A narrow type that fits nearly every line of a large history, and is quicker to decode.
     usual_line: type[msgspec.Struct] | None = None
 

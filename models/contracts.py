@@ -19,6 +19,10 @@ CONTRACTS: dict[str, Contract] = {each.name: each for each in (CLAIMS, TRANSCRIP
 #: The operations of the built-in contracts, and the same with only their arguments' names.
 SIGNATURES = {op: each for c in CONTRACTS.values() for op, each in c.operations.items()}
 OPERATIONS = {op: tuple(each.arguments) for op, each in SIGNATURES.items()}
+#: For each workload, its contract; None for one that every contract has.
+WORKLOADS = {name: c for c in CONTRACTS.values() for name in c.workloads} | dict.fromkeys(
+    Contract.workloads
+)
 INVARIANTS = {
     **{name: each for c in CONTRACTS.values() for name, each in c.invariants.items()},
     **MATCHES_MODEL,

@@ -6,15 +6,6 @@ from typing import Literal
 
 import msgspec
 
-#: Each workload with its contract.
-WORKLOADS = {
-    "herd": "claims",
-    "spread": "claims",
-    "churn": "claims",
-    "hot-chat": "transcript",
-    "many-chats": "transcript",
-}
-
 
 class Latency(msgspec.Struct, frozen=True):
     """Order statistics of the exact samples."""
@@ -59,7 +50,7 @@ class LoadStep(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     #: The arrivals a second that were asked for; latency then counts from the intended start.
     rate: float | None = None
-    #: Questions won, or transcript writes that stored something.
+    #: Calls that won: claims that got the message, or writes that stored something.
     won: int = 0
     won_per_second: float = 0.0
     winners: Latency | None = None
@@ -67,7 +58,7 @@ class LoadStep(msgspec.Struct, kw_only=True):
     #: How often each operation was called.
     mix: dict[str, int] = {}
     errors: dict[str, int] = {}
-    #: The share, 0 to 1, of claims or writes in flight with another on the same message or chat.
+    #: The share, 0 to 1, of contending calls in flight with another on the same key.
     overlap: float = 0.0
     #: Jain's index of wins per claimer: 1 if even, 1/claimers if one took all. None with no wins.
     fairness: float | None = None
@@ -79,6 +70,8 @@ class LoadStep(msgspec.Struct, kw_only=True):
     generator_cpu: float = 0.0
     #: Such as `fsync=on, synchronous_commit=on`.
     durability: str = ""
+    #: The workload's own figures, by name.
+    figures: dict[str, float] = {}
     slices: list[Slice] = []
     warnings: list[str] = []
     #: The path of its history, if that was kept.

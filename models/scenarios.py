@@ -114,20 +114,6 @@ class Scenarios:
         requests = [*choice.at.path, choice.request]
         return [*self._calls.opening(requests), *requests]
 
-    def load_mix(self, callers: Sequence[str]) -> Scenario:
-        """For a load test: a key, and for each caller the calls to draw from again and again."""
-        at = max(self.walk.states, key=lambda at: len(self._choices(at, "a")))
-
-        def fits(request: Request, caller: str) -> bool:
-            own = not self._profile.sticky or self._contract.caller(request) in (None, caller)
-            return own and self._key(request) is not None and request.gives is None
-
-        scripts = [
-            [c.request for c in self._choices(at, caller) if fits(c.request, caller)]
-            for caller in callers
-        ]
-        return self._scenario("every operation", at, scripts)
-
     def _key(self, request: Request) -> str | None:
         return self._contract.key(request.op, request.args, request.gives)
 

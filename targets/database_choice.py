@@ -41,3 +41,9 @@ def open_databases(
         choice if "://" in choice else None, durable, connections
     )
     return opened
+
+
+def scratch_url(server: str, name: str) -> str:
+    """How to reach a scratch database that another host has made on this server."""
+    url: str = import_module(KINDS[kind_of(server)][0], __package__).scratch_url(server, name)
+    return url

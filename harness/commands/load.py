@@ -5,15 +5,15 @@ from __future__ import annotations
 import shutil
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...models.contracts import CONTRACTS, find_contract
+from ...models.contracts import WORKLOADS, find_contract
 from ...models.errors import UsageError
-from ...models.load import WORKLOADS, LoadStep
+from ...models.load import LoadStep
 from .. import options
 from ..options import number, seconds, whole_number
 
@@ -77,7 +77,7 @@ def load(**flags: Any) -> int:
     from ...reports.text import printable
     from ...stress.context import Settings
     from ...stress.load.findings import missed_limits
-    from ...stress.load.sweep import Course, Sweep
+    from ...stress.load.sweep import Sweep
     from ...targets.secrets import hide
     from ...targets.stores.store import TargetDied
     from ..naming import REFERENCE, resolve_target
@@ -87,13 +87,23 @@ def load(**flags: Any) -> int:
     args = SimpleNamespace(**flags)
     target = resolve_target(args.target, args.header)
     _check_roles(args)
+    args.contract = find_contract(args.contract) if args.contract else WORKLOADS.get(args.workload)
+    target = target.held_to(args.contract)
     if args.worker:
         return _work(args, target)
     prepare_folder(args.out)
     warmup = min(args.duration / 4, 2) if args.warmup is None else args.warmup
-    course = Course(args.claimers, args.duration, warmup, args.out, args.repeats, args.rate)
-    live = _Live()
-    sweep, mistake = Sweep(course, live.progress, live.step), None
+    live, mistake = _Live(), False
+    sweep = Sweep(
+        args.claimers,
+        args.repeats,
+        args.rate,
+        warmup,
+        args.duration,
+        args.out,
+        live.progress,
+        live.step,
+    )
     with ExitStack() as stack:
         try:
             _lead(args, target, sweep, stack, live)
@@ -111,17 +121,19 @@ def load(**flags: Any) -> int:
             live.clear()
     inspected, findings = sweep.inspected, list(sweep.findings.values())
     notes: list[str] = []
+    contracts = inspected.contracts[:1] if inspected else []
     if inspected is not None:
         notes += [*inspected.hints, *write_replays(findings, inspected, Settings(seed=0), args.out)]
+        findings += missed_limits(contracts[0].name, sweep.steps, args.max_p99, args.min_rate)
         if inspected.skipped:
             (notes if args.target == REFERENCE else sweep.reasons).append(inspected.skipped)
     result = conclude(
         "load",
         target.name,
         inspected.profile if inspected else Profile(),
-        [CONTRACTS[WORKLOADS[sweep.workload]]],
+        contracts,
         list(sweep.runs.values()),
-        [*findings, *missed_limits(sweep.steps, args.max_p99, args.min_rate)],
+        findings,
         reasons=sweep.reasons,
         notes=notes,
     )
@@ -148,8 +160,9 @@ def _check_roles(args: SimpleNamespace) -> None:
 def _lead(
     args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack, live: _Live
 ) -> None:
+    from ...stress.load.locust_process import LocustProcess
     from ...stress.load.preparation import Preparation
-    from ...stress.load.swarm import Layout, Swarm
+    from ...stress.load.protocol import Layout
     from ...targets.environment import Environment
 
     def listening(port: int) -> None:
@@ -161,6 +174,7 @@ def _lead(
     expected, host = args.expect_workers or 0, args.master_bind_host or _LOOPBACK
     layout = Layout(
         target,
+        contract=args.contract.location if args.contract else "",
         processes=args.processes or (0 if expected else 1),
         expected=expected,
         patience=args.expect_workers_max_wait,
@@ -168,20 +182,17 @@ def _lead(
         port=(_PORT if expected else 0) if args.master_bind_port is None else args.master_bind_port,
     )
     # First, so that Locust is imported while the server starts.
-    swarm = stack.enter_context(Swarm(layout))
+    locust = stack.enter_context(closing(LocustProcess(layout)))
     # A store may keep a few connections, or close one while it opens the next.
     connections = min(max(3 * max(args.claimers) + 20, 300), _MOST_CONNECTIONS)
     env = stack.enter_context(Environment(args.timeout, not args.no_fsync, connections))
-    named = args.contract or WORKLOADS.get(args.workload)
-    contract = find_contract(named) if named else None
-    inspected = env.examine(target, args.db, args.waive, contract)
-    workload = args.workload or inspected.contracts[0].workloads[0]
+    inspected = env.examine(target, args.db, args.waive, args.contract)
     _check_databases(args, inspected)
-    preparation = Preparation(env, inspected, workload, args.isolate)
-    # Entered before the lab, yet it must end before the lab's server does.
-    stack.callback(swarm.end)
-    swarm.gather(listening)
-    sweep.run(env, inspected, preparation, swarm)
+    preparation = Preparation(env, inspected, args.workload, args.isolate)
+    # It was started before the database server, yet it must also end before that does.
+    stack.callback(locust.close)
+    locust.await_workers(listening)
+    sweep.run(preparation, locust)
 
 
 def _check_databases(args: SimpleNamespace, inspected: InspectedTarget) -> None:
@@ -196,7 +207,8 @@ def _check_databases(args: SimpleNamespace, inspected: InspectedTarget) -> None:
 
 
 def _work(args: SimpleNamespace, target: Target) -> int:
-    from ...stress.load.swarm import Layout, Swarm
+    from ...stress.load.locust_process import LocustProcess
+    from ...stress.load.protocol import Layout
     from ...targets.database_choice import open_databases
 
     servers = [each for each in args.db if "://" in each]
@@ -204,6 +216,7 @@ def _work(args: SimpleNamespace, target: Target) -> int:
         open_databases(url)  # checks the URL, and keeps its password out of the output
     layout = Layout(
         target,
+        contract=args.contract.location if args.contract else "",
         processes=args.processes or 1,
         host=args.master_host or _LOOPBACK,
         port=args.master_port or _PORT,
@@ -211,8 +224,8 @@ def _work(args: SimpleNamespace, target: Target) -> int:
         server=servers[0] if servers else None,
     )
     print(f"Working for the master at {layout.host}:{layout.port}.", file=sys.stderr, flush=True)
-    with Swarm(layout) as swarm:
-        swarm.serve()
+    with closing(LocustProcess(layout)) as locust:
+        locust.serve()
     return 0
 
 

@@ -18,6 +18,7 @@ from ..wording import Wording, listed
 from .calls import TranscriptCalls
 from .check import check_transcripts
 from .sequences import sequences
+from .workloads import HotChat, ManyChats
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -95,7 +96,7 @@ class TranscriptContract(Contract):
     }
     least_test = "a read after a write"
     wording = _Wording()
-    workloads = ("hot-chat", "many-chats")
+    workloads = {"hot-chat": HotChat, "many-chats": ManyChats, **Contract.workloads}
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_transcripts(history, judgement)

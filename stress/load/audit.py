@@ -1,7 +1,7 @@
 """From a step's records to its history, its figures and its judgement, in bounded memory.
 
-The checker judges each message or chat alone, so they are dealt into shards on disk and judged a
-shard at a time, each with the joins and the moves of the clock.
+A contract judges each key alone, so the keys are dealt into shards on disk and judged a shard at a
+time, each together with the calls that have no key.
 """
 
 from __future__ import annotations
@@ -18,30 +18,24 @@ from typing import Any, BinaryIO
 from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
-from ...models.checker import judge
-from ...models.contracts import CONTRACTS
+from ...models.contract import SHARED, Contract
 from ...models.errors import UsageError
 from ...models.history import Error, Operation, overlapping
 from ...models.history_file import header_line, operation_line
 from ...models.judgement import Violation
-from ...models.load import WORKLOADS
 from ...models.result import Run
+from ...models.workload import Workload
 from ...targets.disk import full_folder, tells_of_a_full_disk
 from ...targets.secrets import hide
+from ...targets.stores.store import OUT_OF_CONNECTIONS
 from .figures import Figures
 from .protocol import Plan
-from .recording import Recording, Track
+from .recording import Recording, WorkerLog
 
 SHARD_OPERATIONS = 5_000
-_SHARED = ("join", "advance")
-_NO_CONNECTION = ("too many clients", "too many connections", "connection slots are reserved")
 
 #: The likeliest start and end on the master's clock, of an operation that counts for overlap.
 _Span = tuple[int, int] | None
-
-
-def lacks_connections(message: str) -> bool:
-    return any(phrase in message for phrase in _NO_CONNECTION)
 
 
 @dataclass
@@ -54,19 +48,28 @@ class Audit:
     lost: int = 0
     out_of_connections: bool = False
 
+    def doubt(self, claimers: int) -> str | None:
+        """Why a step in which nothing went wrong still shows nothing."""
+        if not self.figures.contending:
+            return "no operation started in the measured time. Raise --duration."
+        if self.figures.workload.needs_overlap and claimers > 1 and not self.figures.overlapped:
+            return "no two operations on one key overlapped, so there was no contention."
+        return None
 
-def audit(plan: Plan, recording: Recording, history: Path, folder: Path) -> Audit:
-    contract = WORKLOADS[plan.workload]
-    found = Audit(Figures(recording.window), Run("load", contract, plan.database))
-    shards = _Shards(folder, recording.records // SHARD_OPERATIONS + 1)
+
+def audit(
+    plan: Plan, workload: Workload, recording: Recording, history: Path, folder: Path
+) -> Audit:
+    found = Audit(Figures(workload, recording.window), Run("load", plan.contract, plan.database))
+    shards = _Shards(workload.contract, folder, recording.records // SHARD_OPERATIONS + 1)
     partial = history.with_name(f".{history.name}.{plan.prefix}")
     try:
         with partial.open("wb") as file:
-            file.write(header_line(contract, plan.profile))
-            for track in recording.tracks:
-                _merge(track, file, shards, found)
+            file.write(header_line(plan.contract, plan.profile))
+            for log in recording.logs:
+                _merge(log, file, shards, found)
         shards.flush()
-        closed = all(track.made is not None for track in recording.tracks)
+        closed = all(log.made is not None for log in recording.logs)
         found.whole = closed and not (found.lost or recording.problem or found.out_of_connections)
         if found.whole:
             partial.replace(history)
@@ -81,15 +84,15 @@ def audit(plan: Plan, recording: Recording, history: Path, folder: Path) -> Audi
         with suppress(OSError):
             partial.unlink()
     for number, shard in enumerate(shards):
-        _count_overlap(shard, found.figures)
-        _judge(plan, [operation for operation, _ in shard], shards.shared, number == 0, found)
+        found.figures.overlapped += _count_overlap(shard, workload.contract)
+        _judge([operation for operation, _ in shard], shards.keyless, number == 0, found)
     found.run.overlapped = found.figures.overlapped
     return found
 
 
-def _merge(track: Track, history: BinaryIO, shards: _Shards, found: Audit) -> None:
-    clock, arrived = track.clock, 0
-    for batch in track.batches():
+def _merge(log: WorkerLog, history: BinaryIO, shards: _Shards, found: Audit) -> None:
+    clock, arrived = log.clock, 0
+    for batch in log.batches():
         arrived += len(batch)
         for actor, op, args, start, end, ok, failure, late in batch:
             operation, likely = Operation(actor, op, args, start, end, ok), 0
@@ -100,62 +103,54 @@ def _merge(track: Track, history: BinaryIO, shards: _Shards, found: Audit) -> No
                 operation.end = max(end + clock.offset(end)[2], operation.start)
             if failure is not None:
                 operation.ok, operation.error = UNSET, Error(failure[0], hide(failure[1]))
-                found.out_of_connections |= lacks_connections(failure[1])
+                found.out_of_connections |= bool(OUT_OF_CONNECTIONS.search(failure[1]))
             history.write(operation_line(operation))
             counts = found.figures.add(operation, start + likely, end - start + late)
             shards.add(operation, (start + likely, end + likely) if counts else None)
-    if track.made is not None:
-        found.lost += abs(track.made - arrived)
+    if log.made is not None:
+        found.lost += abs(log.made - arrived)
 
 
-def _subject(operation: Operation) -> str:
-    args = operation.args
-    return str(args["chat"] if "chat" in args else args.get("message", operation.ok))
-
-
-def _count_overlap(shard: list[tuple[Operation, _Span]], figures: Figures) -> None:
-    rivals = defaultdict(list)
-    for operation, span in shard:
+def _count_overlap(shard: list[tuple[Operation, _Span]], contract: Contract) -> int:
+    by_key = defaultdict(list)
+    for each, span in shard:
         if span is not None:
-            rivals[_subject(operation)].append(replace(operation, start=span[0], end=span[1]))
-    figures.overlapped += sum(map(overlapping, rivals.values()))
+            key = contract.key(each.op, each.args, each.ok)
+            by_key[key].append(replace(each, start=span[0], end=span[1]))
+    return sum(map(overlapping, by_key.values()))
 
 
 def _judge(
-    plan: Plan, operations: list[Operation], shared: list[Operation], first: bool, found: Audit
+    operations: list[Operation], keyless: list[Operation], first: bool, found: Audit
 ) -> None:
-    contract, profile = WORKLOADS[plan.workload], plan.profile
+    """The `keyless` calls are judged with every shard, and counted only with the first."""
+    workload = found.figures.workload
     if found.whole:
-        judgement = judge(contract, profile, [*shared, *operations])
+        judgement = workload.contract.judge(workload.profile, [*keyless, *operations])
         if not first:
-            judgement.operations -= len(shared)
-            for invariant in ("no-leaked-error", "progress"):
-                judgement.exercised[invariant] -= sum(each.error is None for each in shared)
-        found.run.record(
-            CONTRACTS[contract], [*shared, *operations] if first else operations, judgement
-        )
-    elif plan.workload in ("herd", "spread"):
-        # What is missing could explain any other fault, but where nothing is ever released, no
-        # missing record explains two winners.
-        wins = [op for op in operations if op.op == "claim" and op.outcome in ("claimed", "true")]
-        judgement = judge(contract, replace(profile, ops=frozenset({"claim"})), wins)
+            judgement.operations -= len(keyless)
+            for invariant in SHARED:
+                judgement.exercised[invariant] -= sum(each.error is None for each in keyless)
+        found.run.record(workload.contract, [*(keyless if first else ()), *operations], judgement)
+        workload.count(operations)
     else:
-        return
+        judgement = workload.judge_incomplete(operations)
     found.violations = judgement.violations | found.violations
 
 
 class _Shards:
-    def __init__(self, folder: Path, count: int) -> None:
-        self.shared: list[Operation] = []
+    def __init__(self, contract: Contract, folder: Path, count: int) -> None:
+        self._contract = contract
+        self.keyless: list[Operation] = []
         self._paths = [folder / f"{number}.shard" for number in range(count)]
         self._waiting: dict[int, list[tuple[tuple[Any, ...], _Span]]] = defaultdict(list)
         self._size = 0
 
     def add(self, operation: Operation, span: _Span) -> None:
-        if operation.op in _SHARED:
-            self.shared.append(operation)
+        if (key := self._contract.key(operation.op, operation.args, operation.ok)) is None:
+            self.keyless.append(operation)
             return
-        number = zlib.crc32(_subject(operation).encode(errors="replace")) % len(self._paths)
+        number = zlib.crc32(key.encode(errors="replace")) % len(self._paths)
         self._waiting[number].append((astuple(operation), span))
         self._size += 1
         if self._size >= SHARD_OPERATIONS + 10 * len(self._paths):

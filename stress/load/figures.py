@@ -8,11 +8,9 @@ from collections import Counter
 
 from ...models.history import Operation
 from ...models.load import Latency, LoadStep, Slice
+from ...models.workload import Workload
 from .protocol import Plan
 
-#: What the workload is about. Posting, joining, moving the clock and reading only serve these.
-CONTENDING = frozenset({"claim", "persist", "append_once"})
-MEASURED = CONTENDING | {"release"}
 _SLICES = 5
 _MOST_ERROR_KINDS = 20
 _EXCEPTION = re.compile(r"(HTTP \d+|[A-Za-z_][\w.]{0,60}):")
@@ -21,7 +19,8 @@ _EXCEPTION = re.compile(r"(HTTP \d+|[A-Za-z_][\w.]{0,60}):")
 class Figures:
     """Latencies are counted per microsecond, which is exact and does not grow with the run."""
 
-    def __init__(self, window: tuple[int, int]) -> None:
+    def __init__(self, workload: Workload, window: tuple[int, int]) -> None:
+        self.workload, self._measured = workload, workload.contending | workload.also_measured
         self.start, self.end = window
         self.contending = self.overlapped = 0
         self._slices: list[Counter[int]] = [Counter() for _ in range(_SLICES)]
@@ -35,34 +34,30 @@ class Figures:
         """An operation belongs to the time in which it started. True if it counts for overlap."""
         if not self.start <= start < self.end:
             return False
-        op, ok, error = operation.op, operation.ok, operation.error
+        op, error = operation.op, operation.error
         self._mix[op] += 1
         if error is not None:
             named = len(self._errors) < _MOST_ERROR_KINDS and _EXCEPTION.match(error.message)
             self._errors[named[1] if named else error.kind] += 1
-        if op not in MEASURED:
+        if op not in self._measured:
             return False
         took = (nanoseconds + 500) // 1000
         self._slices[(start - self.start) * _SLICES // (self.end - self.start)][took] += 1
-        if op not in CONTENDING:
+        if op not in self.workload.contending:
             return False
         self.contending += 1
-        if error is None:
-            outcome = ok["outcome"] if type(ok) is dict else "lost" if ok is False else "claimed"
-            if outcome == "claimed":
-                self._winners[took] += 1
-                self._wins[operation.actor] += 1
-            elif outcome == "lost":
-                self._losers[took] += 1
+        if error is None and (won := self.workload.won(operation)) is not None:
+            (self._winners if won else self._losers)[took] += 1
+            self._wins[operation.actor] += won
         return True
 
-    def step(self, plan: Plan, claimers: int) -> LoadStep:
+    def step(self, plan: Plan) -> LoadStep:
         seconds = max(self.end - self.start, 1) / 1e9
         overall = latency(sum(self._slices, Counter())) or Latency(0, 0.0, 0.0, 0.0, 0.0)
         won, squares = self._wins.total(), sum(wins**2 for wins in self._wins.values())
         slices = [latency(each) or Latency(0, 0.0, 0.0, 0.0, 0.0) for each in self._slices]
         return LoadStep(
-            claimers=claimers,
+            claimers=plan.claimers,
             operations=overall.count,
             per_second=round(overall.count / seconds, 1),
             p50_ms=overall.p50_ms,
@@ -80,8 +75,9 @@ class Figures:
             mix=dict(self._mix),
             errors=dict(self._errors),
             overlap=round(self.overlapped / max(self.contending, 1), 4),
-            fairness=round(won**2 / (max(claimers, len(self._wins)) * squares), 3) if won else None,
+            fairness=round(won**2 / (plan.claimers * squares), 3) if won else None,
             concurrency="processes" if plan.isolated else "greenlets",
+            figures=self.workload.figures(),
             slices=[
                 Slice(round(each.count * _SLICES / seconds, 1), each.p50_ms, each.p99_ms)
                 for each in slices

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from ...models.claims.contract import CLAIMS
-from ...models.claims.requests import Claims, claim, release
 from ...models.judgement import Violation
-from ...models.load import WORKLOADS, LoadStep
+from ...models.load import LoadStep
 from ...models.result import Finding
-from ...models.scenario import Scenario
-from ...models.transcript.contract import TRANSCRIPT
-from ...models.transcript.messages import OLD, message
-from ...models.transcript.requests import Transcripts, append, create, persist, read
+from ...models.workload import Workload
+from .comparison import grouped
 from .protocol import Plan
 
 
@@ -22,14 +17,14 @@ def place(workload: str, claimers: int) -> str:
     return f"{workload}, {claimers} claimer{'s' * (claimers != 1)}"
 
 
-def finding_of(violation: Violation, plan: Plan) -> Finding:
-    scenario, *other = _scenarios(violation, plan)
+def finding_of(violation: Violation, plan: Plan, workload: Workload) -> Finding:
+    scenario, *other = workload.scenarios(violation)
     return Finding(
         violation.invariant,
         "load",
         violation.reason,
         None,
-        WORKLOADS[plan.workload],
+        plan.contract,
         plan.database,
         place(plan.workload, plan.claimers),
         violation.operations,
@@ -38,48 +33,11 @@ def finding_of(violation: Violation, plan: Plan) -> Finding:
     )
 
 
-def _scenarios(violation: Violation, plan: Plan) -> list[Scenario]:
-    """The workload's race in small, for the explorer; then another that it may have been."""
-    if WORKLOADS[plan.workload] == "transcript":
-        chats = Transcripts(plan.profile)
-        known = OLD if chats.resends else []
-        batches = [[*known, message(f"{who}1"), message(f"{who}2", "assistant")] for who in "ab"]
-        actors = [[persist(batch), read()] for batch in batches]
-        actors += [[append(message(f"{who}1")), read()] for who in "cd" if chats.appends]
-        return [
-            TRANSCRIPT.calls(plan.profile).scenario(
-                "racing writers", [create(), persist(OLD)], actors
-            )
-        ]
-    can, calls = Claims(plan.profile), CLAIMS.calls(plan.profile)
-    handles = "ab" if violation.invariant == "one-winner" else "abc"
-    if plan.workload != "churn":
-        return [calls.scenario("racing claimers", [], [[claim(who)] for who in handles])]
-    scripts = [[claim(who), *([release(who)] if can.releases else [])] for who in "ab"]
-    scripts[0] += [claim("a")] if can.repeats else []
-    scenarios = [calls.scenario("claims and releases", [], [*scripts, [claim("c")]])]
-    if can.expires:
-        takeovers = calls.scenario(
-            "racing takeovers", [claim("a"), can.expire()], [[claim("b")], [claim("c")]]
-        )
-        if any(each.op == "advance" for each in violation.operations):
-            early = calls.scenario(
-                "claims before expiry", [claim("a")], [[claim("b")], [claim("c")]]
-            )
-            early.before.append(can.ticks(can.live_ticks))
-            return [takeovers, early]
-        scenarios.append(takeovers)
-    return scenarios
-
-
 def missed_limits(
-    steps: Sequence[LoadStep], max_p99: float | None, min_rate: float | None
+    contract: str, steps: Sequence[LoadStep], max_p99: float | None, min_rate: float | None
 ) -> Iterator[Finding]:
     """Each step must keep the limits; of its repeats, the median counts."""
-    repeats = defaultdict(list)
-    for step in steps:
-        repeats[step.database, step.workload, step.claimers].append(step)
-    for (database, workload, claimers), group in repeats.items():
+    for (database, workload, claimers, _), group in grouped(steps).items():
         p99 = median(step.p99_ms for step in group)
         rate = median(step.per_second for step in group)
         missed = {}
@@ -91,4 +49,4 @@ def missed_limits(
             )
         for limit, summary in missed.items():
             where = place(workload, claimers)
-            yield Finding(limit, "load", summary, None, WORKLOADS[workload], database, where)
+            yield Finding(limit, "load", summary, None, contract, database, where)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,31 @@ from typing import Any
 import gevent  # type: ignore[import-untyped]
 from locust.runners import MasterRunner, WorkerRunner
 
-from ...models.contracts import CONTRACTS
+from ...models.contracts import WORKLOADS
 from ...models.errors import UsageError
 from ...models.history import Error
-from ...models.load import WORKLOADS
 from ...models.result import EXIT_CODES, conclude
 from ...targets.environment import Environment
 from ...targets.secrets import hide
 from ...targets.target import Target, parse_target
 from .audit import audit
-from .director import Director, Worker
 from .findings import finding_of
+from .master import Master, Peer
 from .preparation import Preparation
-from .station import Station
-from .sweep import doubt_about
-from .users import StoreUser
+from .protocol import Layout
+from .store_user import StoreUser
+from .worker import Worker
 
 _log = logging.getLogger("deadheat")
 _LONGEST = 1e9
+#: A test has one database, and this is the one for a target that names several.
+_DEFAULT_DATABASE = "postgres"
 
 
-def attach(environment: Any, classes: Sequence[type[StoreUser]]) -> None:
+def attach(environment: Any, **_: Any) -> None:
+    """Listens for Locust's `init` event, which only the `locust` command fires."""
+    if not (classes := [each for each in environment.user_classes if issubclass(each, StoreUser)]):
+        return
     user, runner = classes[0], environment.runner
     try:
         if len(classes) > 1:
@@ -56,8 +59,8 @@ def attach(environment: Any, classes: Sequence[type[StoreUser]]) -> None:
         )
 
     if not isinstance(runner, MasterRunner):
-        station = Station(environment, target, user.db, listener=count)
-        environment.events.quit.add_listener(lambda **_: station.close())
+        worker = Worker(environment, Layout(target, server=user.db), listener=count)
+        environment.events.quit.add_listener(lambda **_: worker.close())
     if not isinstance(runner, WorkerRunner):
         test = _Test(environment, user, target)
         environment.events.test_start.add_listener(test.start)
@@ -69,7 +72,7 @@ def attach(environment: Any, classes: Sequence[type[StoreUser]]) -> None:
 class _Test:
     def __init__(self, environment: Any, user: type[StoreUser], target: Target) -> None:
         self._environment, self._user, self._target = environment, user, target
-        self._director = Director(environment.runner)
+        self._master = Master(environment.runner)
         self._running: Any = None
         self._checking: Any = None
 
@@ -79,13 +82,11 @@ class _Test:
             with ExitStack() as stack:
                 env = stack.enter_context(Environment(user.timeout, durable=True))
                 choices = [user.db] if user.db else []
-                inspected = env.examine(
-                    self._target, choices, (), CONTRACTS[WORKLOADS[user.workload]], "postgres"
-                )
+                contract = WORKLOADS[user.workload]
+                inspected = env.examine(self._target, choices, (), contract, _DEFAULT_DATABASE)
                 preparation = Preparation(env, inspected, user.workload, user.isolate)
-                self._plan, _database = stack.enter_context(
-                    preparation.step(inspected.sources[0], 0, None)
-                )
+                self._plan = stack.enter_context(preparation.step(inspected.sources[0], 0, None))[0]
+                self._workload = self._plan.workload_of(preparation.contract)
                 self._folder = Path(tempfile.mkdtemp(dir=env.folder))
                 self._stack = stack.pop_all()
         except UsageError as error:
@@ -93,14 +94,13 @@ class _Test:
             self._environment.process_exit_code = 2
             gevent.spawn(runner.quit)
             return
-        workers = [Worker("local", True, True)]
+        peers = [Peer("local", True, True)]
         if isinstance(runner, MasterRunner):
             # Each worker has the locustfile, and so the password of any server but a private one.
             private = inspected.sources[0].is_ours
-            workers = [Worker(client.id, False, private) for client in runner.clients.ready]
-        self._step = self._director.step(self._plan, workers, self._folder)
-        self._step.begin()
-        self._running = gevent.spawn(self._step.run, 0, _LONGEST)
+            peers = [Peer(client.id, False, private) for client in runner.clients.ready]
+        step = self._master.begin(self._plan, self._workload, peers, self._folder)
+        self._running = gevent.spawn(step.run, 0, _LONGEST)
 
     def finish(self, **_: Any) -> None:
         if self._running is not None:
@@ -113,24 +113,24 @@ class _Test:
         # Until the check says otherwise, nothing is known.
         before = self._environment.process_exit_code
         self._environment.process_exit_code = EXIT_CODES["inconclusive"]
-        plan, out = self._plan, Path(self._user.out)
+        plan, workload, out = self._plan, self._workload, Path(self._user.out)
         history = out / f"locust-{plan.database}-{plan.workload}.history.jsonl"
         with self._stack:
-            self._step.cut()
+            self._master.cut()
             recording = running.get()
             out.mkdir(parents=True, exist_ok=True)
             history.unlink(missing_ok=True)
-            found = audit(plan, recording, history, self._folder)
-        doubt = doubt_about(plan.workload, recording.users, found)
+            found = audit(plan, workload, recording, history, self._folder)
+        doubt = found.doubt(recording.users)
         if not found.whole:
             doubt = recording.problem.message if recording.problem else "Records were lost."
         result = conclude(
             "load",
             self._target.name,
             plan.profile,
-            [CONTRACTS[WORKLOADS[plan.workload]]],
+            [workload.contract],
             [found.run],
-            [finding_of(violation, plan) for violation in found.violations.values()],
+            [finding_of(violation, plan, workload) for violation in found.violations.values()],
             reasons=[hide(doubt)] if doubt else [],
         )
         for finding in result.findings:

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from ...models.claims.requests import Claims
 from ...models.errors import UsageError
-from ...models.load import WORKLOADS
 from ...targets.actor import Actor, dismiss
 from ...targets.database import Database
 from ...targets.databases import Databases
@@ -22,18 +20,22 @@ from .protocol import Plan
 
 class Preparation:
     def __init__(
-        self, env: Environment, inspected: InspectedTarget, workload: str, isolate: bool
+        self, env: Environment, inspected: InspectedTarget, workload: str | None, isolate: bool
     ) -> None:
-        can = Claims(inspected.profile)
-        if workload == "churn" and not (can.releases or can.expires):
+        """It is for the target's first contract, and by default for that one's first workload."""
+        self.env, self.inspected, self._isolate = env, inspected, isolate
+        self.contract = contract = inspected.contracts[0]
+        self.workload = name = workload or next(iter(contract.workloads))
+        if name not in contract.workloads:
             raise UsageError(
-                f"The churn workload needs release(message, handle) or advance(seconds), and "
-                f"{inspected.target.name} offers neither. Add one, or use --workload herd."
+                f"The {contract.name} contract has no workload {name}. Use "
+                f"{' or '.join(contract.workloads)}."
             )
+        if lacks := contract.workloads[name](contract, inspected.profile, 1, None).lacks():
+            raise UsageError(f"The {name} workload needs {lacks}. Use another --workload.")
         # An id as the workers will make them, so that a pattern with no room is refused here.
         accepted_id(inspected.profile, f"{'f' * 8}-w100u100-1000000")
-        self._env, self._inspected, self.workload = env, inspected, workload
-        self._isolated = dict.fromkeys(("sqlite", "postgres"), True) if isolate else {}
+        self._yielding: dict[str, bool] = {}
         self._modules: list[str] = []
 
     @contextmanager
@@ -41,44 +43,46 @@ class Preparation:
         self, source: Databases, claimers: int, rate: float | None
     ) -> Iterator[tuple[Plan, Database]]:
         """Each step has a new database, so that none is slowed by the rows of those before it."""
-        target, profile, timeout = (
-            self._inspected.target,
-            self._inspected.profile,
-            self._env.timeout,
-        )
-        if source.kind not in self._isolated:
-            with self._database(source) as database:
-                contract = WORKLOADS[self.workload]
-                trial = yields(target, profile, contract, database, timeout)
-                self._isolated[source.kind] = not trial
+        isolated = self._isolate or not self._yields(source)
         with self._database(source) as database:
             plan = Plan(
                 prefix=f"{secrets.token_hex(4)}-",
+                contract=self.contract.name,
                 workload=self.workload,
-                profile=profile,
+                profile=self.inspected.profile,
                 database=database.kind,
                 url=database.url,
-                scratch=urlsplit(database.url).path[1:] if database.kind == "postgres" else "",
+                scratch="" if source.is_embedded else urlsplit(database.url).path[1:],
                 environment=dict(database.environment),
-                isolated=self._isolated[source.kind],
+                isolated=isolated,
                 modules=self._modules,
-                timeout=timeout,
+                timeout=self.env.timeout,
                 claimers=claimers,
                 rate=rate,
             )
             yield plan, database
 
+    def _yields(self, source: Databases) -> bool:
+        target, profile = self.inspected.target, self.inspected.profile
+        if target.kind == "python" and source.is_embedded:
+            return False  # There is no socket to wait on.
+        if source.kind not in self._yielding:
+            with self._database(source) as database:
+                found = yields(target, profile, self.contract, database, self.env.timeout)
+                self._yielding[source.kind] = found
+        return self._yielding[source.kind]
+
     @contextmanager
     def _database(self, source: Databases) -> Iterator[Database]:
-        target, timeout = self._inspected.target, self._env.timeout
+        target, timeout = self.inspected.target, self.env.timeout
         with source.scratch() as database:
-            actor = Actor.launch(self._env.launcher, "setup")
+            actor = Actor.launch(self.env.launcher, "setup")
             try:
                 actor.open(target, database)
                 actor.expect(timeout)
                 # A service has one database for all steps, and is set up once.
                 if database.url or not self._modules:
-                    set_up(actor, target, self._inspected.profile, timeout)
+                    set_up(actor, target, self.inspected.profile, timeout)
                 actor.tell("describe")
                 self._modules = shareable(actor.expect(timeout)[1])
             finally:

@@ -6,89 +6,70 @@ own, patched as a Locust worker is, so a store that hangs or crashes under geven
 
 from __future__ import annotations
 
+if __name__ == "__main__":
+    from gevent import monkey  # type: ignore[import-untyped]
+
+    monkey.patch_all()
+
 import os
 import pickle
 import resource
-import secrets
 import signal
-import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from subprocess import DEVNULL
+from typing import Any
 
-if TYPE_CHECKING:
-    from ...models.profile import Profile
-    from ...targets.database import Database
-    from ...targets.stores.store import Store
-    from ...targets.target import Target
+from ...models.contract import Contract
+from ...models.contracts import find_contract
+from ...models.profile import Profile
+from ...models.scenario import Request
+from ...models.scenarios import Scenarios
+from ...targets.actor import START_TIMEOUTS, Reply
+from ...targets.case import Case
+from ...targets.database import Database
+from ...targets.processes import PYTHON_MODULE, Program
+from ...targets.stores.kinds import open_store
+from ...targets.target import Target
 
-_CALLS = 24
-_PATIENCE = 1.0
+_MOST_WRITES, _FEWEST_WRITES = 24, 4
+_SECONDS = 1.0
 #: Where a greenlet stands when it has yielded for a socket or a pipe. A sleep or a lock also
 #: yields, but says nothing about the driver.
-_WAITS = ("waiting", "select", "selectors", "_socketcommon", "_socket3", "ssl", "_fileobjectposix")
+_WAITS = {"psycopg_gevent", "waiting", "select", "selectors", "ssl"}
+_WAITS |= {"_socketcommon", "_socket3", "_fileobjectposix"}
 
 
 def yields(
-    target: Target, profile: Profile, contract: str, database: Database, timeout: float
+    target: Target, profile: Profile, contract: Contract, database: Database, timeout: float
 ) -> bool:
-    if target.kind == "python" and database.kind == "sqlite":
-        return False  # SQLite is a library: there is no socket to wait on.
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, str(int(timeout * 3) + 1)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+    requests, seconds = Scenarios(contract, profile).first_write(), timeout * START_TIMEOUTS + 1
+    trial = target, profile, contract.location or contract.name, requests, database.url
+    process = Program(
+        [*PYTHON_MODULE, __name__, str(int(seconds))],
+        stdout=DEVNULL,
+        stderr=DEVNULL,
         env={**os.environ, **database.environment},
-        start_new_session=True,
     )
-    try:
-        process.communicate(pickle.dumps((target, profile, contract, database.url)))
-    finally:
-        # A group keeps its id for as long as a member lives, such as the store's own program.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    return process.returncode == 0
+    return process.stop(seconds, last_input=pickle.dumps(trial)) == 0
 
 
-def _requests(store: Store, profile: Profile, contract: str) -> Iterator[tuple[str, Any]]:
-    from ...targets.ids import accepted_id
-
-    prefix = f"probe{secrets.token_hex(4)}"
-    name, author = accepted_id(profile, prefix), accepted_id(profile, f"{prefix}a")
-    if contract == "transcript":
-        store.call("create_chat", {"chat": name})
-    elif profile.ops >= {"join", "post"}:
-        for handle in (author, name):
-            store.call("join", {"room": name, "handle": handle})
-    for number in range(_CALLS):
-        key: Any = accepted_id(profile, f"{prefix}-{number}")
-        if contract == "transcript":
-            yield "persist", {"chat": name, "messages": [{"id": key, "role": "user"}]}
-            continue
-        if "post" in profile.ops:
-            key, _ = store.call("post", {"room": name, "author": author, "text": "?"})
-        yield "claim", {"message": key, "handle": name}
-
-
-def _trial(target: Target, profile: Profile, contract: str, url: str) -> bool:
+def _trial(
+    target: Target, profile: Profile, contract: str, requests: list[Request], url: str
+) -> bool:
     """It must yield for input, and must not also put the whole process to sleep."""
-    import time
-
     import greenlet  # type: ignore[import-untyped]
 
-    from ...targets.stores.kinds import open_store
-    from .waiting import make_psycopg_yield
+    from .psycopg_gevent import make_psycopg_yield
 
-    waits = blocks = calls = blocked = 0
+    waits = blocks = writes = blocked = 0
 
     def sleeps() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
     def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        """Counts in `blocks` only the sleeps of the process while the caller was running."""
         nonlocal waits, blocks
         if greenlets[0] is caller:
             waits += Path(caller.gr_frame.f_code.co_filename).stem in _WAITS
@@ -99,25 +80,27 @@ def _trial(target: Target, profile: Profile, contract: str, url: str) -> bool:
     if target.kind == "python":
         make_psycopg_yield()
     store, caller = open_store(target, url), greenlet.getcurrent()
-    deadline = time.monotonic() + _PATIENCE
-    for op, args in _requests(store, profile, contract):
-        blocks = -sleeps()
-        greenlet.settrace(on_switch)
-        _, error = store.call(op, args)
-        greenlet.settrace(None)
-        calls, blocked = calls + 1, blocked + (blocks + sleeps() > 0)
-        # One thread runs one event loop at a time, so async stores cannot share a thread.
-        if error is not None or getattr(store, "loop", None) is not None:
-            return False
-        if calls >= 4 and time.monotonic() > deadline:
-            break
+    deadline = time.monotonic() + _SECONDS
+    while writes < (_MOST_WRITES if time.monotonic() < deadline else _FEWEST_WRITES):
+        case = Case(find_contract(contract), profile)
+        # The write comes last, and the others only prepare for it.
+        for request in requests:
+            [(_, args)] = case.calls([request])
+            blocks = -sleeps()
+            greenlet.settrace(on_switch if request is requests[-1] else None)
+            ok, error = store.call(request.op, args)
+            greenlet.settrace(None)
+            blocks += sleeps()
+            # One thread runs one event loop at a time, so async stores cannot share a thread.
+            if error is not None or getattr(store, "loop", None) is not None:
+                return False
+            case.record("probe", request, Reply(ok, None, 0, 0))
+        writes, blocked = writes + 1, blocked + (blocks > 0)
     store.close()
-    return waits > 0 and blocked <= calls / 4
+    return waits > 0 and blocked <= writes / 4
 
 
 if __name__ == "__main__":
+    # So that it ends even if the command was killed.
     signal.alarm(int(sys.argv[1]))
-    from gevent import monkey  # type: ignore[import-untyped]
-
-    monkey.patch_all()
     os._exit(0 if _trial(*pickle.load(sys.stdin.buffer)) else 1)

@@ -1,4 +1,4 @@
-"""What the master and its workers say to each other, inside Locust's custom messages."""
+"""What the command tells the Locust process, and what master and workers say to each other."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from typing import Any, Literal
 import msgspec
 
 from ...models import jsontext
+from ...models.contract import Contract
+from ...models.contracts import find_contract, recorded_contract
 from ...models.profile import Profile
+from ...models.workload import Round, Workload
+from ...targets.target import Target
 
-VERSION = 1
+VERSION = 2
+#: The types of our custom Locust messages: from the master, and to it.
 ORDER, REPORT = "deadheat-order", "deadheat-report"
-#: These workloads go in rounds, which all workers begin together.
-IN_ROUNDS = ("herd", "churn", "hot-chat")
 
 #: actor, op, args, start, end, result, (error kind, message), and how late it started.
 #: Times are nanoseconds on the worker's own clock.
@@ -24,6 +27,7 @@ class Plan(msgspec.Struct, tag=True, kw_only=True):
 
     #: Starts every id, so that no two steps share one.
     prefix: str
+    contract: str
     workload: str
     profile: Profile
     database: str
@@ -42,15 +46,37 @@ class Plan(msgspec.Struct, tag=True, kw_only=True):
     users: int = 0
     first: int = 0
 
+    def workload_of(self, contract: Contract) -> Workload:
+        return contract.workloads[self.workload](contract, self.profile, self.claimers, self.rate)
 
-class Round(msgspec.Struct, tag=True):
-    number: int = 0
-    #: The messages that all go for, in this order, or the chat that all write to.
-    subjects: list[Any] = []
-    #: Chores, for whoever is free first: subjects to make, seconds to advance, chats to read.
-    make: int = 0
-    advance: float = 0
-    look: list[str] = []
+
+class Layout(msgspec.Struct, frozen=True):
+    """What one Locust process tests, and where its master and workers are."""
+
+    target: Target
+    #: The location of the user's own contract, if there is one.
+    contract: str = ""
+    #: Workers to start here, and those to wait for, for `patience` seconds.
+    processes: int = 1
+    expected: int = 0
+    patience: float = 120.0
+    #: Where the master listens; port 0 is any free one.
+    host: str = "127.0.0.1"
+    port: int = 0
+    #: The master is elsewhere, and `server` is how these workers reach the database server.
+    joining: bool = False
+    server: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """What a master and its workers must agree on. Each may know a service by another URL."""
+        name = "a service" if self.target.kind == "http" else self.target.name
+        return f"{name} with --contract {self.contract}" if self.contract else name
+
+    def workload_of(self, plan: Plan) -> Workload:
+        """A plan comes over the network, so it only names its contract and never loads code."""
+        own = find_contract(self.contract) if self.contract else None
+        return plan.workload_of(recorded_contract(plan.contract, own, "The master"))
 
 
 class Poll(msgspec.Struct, tag=True):
@@ -70,16 +96,15 @@ class Refusal(msgspec.Struct, tag=True):
 
 class Hello(msgspec.Struct, tag=True):
     version: int
-    target: str = ""
+    subject: str = ""
     #: Known only to the workers that the master forked.
     token: str = ""
 
 
-class Arrival(msgspec.Struct, tag=True):
+class RoundDone(msgspec.Struct, tag=True):
     """All of a worker's users have finished a round."""
 
     number: int
-    users: int
     made: list[Any]
 
 
@@ -108,7 +133,7 @@ class Status(msgspec.Struct, tag=True):
 
 
 Order = Plan | Round | Poll | Stop | Refusal
-Report = Hello | Arrival | Status
+Report = Hello | RoundDone | Status
 
 
 def pack(message: Order | Report, records: bytes = b"") -> list[bytes]:

@@ -44,8 +44,8 @@ class Clock:
 
 
 @dataclass
-class Track:
-    """One worker's part."""
+class WorkerLog:
+    """One worker's records."""
 
     path: Path
     #: None if the worker was forked from the master, and so reads the very same clock.
@@ -73,7 +73,7 @@ class Track:
 
 @dataclass
 class Recording:
-    tracks: list[Track]
+    logs: list[WorkerLog]
     #: The measured time, on the master's clock.
     window: tuple[int, int] = (0, 0)
     #: As last reported; it sizes the shards.

@@ -13,34 +13,29 @@ from ...models.errors import UsageError
 from ...models.load import LoadStep
 from ...models.result import Finding, Run
 from ...targets.databases import Databases
-from ...targets.environment import Environment, InspectedTarget
+from ...targets.environment import InspectedTarget
 from ...targets.secrets import hide
-from ...targets.stores.store import TargetDied
-from .audit import Audit, audit, lacks_connections
+from ...targets.stores.store import OUT_OF_CONNECTIONS, TargetDied
+from .audit import Audit, audit
 from .findings import finding_of, place
+from .locust_process import LocustProcess
 from .preparation import Preparation
-from .protocol import IN_ROUNDS, Plan, Problem
+from .protocol import Plan, Problem
 from .recording import Recording
-from .swarm import Swarm
 
-#: A worker that is busy for more of the time than this keeps answers waiting.
+#: A worker that is busy for more of the time than this adds to the latencies that it measures.
 _SATURATED = 0.85
 _MORE_CONNECTIONS = "Use fewer claimers, or raise max_connections or the role's connection limit."
 
 
-@dataclass(frozen=True)
-class Course:
-    claimers: Sequence[int]
-    duration: float
-    warmup: float
-    out: Path
-    repeats: int = 1
-    rate: float | None = None
-
-
 @dataclass
 class Sweep:
-    course: Course
+    claimers: Sequence[int]
+    repeats: int
+    rate: float | None
+    warmup: float
+    duration: float
+    out: Path
     #: Gets the step's name, its phase, and the number of operations so far.
     on_progress: Callable[[str, str, int], None]
     on_step: Callable[[LoadStep], None]
@@ -49,21 +44,18 @@ class Sweep:
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
     inspected: InspectedTarget | None = None
-    workload: str = "herd"
     #: Whether any user has been started.
     begun: bool = False
 
-    def run(
-        self, env: Environment, inspected: InspectedTarget, preparation: Preparation, swarm: Swarm
-    ) -> None:
+    def run(self, preparation: Preparation, locust: LocustProcess) -> None:
         """Raises TargetDied or UsageError if a step cannot be finished."""
-        self.inspected, self.workload = inspected, preparation.workload
+        self._preparation, self._locust, self.inspected = preparation, locust, preparation.inspected
         # Repeats are whole sweeps, so that a passing disturbance cannot hit all of one step's.
-        repeats = range(1, self.course.repeats + 1)
-        for source, repeat, claimers in product(inspected.sources, repeats, self.course.claimers):
+        repeats = range(1, self.repeats + 1)
+        for source, repeat, claimers in product(self.inspected.sources, repeats, self.claimers):
             try:
-                with tempfile.TemporaryDirectory(dir=env.folder) as folder:
-                    if not self._step(preparation, swarm, source, claimers, repeat, Path(folder)):
+                with tempfile.TemporaryDirectory(dir=preparation.env.folder) as folder:
+                    if not self._step(source, claimers, repeat, Path(folder)):
                         return
             except UsageError as error:
                 if outage := source.outage(str(error)):
@@ -71,17 +63,10 @@ class Sweep:
                     raise TargetDied(outage) from None
                 raise
 
-    def _step(
-        self,
-        preparation: Preparation,
-        swarm: Swarm,
-        source: Databases,
-        claimers: int,
-        repeat: int,
-        folder: Path,
-    ) -> bool:
-        course = self.course
-        name = f"{source.kind}, {place(self.workload, claimers)}"
+    def _step(self, source: Databases, claimers: int, repeat: int, folder: Path) -> bool:
+        """Whether the sweep can go on."""
+        preparation, locust = self._preparation, self._locust
+        name = f"{source.kind}, {place(preparation.workload, claimers)}"
 
         def watch(phase: str, operations: int) -> bool:
             self.on_progress(name, phase, operations)
@@ -91,7 +76,7 @@ class Sweep:
 
         self.on_progress(name, "starting", 0)
         with (
-            preparation.step(source, claimers, course.rate) as (plan, database),
+            preparation.step(source, claimers, self.rate) as (plan, database),
             closing(source.monitor(database)) as monitor,
         ):
             if (free := monitor.free_connections()) is not None and claimers > free:
@@ -101,29 +86,31 @@ class Sweep:
                 )
             self.begun = True
             try:
-                recording = swarm.run(plan, folder, (course.warmup, course.duration), watch)
+                recording = locust.run(watch, plan, folder, self.warmup, self.duration)
             except BaseException:
                 # Nothing may still be writing to the database when it is removed.
-                swarm.end()
+                locust.close()
                 raise
             if not monitor.server_is_up(ask=True):
-                recording.problem = Problem("The PostgreSQL server went away. See its log.")
+                recording.problem = Problem("The database server went away. See its log.")
             if recording.problem or recording.stuck:
-                swarm.end()
+                locust.close()
             durability = monitor.durability()
         self.on_progress(name, "checking", recording.records)
-        history = self._history_path(plan)
-        found = audit(plan, recording, history, folder)
+        history, workload = self._history_path(plan), plan.workload_of(preparation.contract)
+        found = audit(plan, workload, recording, history, folder)
         for violation in found.violations.values():
             if outage := source.outage(violation.reason):
                 raise TargetDied(outage)
         for invariant, violation in found.violations.items():
-            self.findings.setdefault((invariant, source.kind), finding_of(violation, plan))
-        _raise_unless_whole(name, recording, found, swarm)
-        step = found.figures.step(plan, claimers)
-        step.repeat, step.history, step.workers = repeat, str(history), len(recording.tracks)
+            self.findings.setdefault(
+                (invariant, source.kind), finding_of(violation, plan, workload)
+            )
+        _raise_unless_whole(name, recording, found, locust.log())
+        step = found.figures.step(plan)
+        step.repeat, step.history, step.workers = repeat, str(history), len(recording.logs)
         step.durability, step.lock_waits = durability, monitor.lock_waits()
-        step.generator_cpu = round(max(track.busy for track in recording.tracks), 2)
+        step.generator_cpu = round(max(log.busy for log in recording.logs), 2)
         step.warnings = warnings_for(step, found.figures.contending)
         run = self.runs.setdefault(source.kind, Run("load", found.run.contract, source.kind))
         run.add(found.run)
@@ -131,7 +118,7 @@ class Sweep:
         if recording.stuck:
             self.reasons.append(f"{name}: an operation never ended, so the test stopped there.")
             return False
-        if doubt := doubt_about(plan.workload, claimers, found):
+        if doubt := found.doubt(claimers):
             self.reasons.append(f"{name}: {doubt}")
         self.steps.append(step)
         self.on_step(step)
@@ -140,27 +127,18 @@ class Sweep:
     def _history_path(self, plan: Plan) -> Path:
         stem = f"load-{plan.database}-{plan.workload}-{plan.claimers}"
         taken = sum(f"/{stem}." in f"/{step.history}" for step in self.steps)
-        path = self.course.out / f"{stem}{f'.{taken + 1}' * bool(taken)}.history.jsonl"
+        path = self.out / f"{stem}{f'.{taken + 1}' * bool(taken)}.history.jsonl"
         path.unlink(missing_ok=True)
         return path
 
 
-def doubt_about(workload: str, claimers: int, found: Audit) -> str | None:
-    """Why a step in which nothing went wrong still shows nothing."""
-    if not found.figures.contending:
-        return "no operation started in the measured time. Raise --duration."
-    if workload in IN_ROUNDS and claimers > 1 and not found.figures.overlapped:
-        return "no two operations on one message or chat overlapped, so there was no contention."
-    return None
-
-
-def _raise_unless_whole(name: str, recording: Recording, found: Audit, swarm: Swarm) -> None:
+def _raise_unless_whole(name: str, recording: Recording, found: Audit, log: str) -> None:
     problem = recording.problem
-    if found.out_of_connections or (problem and lacks_connections(problem.message)):
+    if found.out_of_connections or (problem and OUT_OF_CONNECTIONS.search(problem.message)):
         raise UsageError(f"{name}: the server ran out of connections. {_MORE_CONNECTIONS}")
     if problem is not None:
         kind = UsageError if problem.usage else TargetDied
-        raise kind(f"{name}: {hide(problem.message)}{swarm.log()}")
+        raise kind(f"{name}: {hide(problem.message)}{log}")
     if not found.whole:
         raise TargetDied(f"{name}: {found.lost:,} records were lost on the way from a worker.")
 

@@ -217,3 +217,9 @@ def _open_private(durable: bool, connections: int | None) -> Iterator[Databases]
         settings["max_connections"] = str(connections)
     with private_server(settings) as private, PostgresDatabases(private.url, private) as server:
         yield server
+
+
+def scratch_url(server: str, name: str) -> str:
+    if not _SCRATCH.fullmatch(name):
+        raise UsageError(f"{name!r:.60} is not one of deadheat's scratch databases.")
+    return url_of(**{"user": "", **PostgresDatabases(server)._parts, "dbname": name})

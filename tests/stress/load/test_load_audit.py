@@ -6,14 +6,15 @@ from collections import Counter
 
 import pytest
 
+from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.history_file import read_history
 from deadheat.models.load import Latency
 from deadheat.models.profile import Profile
 from deadheat.stress.load import audit as auditing
 from deadheat.stress.load.figures import latency
 from deadheat.stress.load.protocol import Plan, Problem
-from deadheat.stress.load.recording import Clock, Recording, Track
-from deadheat.stress.load.sweep import doubt_about, warnings_for
+from deadheat.stress.load.recording import Clock, Recording, WorkerLog
+from deadheat.stress.load.sweep import warnings_for
 
 MS = 1_000_000
 
@@ -21,7 +22,8 @@ MS = 1_000_000
 def plan(workload="herd", rate=None):
     profile = Profile(frozenset({"claim", "release", "advance"}), ttl=60)
     return Plan(
-        **{"prefix": "p-", "workload": workload, "profile": profile, "database": "sqlite"},
+        **{"prefix": "p-", "contract": "claims", "workload": workload, "profile": profile},
+        database="sqlite",
         **{"url": "", "isolated": False, "timeout": 10, "claimers": 2, "rate": rate},
     )
 
@@ -34,13 +36,16 @@ def claim(who, message, start, end, ok, error=None, late=0):
 @pytest.fixture
 def audit(tmp_path):
     def run(*workers, workload="herd", missing=0, problem=None, clocks=(None, None)):
-        tracks = []
+        logs = []
         for number, records in enumerate(workers):
             path = tmp_path / f"{number}.records"
             path.write_text("".join(json.dumps([record]) + "\n" for record in records))
-            tracks.append(Track(path, clocks[number], len(records) + missing))
-        recording = Recording(tracks, (0, 1000 * MS), sum(map(len, workers)), problem=problem)
-        return auditing.audit(plan(workload), recording, tmp_path / "history", tmp_path)
+            logs.append(WorkerLog(path, clocks[number], len(records) + missing))
+        recording = Recording(logs, (0, 1000 * MS), sum(map(len, workers)), problem=problem)
+        planned = plan(workload)
+        return auditing.audit(
+            planned, planned.workload_of(CLAIMS), recording, tmp_path / "history", tmp_path
+        )
 
     return run
 
@@ -57,7 +62,7 @@ def test_figures(audit):
     a += [claim("a", "warm-up", -9, -1, True)]
     b = [claim("b", "m1", 3, 4, False), claim("b", "m2", 20, 21, None, ["failed", "Busy: \ud800"])]
     found = audit(a, b)
-    step = found.figures.step(plan(), 2)
+    step = found.figures.step(plan())
     assert (step.operations, step.per_second, step.won, step.overlap) == (4, 4, 2, 0.5)
     assert (step.winners.max_ms, step.losers.max_ms, step.fairness) == (7, 1, 0.5)
     assert step.errors == {"Busy": 1} and set(found.violations) == {"no-leaked-error"}
@@ -95,9 +100,9 @@ def test_two_winners_count_even_if_a_worker_died(audit):
 
 
 def test_a_herd_that_took_turns_is_in_doubt(audit):
-    found = audit([claim("a", "m1", 0, 1, True), claim("b", "m1", 2, 3, False)])
-    assert "no contention" in doubt_about("herd", 2, found)
-    assert doubt_about("spread", 2, found) is doubt_about("herd", 1, found) is None
+    records = [claim("a", "m1", 0, 1, True), claim("b", "m1", 2, 3, False)]
+    assert "no contention" in audit(records).doubt(2)
+    assert audit(records, workload="spread").doubt(2) is audit(records).doubt(1) is None
 
 
 def test_an_offset_known_only_roughly_cannot_put_a_loss_before_its_win(audit):

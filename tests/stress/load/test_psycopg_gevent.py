@@ -6,7 +6,7 @@ import sys
 PROGRAM = """
 import socket
 from psycopg import waiting
-from deadheat.stress.load.waiting import make_psycopg_yield
+from deadheat.stress.load.psycopg_gevent import make_psycopg_yield
 
 def resumed_with():
     return (yield waiting.WAIT_R)

@@ -21,13 +21,13 @@ from ...targets.target import Target
 Timed = tuple[Any, Error | None, int, int]
 
 
-class Line(Protocol):
+class TimedStore(Protocol):
     def call(self, op: str, args: dict[str, Any]) -> Timed: ...
 
     def close(self) -> None: ...
 
 
-class Direct:
+class InGreenlet:
     """For a store that yields while it waits."""
 
     def __init__(self, target: Target, database: Database, timeout: float) -> None:
@@ -38,8 +38,8 @@ class Direct:
         self._name = target.name
 
     def call(self, op: str, args: dict[str, Any]) -> Timed:
-        if "chat" in args:
-            # The store may change the messages that it is given, and they are yet to be recorded.
+        if any(type(value) in (list, dict) for value in args.values()):
+            # The store may change what it is given, and that is yet to be recorded.
             args = jsontext.loads(jsontext.dumps(args))
         start = monotonic_ns()
         try:
@@ -53,7 +53,7 @@ class Direct:
             self._store.close()
 
 
-class Isolated:
+class InProcess:
     """For any other store. Its process is not patched, and takes the times itself."""
 
     def __init__(
