@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from .history import Operation
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 #: The orders in which a key's calls can have happened multiply with their number, and most keys
 #: soon reach a state that nothing changes. So a key gets only a few users, and a few calls of each.
 _TEAM_SIZE, _CALLS = 4, 2
+#: A replay explores every pair of up to this many.
+_MOST_REPLAY_ACTORS = 5
 
 
 class Mix(SharedKeys):
@@ -72,17 +74,21 @@ class Mix(SharedKeys):
         return {"keys": self._keys}
 
     def scenarios(self, violation: Violation) -> list[Scenario]:
-        """The calls that prove it, each as the choice that has most of its arguments."""
-        numbers: dict[str, int] = {}
-        scripts: dict[int, list[Request]] = defaultdict(list)
-        for made in (each for each in violation.operations if each.op in self.contending):
-            number = numbers.setdefault(made.actor, len(numbers))
-            alike = [each for each in self._choices(actor_name(number)) if each.op == made.op]
-            scripts[number].append(
-                max(alike, key=lambda e: sum(arg in made.args.items() for arg in e.args.items()))
-            )
-        actors = [scripts[n] or self._choices(actor_name(n)) for n in range(max(len(scripts), 2))]
-        return [self._calls.scenario("racing calls", self._start.path, actors)]
+        """The calls that prove it: in sequence up to the first overlap, then one to an actor."""
+        made = [each for each in violation.operations if each.op in self.contending]
+        actors = list(dict.fromkeys(each.actor for each in made))
+        requests = [self._closest(each, actor_name(actors.index(each.actor))) for each in made]
+        overlaps = (n for n, (one, other) in enumerate(pairwise(made)) if other.start <= one.latest)
+        alone = next(overlaps, len(made))
+        scripts = [[each] for each in requests[alone:][:_MOST_REPLAY_ACTORS]]
+        return [self._calls.scenario("racing calls", [*self._start.path, *requests[:alone]], scripts)]
+
+    def _closest(self, made: Operation, actor: str) -> Request:
+        """The choice that shares the most arguments with a call, whose ids differ from any."""
+        return max(
+            (each for each in self._choices(actor) if each.op == made.op),
+            key=lambda each: sum(argument in made.args.items() for argument in each.args.items()),
+        )
 
     def _safe_choices(self, at: Reached) -> list[int]:
         """The calls on the key that the contract covers here, and also after any other of them."""
