@@ -81,7 +81,9 @@ class Mix(SharedKeys):
         overlaps = (n for n, (one, other) in enumerate(pairwise(made)) if other.start <= one.latest)
         alone = next(overlaps, len(made))
         scripts = [[each] for each in requests[alone:][:_MOST_REPLAY_ACTORS]]
-        return [self._calls.scenario("racing calls", [*self._start.path, *requests[:alone]], scripts)]
+        return [
+            self._calls.scenario("racing calls", [*self._start.path, *requests[:alone]], scripts)
+        ]
 
     def _closest(self, made: Operation, actor: str) -> Request:
         """The choice that shares the most arguments with a call, whose ids differ from any."""
