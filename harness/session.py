@@ -14,9 +14,9 @@ from ..reports.progress import say, status_line
 from ..reports.terminal import run_line
 from ..targets.environment import Environment, InspectedTarget
 from ..targets.secrets import hide
+from .built_in_targets import REFERENCE, resolve_target
 from .gate import findings_of, grouped, merged, stop_at_a_hang
 from .jobs import Job, run_jobs
-from .naming import REFERENCE, resolve_target
 from .options import INTERRUPTED
 from .replay_file import write_replays
 from .signals import ignore_signals

@@ -80,7 +80,7 @@ def load(**flags: Any) -> int:
     from ...stress.load.sweep import Sweep
     from ...targets.secrets import hide
     from ...targets.stores.store import TargetDied
-    from ..naming import REFERENCE, resolve_target
+    from ..built_in_targets import REFERENCE, resolve_target
     from ..replay_file import write_replays
     from ..signals import ignore_signals
 

@@ -29,7 +29,7 @@ def regressions(
     from ...models.errors import UsageError
     from ...reference.regressions import CATALOGUE
     from ...reports.columns import aligned
-    from ..naming import regression
+    from ..built_in_targets import regression
 
     named = [regression(name.removeprefix("regression:")) for name in names or CATALOGUE]
     chosen = [

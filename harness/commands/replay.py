@@ -39,9 +39,9 @@ def replay(**flags: Any) -> int:
     from ...reports.text import printable
     from ...stress.context import Settings
     from ...stress.replay import fitted, run_replay
+    from ..built_in_targets import is_built_in
     from ..gate import plan_crashes
     from ..jobs import Job
-    from ..naming import is_built_in
     from ..replay_file import command_for, read_replay
     from ..session import Session
 

@@ -109,6 +109,8 @@ def test_a_contract_of_ones_own_passes_the_commands_that_are_printed(
     done = deadheat(*check[1:], "--actors=3", "--json")
     assert done.code == 0, done.out + done.err
     assert [run["engine"] for run in done.json["runs"] if run["operations"]] == [*ENGINES]
+    done = deadheat("load", *check[2:], "--claimers=2", "--duration=1", "--json")
+    assert (done.code, done.json["invariants"]["matches-model"]) == (0, "held"), done.err
 
     store = tmp_path / "own_store.py"
     store.write_text(store.read_text().replace("units >= %s", "units > %s"))

@@ -3,7 +3,7 @@
 import itertools
 from contextlib import contextmanager
 
-from deadheat.harness.naming import resolve_target
+from deadheat.harness.built_in_targets import resolve_target
 from deadheat.models.result import Run
 from deadheat.stress.context import EngineContext, Settings
 from deadheat.stress.explore.scenario_runner import ScenarioRunner, open_scheduler
