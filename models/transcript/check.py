@@ -104,14 +104,15 @@ def _check_calls_alone(spec: Specification, judgement: Judgement) -> bool:
         if write.error is None:
             reason = f"{write.actor}'s {write.op} accepted {flaw(write)}."
             judgement.report("rejects-malformed", reason, [write])
+    defined = not judgement.violations
     for read in spec.chat.reads:
         for fault, key in spec.faults_in_any_state(read):
-            senders = [write.source for write in spec.chat.senders.get(key, [])]
-            proof = [read.source, *senders[:2], *senders[-3:]]
-            judgement.report_first((fault.invariant, "no-lost-write"), fault.reason, proof)
-        if judgement.violations.keys() - {"role-consistent"}:
-            break
-    return judgement.violations.keys() <= {"role-consistent"}
+            if defined or fault.invariant == "role-consistent":
+                senders = [write.source for write in spec.chat.senders.get(key, [])]
+                proof = [read.source, *senders[:2], *senders[-3:]]
+                judgement.report_first((fault.invariant, "no-lost-write"), fault.reason, proof)
+        defined = judgement.violations.keys() <= {"role-consistent"}
+    return defined
 
 
 def _count_tested(chat: Chat, judgement: Judgement) -> None:

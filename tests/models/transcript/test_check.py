@@ -102,3 +102,11 @@ def test_many_overlapping_batches_are_judged_by_the_final_order():
 def test_a_store_may_give_positions_in_some_reads_only():
     history = [persist(0, 1, "a"), placed(2, a=1), persist(4, 5, "a"), read(6, "a")]
     assert broken("transcript", history, waive=["stable-order"]) == set()
+
+
+def test_the_role_column_is_still_judged_after_a_malformed_write_was_accepted():
+    drifted = body("a", "tool")
+    history = [persist(0, 1, "a"), read(2, "a")]
+    history.append(op("finalize", 4, 5, "c", "a", "user", drifted, ok=True))
+    history.append(op("read", 6, 7, "c", ok=[{"message": drifted, "role": "user"}]))
+    assert broken("transcript", history) == {"rejects-malformed", "role-consistent"}
