@@ -59,7 +59,7 @@ def drive(factory: Callable[[], Machine], seed: int, examples: int, steps: int) 
 
 
 def drawn_from(strategy: hypothesis.strategies.SearchStrategy[Any]) -> list[Any]:
-    """Some of its values, the same in every run. None if it has none."""
+    """Some of its values, the same in every run. Empty if it has none."""
     found = []
 
     @hypothesis.settings(_QUIET, max_examples=40, derandomize=True)

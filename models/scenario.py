@@ -39,7 +39,8 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
     actors: list[list[Request]] = []
     #: Made in sequence when all are done, to see what is there.
     after: list[Request] = []
-    #: How many of the first actors differ only in their names. Of three, those start in order.
+    #: How many of the first actors differ only in their names. With three actors, the explorer
+    #: starts those in one order only.
     alike: int = 0
 
     def requests(self) -> Iterator[Request]:

@@ -49,7 +49,7 @@ class Signature:
     writes: bool = True
     #: It changes every key at once, and is called only while nothing else is in flight.
     moves_clock: bool = False
-    #: It makes something that later calls rely on.
+    #: It creates something that later calls rely on, such as a key.
     prepares: bool = False
     #: Whether a caller that got no answer may call again, and expect no error.
     repeatable: bool = True

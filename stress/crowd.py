@@ -23,7 +23,7 @@ _LONGEST_HEAD_START = 2_000_000
 
 
 class Crowd:
-    """The actors, and the barrier: a pipe on which all wait, and one write to it that frees all."""
+    """The barrier is a pipe: every actor waits to read it, and one write releases them all."""
 
     def __init__(self, context: EngineContext) -> None:
         self._context = context

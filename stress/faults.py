@@ -27,10 +27,10 @@ _NOTES = {
     "cut": "the connection is cut",
     "lose-reply": "the reply to that is lost",
 }
-#: A write that takes more steps than this alone is going round a loop. A batch gets so many more
-#: for each item.
+#: A write that takes more steps than this, with nobody else running, is in an endless loop. A
+#: batch is allowed `_PER_ITEM` more for each of its items.
 _MOST_STEPS, _PER_ITEM = 100, 6
-#: A longer batch gets faults only around its first commit, which must be of all of it.
+#: A longer batch gets faults only around its first commit, which has to store the whole batch.
 _SHORT_BATCH = 10
 
 

@@ -10,7 +10,7 @@ from .context import EngineContext
 
 _EXAMPLES = 30
 _STEPS = 20
-#: One caller's tries at shrinking are cheap.
+#: More than other engines get, since a scenario with one caller is quick to play.
 _SHRINK_TRIES = 250
 
 

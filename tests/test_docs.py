@@ -52,6 +52,16 @@ def test_the_store_in_the_guide_passes(deadheat, tmp_path, server_url):
     assert (done.code, done.json["invariants"]["expiry"]) == (0, "held")
 
 
+def test_the_contract_in_the_guide_holds_for_its_store_and_history(deadheat, tmp_path, server_url):
+    page = "docs/your-own-contract.md"
+    for code in blocks(page, "python"):
+        (tmp_path / code.split()[1]).write_text(code)
+    (tmp_path / "history.jsonl").write_text(blocks(page, "json")[0])
+    command = blocks(page, "sh")[0].split()[1:]
+    assert deadheat(*command, "--db", server_url, "--actors", 2, "--engine", "explore").code == 0
+    assert deadheat("verify", "history.jsonl", *command[-2:]).code == 0
+
+
 def test_the_history_in_the_formats_page_passes(deadheat, tmp_path):
     (tmp_path / "history.jsonl").write_text(blocks("docs/formats.md", "json")[0])
     assert deadheat("verify", "history.jsonl").code == 0

@@ -25,7 +25,7 @@ class TargetDied(UsageError):
 
 
 class OutOfConnections(UsageError):
-    """The server turned an operation away for want of seats, which says nothing of a contract."""
+    """The server had no connection left for an operation, which says nothing of a contract."""
 
     op = ""
 

@@ -1,0 +1,38 @@
+"""The rules of docs/architecture.md that import-linter cannot state."""
+
+import ast
+import graphlib
+
+import grimp
+from paths import ROOT
+
+from deadheat.models.contracts import CONTRACTS, INVARIANTS, OPERATIONS
+
+PACKAGES = ["models", "targets", "reference", "stress", "reports", "harness"]
+MAY_NAME_A_CONTRACT = ("stress/load/users.py", "harness/templates/")
+#: Every contract has these invariants. The rest are also words of SQL, files and processes.
+ORDINARY_WORDS = {"no-leaked-error", "progress", "read", "release"}
+
+
+def strings_in(*packages):
+    for path in sorted(path for each in packages for path in (ROOT / each).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield f"{path.relative_to(ROOT)}:{node.lineno}", node.value
+
+
+def test_only_a_contracts_folder_names_it_or_its_operations():
+    names = {*CONTRACTS, *OPERATIONS, *INVARIANTS} - ORDINARY_WORDS
+    found = strings_in("targets", "stress", "harness")
+    named = [(at, text) for at, text in found if text in names]
+    assert [each for each in named if not each[0].startswith(MAY_NAME_A_CONTRACT)] == []
+
+
+def test_no_engine_asks_which_database_it_is():
+    assert [each for each in strings_in("stress") if each[1] in ("sqlite", "postgres")] == []
+
+
+def test_no_modules_import_each_other_even_from_inside_functions():
+    graph = grimp.build_graph(*(f"deadheat.{each}" for each in PACKAGES), cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
