@@ -94,5 +94,5 @@ def test_a_store_is_asked_only_what_it_offers_and_the_contract_covers(contract, 
 
 
 def test_an_unknown_contract_is_refused():
-    with pytest.raises(UsageError, match="no contract 'claim'. Did you mean claims"):
+    with pytest.raises(UsageError, match=r"no contract 'claim'\. Did you mean claims"):
         find_contract("claim")
