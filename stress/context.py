@@ -65,6 +65,7 @@ class EngineContext:
         self._listener = listener
         self._actors: list[Actor] = []
         self._instances: dict[str, Actor] = {}
+        self._clock_moves = 0
 
     def set_up(self) -> None:
         set_up(self.instance("setup"), self.target, self.profile, self.timeout)
@@ -116,6 +117,7 @@ class EngineContext:
             ends = (n for n, each in enumerate(rest, 1) if each.gives or case.instances)
             count = next(ends, len(rest))
             made = case.calls(rest[:count])
+            self._clock_moves += any(map(self.contract.moves_clock, rest[:count]))
             call = case.instances.get(self.contract.caller(rest[0]))
             call = call or partial(self.instance(instance).calls, timeout=self.timeout)
             replies = call([(each.op, args) for each, args in made])
@@ -153,7 +155,13 @@ class EngineContext:
                     for case in batch[1:]:
                         case.history += made
                     size = 1 if callers else min(2 * len(batch), _MOST_PREPARED)
-            yield from batch
+            moves = self._clock_moves
+            for case in batch:
+                # A later move of the clock, in any scenario, has aged the cases that are left.
+                if self._clock_moves != moves:
+                    size = 1
+                    break
+                yield case
 
     def judge(self, scenario: Scenario, case: Case, counted: bool, **more: Any) -> CaseResult:
         """Only what is `counted` goes into the run's figures; shrinking and reruns are not."""

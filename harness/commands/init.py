@@ -21,7 +21,7 @@ _OWN_MODEL = "own_contract.py"
 @click.option(
     "--contract",
     type=click.Choice(_CONTRACTS),
-    default="claims",
+    default=_CONTRACTS[0],
     help="With own, it also writes a contract for you to change.",
 )
 @click.option(

@@ -187,3 +187,17 @@ def test_hidden_transactions_change_nothing_that_a_client_sees(stepped):
     assert statements[:3] == [
         *("insert into t values ('a');", "insert into t values ('b')", "COMMIT (autocommit)")
     ]
+
+
+def test_prepared_cases_are_dropped_once_another_scenario_has_moved_the_clock(server_url):
+    """Or a claim that the history calls live would have expired in the store."""
+    store = f"{STORES}/postgres_claims.py:Expiring"
+    with scheduler_for(store, server_url, "claims") as (context, _):
+        pairs = context.scenarios.pairs()
+        scenario = next(each for each in pairs if each.name.endswith("taken over"))
+        cases = context.cases(scenario, None)
+        for _ in range(4):
+            case = next(cases)
+            context.perform(case, "last", scenario.after)
+            assert context.judge(scenario, case, counted=False).failures == {}
+            next(context.cases(scenario, None))
