@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ import click
 
 from ...models.contracts import WORKLOADS, find_contract
 from ...models.errors import UsageError
-from ...models.load import LoadStep
 from .. import options
 from ..options import number, seconds, whole_number
 
@@ -74,6 +73,8 @@ def load(**flags: Any) -> int:
     from ...models.profile import Profile
     from ...models.result import NOTHING_CONTENDED, ONLY_SAMPLED, conclude
     from ...reports.files import prepare_folder
+    from ...reports.load_table import step_line
+    from ...reports.progress import say, status_line
     from ...reports.text import printable
     from ...stress.context import Settings
     from ...stress.load.findings import missed_limits
@@ -93,20 +94,15 @@ def load(**flags: Any) -> int:
         return _work(args, target)
     prepare_folder(args.out)
     warmup = min(args.duration / 4, 2) if args.warmup is None else args.warmup
-    live, mistake = _Live(), False
-    sweep = Sweep(
-        args.claimers,
-        args.repeats,
-        args.rate,
-        warmup,
-        args.duration,
-        args.out,
-        live.progress,
-        live.step,
-    )
+    mistake = False
     with ExitStack() as stack:
+        sweep = Sweep(
+            *(args.claimers, args.repeats, args.rate, warmup, args.duration, args.out),
+            on_progress=_Progress(stack.enter_context(status_line()), say),
+            on_step=lambda step: say(step_line(step)),
+        )
         try:
-            _lead(args, target, sweep, stack, live)
+            _lead(args, target, sweep, stack)
         except KeyboardInterrupt:
             sweep.reasons.append(options.INTERRUPTED)
         except UsageError as error:
@@ -114,11 +110,10 @@ def load(**flags: Any) -> int:
             if not (died or sweep.steps or sweep.findings):
                 raise
             sweep.reasons.append(hide(str(error)))
-            live.say(f"deadheat: {printable(sweep.reasons[-1], lines=True)}")
+            say(f"deadheat: {printable(sweep.reasons[-1], lines=True)}")
             mistake = not died
         finally:
             ignore_signals()
-            live.clear()
     inspected, findings = sweep.inspected, list(sweep.findings.values())
     notes: list[str] = []
     contracts = inspected.contracts[:1] if inspected else []
@@ -157,9 +152,8 @@ def _check_roles(args: SimpleNamespace) -> None:
         )
 
 
-def _lead(
-    args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack, live: _Live
-) -> None:
+def _lead(args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack) -> None:
+    from ...reports.progress import say
     from ...stress.load.locust_process import LocustProcess
     from ...stress.load.preparation import Preparation
     from ...stress.load.protocol import Layout
@@ -167,10 +161,10 @@ def _lead(
 
     def listening(port: int) -> None:
         if expected:
-            live.say(f"Waiting for {expected} worker{'s' * (expected != 1)} on {host}:{port}.")
+            say(f"Waiting for {expected} worker{'s' * (expected != 1)} on {host}:{port}.")
 
     if target.kind == "http":
-        live.say("The service is written to, and its clock is moved: it must be a test instance.")
+        say("The service is written to, and its clock is moved: it must be a test instance.")
     expected, host = args.expect_workers or 0, args.master_bind_host or _LOOPBACK
     layout = Layout(
         target,
@@ -207,6 +201,7 @@ def _check_databases(args: SimpleNamespace, inspected: InspectedTarget) -> None:
 
 
 def _work(args: SimpleNamespace, target: Target) -> int:
+    from ...reports.progress import say
     from ...stress.load.locust_process import LocustProcess
     from ...stress.load.protocol import Layout
     from ...targets.database_choice import open_databases
@@ -223,47 +218,27 @@ def _work(args: SimpleNamespace, target: Target) -> int:
         joining=True,
         server=servers[0] if servers else None,
     )
-    print(f"Working for the master at {layout.host}:{layout.port}.", file=sys.stderr, flush=True)
+    say(f"Working for the master at {layout.host}:{layout.port}.")
     with closing(LocustProcess(layout)) as locust:
         locust.serve()
     return 0
 
 
-class _Live:
-    """Progress on stderr: one line that is redrawn on a terminal, and now and then one in a log."""
+class _Progress:
+    """On a terminal one line that is redrawn. In a log, a line now and then while it measures."""
 
-    def __init__(self) -> None:
+    def __init__(self, redraw: Callable[[str], None], say: Callable[[str], None]) -> None:
         self._terminal = sys.stderr.isatty()
-        self._phase = ""
-        self._shown, self._operations = 0.0, 0
+        self._show = redraw if self._terminal else say
+        self._phase, self._shown, self._operations = "", 0.0, 0
 
-    def progress(self, name: str, phase: str, operations: int) -> None:
+    def __call__(self, name: str, phase: str, operations: int) -> None:
         now, line = time.monotonic(), f"{name}: {phase}"
-        if phase != self._phase:
-            if not self._terminal and phase != "measuring":
-                self._phase = phase
+        if phase == self._phase:
+            if phase != "measuring" or now - self._shown < (0.5 if self._terminal else 5):
                 return
-        elif now - self._shown < (0.5 if self._terminal else 5) or phase != "measuring":
-            return
-        else:
             rate = (operations - self._operations) / (now - self._shown)
             line += f", {operations:,} calls so far, {rate:,.0f} a second"
         self._phase, self._shown, self._operations = phase, now, operations
-        if self._terminal:
-            width = shutil.get_terminal_size().columns - 1
-            print(f"\r\x1b[K{line[:width]}", end="", file=sys.stderr, flush=True)
-        else:
-            self.say(line)
-
-    def step(self, step: LoadStep) -> None:
-        from ...reports.load_table import step_line
-
-        self.say(step_line(step))
-
-    def say(self, line: str) -> None:
-        self.clear()
-        print(line, file=sys.stderr, flush=True)
-
-    def clear(self) -> None:
-        if self._terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if self._terminal or phase == "measuring":
+            self._show(line)

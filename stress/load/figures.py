@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_left
 from collections import Counter
+from itertools import accumulate
 
 from ...models.history import Operation
 from ...models.load import Latency, LoadStep, Slice
@@ -53,9 +55,8 @@ class Figures:
 
     def step(self, plan: Plan) -> LoadStep:
         seconds = max(self.end - self.start, 1) / 1e9
-        overall = latency(sum(self._slices, Counter())) or Latency(0, 0.0, 0.0, 0.0, 0.0)
         won, squares = self._wins.total(), sum(wins**2 for wins in self._wins.values())
-        slices = [latency(each) or Latency(0, 0.0, 0.0, 0.0, 0.0) for each in self._slices]
+        overall = latency(sum(self._slices, Counter()))
         return LoadStep(
             claimers=plan.claimers,
             operations=overall.count,
@@ -70,8 +71,8 @@ class Figures:
             rate=plan.rate,
             won=won,
             won_per_second=round(won / seconds, 1),
-            winners=latency(self._winners),
-            losers=latency(self._losers),
+            winners=latency(self._winners) if self._winners else None,
+            losers=latency(self._losers) if self._losers else None,
             mix=dict(self._mix),
             errors=dict(self._errors),
             overlap=round(self.overlapped / max(self.contending, 1), 4),
@@ -80,21 +81,14 @@ class Figures:
             figures=self.workload.figures(),
             slices=[
                 Slice(round(each.count * _SLICES / seconds, 1), each.p50_ms, each.p99_ms)
-                for each in slices
+                for each in map(latency, self._slices)
             ],
         )
 
 
-def latency(microseconds: Counter[int]) -> Latency | None:
-    """By nearest rank, so that each figure is a sample that occurred."""
-    total = microseconds.total()
-    if not total:
-        return None
-    ranks = [math.ceil(total * percent / 100) for percent in (50, 95, 99, 100)]
-    found: list[float] = []
-    seen = 0
-    for value in sorted(microseconds):
-        seen += microseconds[value]
-        while len(found) < len(ranks) and seen >= ranks[len(found)]:
-            found.append(value / 1000)
-    return Latency(total, *found)
+def latency(microseconds: Counter[int]) -> Latency:
+    """By nearest rank, so that each figure is a sample that occurred. All 0 if there is none."""
+    total, values = microseconds.total(), sorted(microseconds) or [0]
+    up_to = list(accumulate(microseconds[value] for value in values))
+    ranks = (math.ceil(total * percent / 100) for percent in (50, 95, 99, 100))
+    return Latency(total, *(values[bisect_left(up_to, rank)] / 1000 for rank in ranks))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from .protocol import Problem, Record
-
-_decode = msgspec.json.Decoder(list[Record]).decode
 
 
 @dataclass
@@ -57,18 +56,11 @@ class WorkerLog:
 
     def batches(self) -> Iterator[list[Record]]:
         """A damaged batch is left out, which shows when the records are counted."""
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
             for line in file:
-                try:
-                    yield _decode(line)
-                except msgspec.DecodeError:
-                    try:
-                        # msgspec refuses lone surrogates, which an error's text may hold.
-                        yield msgspec.convert(json.loads(line), list[Record])
-                    except (ValueError, msgspec.ValidationError):
-                        continue
+                with suppress(ValueError, msgspec.ValidationError):
+                    # msgspec's own parser refuses lone surrogates, which an error's text may hold.
+                    yield msgspec.convert(json.loads(line), list[Record])
 
 
 @dataclass

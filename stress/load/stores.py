@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from time import monotonic_ns
-from typing import Any, Protocol
+from typing import Any
 
 import gevent  # type: ignore[import-untyped]
 
@@ -19,12 +19,6 @@ from ...targets.target import Target
 
 #: The result, the error, and when the call started and ended.
 Timed = tuple[Any, Error | None, int, int]
-
-
-class TimedStore(Protocol):
-    def call(self, op: str, args: dict[str, Any]) -> Timed: ...
-
-    def close(self) -> None: ...
 
 
 class InGreenlet:
@@ -75,3 +69,6 @@ class InProcess:
 
     def close(self) -> None:
         dismiss([self._actor])
+
+
+TimedStore = InGreenlet | InProcess

@@ -76,23 +76,19 @@ class Worker(ExitStack):
     def _on_order(self, msg: Any, **_: Any) -> None:
         order, group = unpack(msg.data, Order)[0], self._group
         self._polled = time.monotonic()
-        if isinstance(order, Plan):
-            self._begin(order)
-        elif isinstance(order, Refusal):
-            self.refusal = order.reason
-        elif (
-            isinstance(order, Poll)
-            and order.close
-            and group is not None
-            and not group.closed.is_set()
-        ):
-            gevent.spawn(self._close, group, order)
-        elif isinstance(order, Poll):
-            self._answer(order)
-        elif isinstance(order, Round) and group is not None:
-            group.begin(order)
-        elif isinstance(order, Stop) and group is not None:
-            group.stop()
+        match order:
+            case Plan():
+                self._begin(order)
+            case Refusal():
+                self.refusal = order.reason
+            case Poll(close=str(kind)) if group and not group.closed.is_set():
+                gevent.spawn(self._close, group, kind, order)
+            case Poll():
+                self._answer(order)
+            case Round() if group:
+                group.begin(order)
+            case Stop() if group:
+                group.stop()
 
     def _begin(self, plan: Plan) -> None:
         os.environ.update(plan.environment)
@@ -131,9 +127,8 @@ class Worker(ExitStack):
                 group.fail(UsageError("A worker lost touch with the master. Check the network."))
                 group.close("unknown")
 
-    def _close(self, group: UserGroup, poll: Poll) -> None:
-        assert poll.close is not None
-        group.close(poll.close)
+    def _close(self, group: UserGroup, kind: str, poll: Poll) -> None:
+        group.close(kind)
         self._answer(poll)
 
     def _answer(self, poll: Poll) -> None:

@@ -16,6 +16,43 @@ time.monotonic_ns = lambda: _steady() * 102 // 100 - 3600 * 10**9
 time.time = lambda: _wall() - 3600
 """
 
+#: A workload that the load engine has never heard of, with a last round and a figure of its own.
+DRAINING = """
+from deadheat.models.claims.contract import CLAIMS
+from deadheat.models.claims.workloads import Spread
+from deadheat.models.workload import Round
+
+class Draining(Spread):
+    drained = 0
+
+    def lead(self, play, going):
+        play(Round(endless=True))
+        play(Round())
+
+    def take_turn(self, user):
+        if user.round.endless:
+            return super().take_turn(user)
+        self.claim(user, user.id("drain"), 0)
+
+    def count(self, operations):
+        self.drained += sum(each.args["message"].endswith("drain") for each in operations)
+
+    def figures(self):
+        return {"drained": self.drained}
+
+CLAIMS.workloads["draining"] = Draining
+"""
+
+
+def test_a_contract_can_bring_a_workload(background, store, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(DRAINING)
+    flags = ("--workload", "draining", "--claimers", 3, "--processes", 2, "--duration", 0.3)
+    process = background.start("load", store("Lite"), *flags, "--json", PYTHONPATH="site")
+    out, err = process.communicate()
+    assert process.returncode == 0, out + err
+    assert json.loads(out)["load"][0]["figures"] == {"drained": 3}
+
 
 @pytest.mark.parametrize(
     ("name", "workload", "code"), [("Expiring", "churn", 0), ("CheckThenWrite", "herd", 1)]
