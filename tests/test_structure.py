@@ -7,6 +7,7 @@ import grimp
 from paths import ROOT
 
 from deadheat.models.contracts import CONTRACTS, INVARIANTS, OPERATIONS
+from deadheat.models.profile import DATABASES
 
 PACKAGES = ["models", "targets", "reference", "stress", "reports", "harness"]
 MAY_NAME_A_CONTRACT = ("stress/load/users.py", "harness/templates/")
@@ -14,9 +15,10 @@ MAY_NAME_A_CONTRACT = ("stress/load/users.py", "harness/templates/")
 ORDINARY_WORDS = {"no-leaked-error", "progress", "read", "release"}
 
 
-def strings_in(*packages):
+def strings_in(*packages, inside=ast.Module):
     for path in sorted(path for each in packages for path in (ROOT / each).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text())):
+        parts = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, inside))
+        for node in (node for part in parts for node in ast.walk(part)):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield f"{path.relative_to(ROOT)}:{node.lineno}", node.value
 
@@ -29,7 +31,8 @@ def test_only_a_contracts_folder_names_it_or_its_operations():
 
 
 def test_no_engine_asks_which_database_it_is():
-    assert [each for each in strings_in("stress") if each[1] in ("sqlite", "postgres")] == []
+    compared = list(strings_in("stress", inside=ast.Compare | ast.MatchValue))
+    assert compared and [each for each in compared if each[1] in DATABASES] == []
 
 
 def test_no_modules_import_each_other_even_from_inside_functions():
