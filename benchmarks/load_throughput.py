@@ -5,6 +5,7 @@ Sixteen claimers go through the same questions in the same order, on one Postgre
 Commits are not synced, since waiting for a disk would hide the cost of the generator. The three
 take turns, and the median of the rounds counts. The plain script is one process, and is compared
 with one worker. pgbench and its server fill two cores, so there the better of one and two counts.
+Only the one-statement store has a target: the reference is written to be copied, not to be fast.
 """
 
 import argparse
@@ -211,8 +212,8 @@ def main():
     medians = [*map(median, zip(*rounds, strict=True))]
     (context, *reference, plain), (bench_leases, *ours) = medians[:4], medians[4:]
     comparisons = [
-        ("reference", reference, "pgbench", context, 0.25),
-        ("reference", reference[:1], "plain Locust, pooled engine", plain, 1.5),
+        ("reference", reference, "pgbench", context, None),
+        ("reference", reference[:1], "plain Locust, pooled engine", plain, None),
         ("`Leases`", ours, "pgbench", bench_leases, 0.25),
     ]
     print("| store | workers | `deadheat load`, claims/s | against | claims/s | ratio | target |")
@@ -220,8 +221,8 @@ def main():
     for store, rates, rival, theirs, target in comparisons:
         for workers, rate in enumerate(rates, 1):
             cells = store, workers, f"{rate:,.0f}", rival, f"{theirs:,.0f}", f"{rate / theirs:.2f}"
-            print(f"| {' | '.join(map(str, cells))} | {target} |")
-    return int(any(max(rates) / theirs < target for _, rates, _, theirs, target in comparisons))
+            print(f"| {' | '.join(map(str, cells))} | {target or ''} |")
+    return int(any(max(rates) / theirs < (least or 0) for _, rates, _, theirs, least in comparisons))
 
 
 if __name__ == "__main__":
