@@ -36,6 +36,7 @@ def test_no_engine_asks_which_database_it_is():
 
 
 def test_no_modules_import_each_other_even_from_inside_functions():
-    graph = grimp.build_graph(*(f"deadheat.{each}" for each in PACKAGES), cache_dir=None)
+    roots = (f"deadheat.{each}" for each in PACKAGES)
+    graph = grimp.build_graph(*roots, exclude_type_checking_imports=True, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100

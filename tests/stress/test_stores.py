@@ -222,8 +222,8 @@ def test_a_lock_that_outlives_its_holder_breaks_progress(check, store, engine):
     [
         ("Erratic", "explore", "acts differently"),
         ("Unsteppable", "explore", "commits as it runs"),
-        ("Elsewhere", "explore", "gate"),
-        ("Elsewhere", "faults", "gate"),
+        ("Elsewhere", "explore", "could be held"),
+        ("Elsewhere", "faults", "could be held"),
     ],
 )
 def test_what_cannot_be_explored_is_inconclusive(check, store, engine, reason):

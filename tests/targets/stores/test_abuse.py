@@ -151,5 +151,5 @@ def test_help_imports_nothing_heavy():
             check=True,
         )
         imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
-        assert "argparse" in imported
+        assert "click" in imported
         assert not imported & {"locust", "sqlalchemy", "hypothesis", "psycopg"}
