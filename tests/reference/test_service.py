@@ -259,7 +259,7 @@ def test_a_type_checker_narrows_the_claim_outcome(tmp_path):
     assert all(line.startswith("agent.py:7:") and "[union-attr]" in line for line in errors)
 
 
-CONTEND = ["--engine", "contend"]
+CONTEND = ["--engine", "contend", "--rounds", 1]
 
 
 # The service adds nothing that depends on the database, so each takes one of the contracts.

@@ -108,7 +108,7 @@ class BrokenAlchemy(Alchemy):
 
 
 class HalfSeen(Immediate):
-    """It reads through a connection that the gate never met."""
+    """It reads through a connection that is not made by sqlite3.connect."""
 
     def __init__(self, url):
         super().__init__(url)
