@@ -91,7 +91,7 @@ def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
 def merged(jobs: Sequence[Job]) -> Run:
     """One run from its jobs. Time in which several were at work counts once."""
     first = jobs[0].run
-    run = Run(first.engine, first.contract, first.database, not_checked=first.not_checked)
+    run = Run(first.engine, first.contract, first.database)
     run.covered = first.covered
     if not any(job.findings for job in jobs):
         run.preemptions = first.preemptions

@@ -137,6 +137,7 @@ class Run(msgspec.Struct):
             self.outcomes[op] = dict(Counter(self.outcomes.get(op, {})) + Counter(counts))
         self.exercised = dict(Counter(self.exercised) + Counter(part.exercised))
         self.inconclusive = self.inconclusive or part.inconclusive
+        self.not_checked = self.not_checked or part.not_checked
         self.gaps = list(dict.fromkeys([*self.gaps, *part.gaps]))
 
 

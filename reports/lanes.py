@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ _MOST_STEPS = 60
 _NARROWEST, _WIDEST, _GAP = 32, 100, 3
 #: For a result such as `  → 0 rows`, to the right of the SQL.
 _RESULT = 10
-_BOUNDS = ("begin", "commit", "rollback", "(goes on)")
+_BOUNDS = re.compile(r"(begin|commit|rollback)\b|\(goes on\)", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -60,7 +61,7 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
         lines = _with_results(statements[row.number], step, column, room)
         # A store that sends everything through one function would repeat that line at every step.
         moved = step.source not in ("", sources[step.actor])
-        if moved and not step.sql.lower().startswith(_BOUNDS):
+        if moved and not _BOUNDS.match(step.sql):
             sources[step.actor] = step.source
             lines.append(f"  at {printable(step.source)}")
         cells += [("" if at else str(row.number), step.actor, t) for at, t in enumerate(lines)]

@@ -211,6 +211,16 @@ class EngineContext:
         if text not in self.run.gaps:
             self.run.gaps.append(text)
 
+    def none_held(self, of_what: str, at_all: bool) -> None:
+        """The store wrote, and the scheduler saw none of it."""
+        if at_all and (why := self.source.why_out_of_reach(self.target)):
+            self.run.not_checked = why
+        else:
+            self.run.inconclusive = self.run.inconclusive or (
+                f"None of its SQL{of_what} could be held. It must connect "
+                f"{self.source.how_to_connect}."
+            )
+
     def playable(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
         if not self.profile.sticky:
             return list(scenarios)

@@ -12,7 +12,6 @@ from ..targets.case import Case
 from ..targets.stepping.scheduler import Scheduler
 from .case_result import CaseResult
 from .context import EngineContext
-from .explore.engine import UNSEEN
 from .explore.scenario_runner import (
     ScenarioRunner,
     ensure_actors,
@@ -196,7 +195,7 @@ def inject_all(
     run.exhaustive = bool(run.schedules) and not run.gaps
     run.covered = f"{run.schedules} faults in {len(scenarios)} scenarios"
     if not run.schedules:
-        run.inconclusive = UNSEEN.format("") + " So no fault could be injected."
+        context.none_held("", at_all=True)
 
 
 def _where(result: CaseResult) -> str:

@@ -61,6 +61,7 @@ def run_replay(
         explore_all(context, [part for each in scenarios for part in parts_of(each)])
     elif not _still_fails(context, scenario, schedule):
         explore_all(context, scenarios)
+    run.inconclusive = run.inconclusive or run.not_checked
 
 
 def _still_fails(context: EngineContext, scenario: Scenario, schedule: Sequence[str]) -> bool:

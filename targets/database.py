@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import select
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from .channel import Channel
+from .processes import Program
 
 #: How a call's statements run: at once, each when the scheduler allows it, or the same with their
 #: rows counted for a report.
 Pace = Literal["free", "stepped", "traced"]
 
 
-class StatementHolder:
+class ProgramRunner:
+    """Starts an `exec:` store's program and waits for it. A holder may take part in both."""
+
+    def start_program(
+        self, start: Callable[[dict[str, str]], Program], environment: dict[str, str]
+    ) -> Program:
+        return start(environment)
+
+    def select(
+        self, readers: Sequence[Any], writers: Sequence[Any], seconds: float | None
+    ) -> tuple[list[Any], list[Any]]:
+        return select.select(readers, writers, [], seconds)[:2]
+
+
+class StatementHolder(ProgramRunner):
     """Holds an actor's statements until the scheduler, at the other end of `channel`, lets them go.
 
     Only an embedded database needs a subclass. A server's statements are held by a proxy, outside
@@ -24,6 +40,9 @@ class StatementHolder:
         """`thread_name` is given for an actor that shares its process with others."""
         #: The URL that the actor must connect with.
         self.url = url
+
+    def await_message(self) -> None:
+        """Called between calls. A holder with work to do returns once `channel` is readable."""
 
     def watch_open_connections(self) -> None:
         """The set-up is over: report any use of a connection whose statements cannot be held."""
@@ -48,5 +67,6 @@ class Database:
     url: str
     #: Environment variables that the store's process needs in order to connect.
     environment: Mapping[str, str] = field(default_factory=dict)
-    #: What an actor installs if its statements are to be stepped.
+    #: What an actor installs if its statements are to be stepped: for Python, and for a program.
     holder: type[StatementHolder] = StatementHolder
+    program_holder: type[StatementHolder] = StatementHolder

@@ -78,6 +78,10 @@ class Databases(ABC):
         """Whether a driver's exception is about a mistake, such as a table that does not exist."""
         return False
 
+    def why_out_of_reach(self, target: Target) -> str | None:
+        """For a target none of whose writes were seen: a cause that is no mistake of its own."""
+        return None
+
     def why_not_steppable(self, target: Target) -> str | None:
         """Why the target's statements cannot be held, if they cannot. Ask before `scheduler`."""
         return None

@@ -40,7 +40,7 @@ class Host:
     def serve(self) -> None:
         self._thread = threading.get_ident()
         threading.Thread(target=self._answer_where, daemon=True).start()
-        while (message := self._channel.receive())[0] not in ("gone", "close"):
+        while (message := self._next_message())[0] not in ("gone", "close"):
             try:
                 getattr(self, f"_{message[0]}")(*message[1:])
             except UsageError as error:
@@ -49,6 +49,10 @@ class Host:
         self.holder.begin_call("free")
         if hasattr(self, "store"):
             self.store.close()
+
+    def _next_message(self) -> tuple[Any, ...]:
+        self.holder.await_message()
+        return self._channel.receive()
 
     def _keep_on(self, core: int) -> None:
         keep_on(core)
@@ -59,8 +63,9 @@ class Host:
     def _open(self, target: Target, database: Database, stepped: bool) -> None:
         os.environ.update(database.environment)
         if stepped:
-            self.holder = database.holder(database.url, self._channel)
-        self.store = open_store(target, database.url)
+            holder = database.program_holder if target.kind == "exec" else database.holder
+            self.holder = holder(database.url, self._channel)
+        self.store = open_store(target, database.url, self.holder)
         self.holder.watch_open_connections()
         self._channel.send("ok", None)
 

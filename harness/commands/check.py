@@ -58,9 +58,9 @@ def check(**flags: Any) -> int:
         contract = args.contract and find_contract(args.contract)
         inspected = session.examine(args.target, args.db, args.waive, contract, headers=args.header)
         jobs = plan(inspected, args.engine or ENGINES, settings)
-        session.reasons += unmet_requests(jobs) if args.engine else []
         jobs += plan_crashes(inspected, args.server_crashes, settings)
         session.run(jobs, None if args.budget is None else started + args.budget)
+        session.reasons += unmet_requests(jobs) if args.engine else []
     result = session.result()
     if result.verdict == "pass":
         result.caveat = caveat(result.runs)

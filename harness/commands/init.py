@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from ...models.errors import UsageError
+from ...models.profile import DATABASES
 from .. import options
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
@@ -29,7 +30,13 @@ _OWN_MODEL = "own_contract.py"
     type=click.Choice(("python", "typescript")),
     help="By default python, or typescript in a folder with a package.json and no pyproject.toml.",
 )
-def init(folder: Path, contract: str, language: str | None) -> int:
+@click.option(
+    "--db",
+    "database",
+    type=click.Choice(DATABASES),
+    help="By default postgres. A Python store of a built-in contract is written for both.",
+)
+def init(folder: Path, contract: str, language: str | None, database: str | None) -> int:
     """Write an adapter and a test to start from."""
     from ...reports.text import printable
 
@@ -39,15 +46,21 @@ def init(folder: Path, contract: str, language: str | None) -> int:
     if language == "typescript" or (not language and node and not python):
         # A package of its own, since the user's folder has a package.json already.
         folder, store = folder / f"{contract}-store", "src/store.ts"
+        variant = ".sqlite" if database == "sqlite" else ""
         templates = {
-            store: f"typescript/{contract}_store.ts",
+            store: f"typescript/{contract}_store{variant}.ts",
             "src/store.test.ts": "typescript/store.test.ts",
             "src/protocol.ts": "typescript/protocol.ts",
-            "package.json": "typescript/package.json.in",
+            "package.json": f"typescript/package{variant}.json.in",
             "tsconfig.json": "typescript/tsconfig.json",
             ".gitignore": "typescript/gitignore",
         }
         steps = ["npm install", "npm run build", f"{check} 'exec:node dist/store.js'", "npm test"]
+    elif contract == "own" and database == "sqlite":
+        raise UsageError(
+            "The Python starter for a contract of your own is on PostgreSQL. Leave out --db, or "
+            "add --language typescript."
+        )
     else:
         store = f"{contract}_store.py"
         templates = {store: f"python/{store}", f"test_{store}": "python/test_store.py.in"}

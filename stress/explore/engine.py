@@ -24,10 +24,6 @@ _ENOUGH_FAILURES = 5
 #: Schedules spent on each try at shrinking, and on each part of a contention finding.
 _SHRINK_SCHEDULES = 300
 _LONGEST_SCRIPT = 4
-UNSEEN = (
-    "None of its SQL{} could be held. A store must connect with the URL that it is given, and on "
-    "SQLite through Python's sqlite3."
-)
 
 
 def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None:
@@ -70,8 +66,8 @@ def explore_all(
                     break
         note_unseen(context, scheduler)
     if unseen := [op for op, seen in held.items() if not seen]:
-        run.inconclusive = run.inconclusive or UNSEEN.format(f" for {' and '.join(unseen)}")
-    run.exhaustive = run.exhausted == len(chosen) and not run.inconclusive and not run.gaps
+        context.none_held(f" for {' and '.join(unseen)}", at_all=len(unseen) == len(held))
+    run.exhaustive = run.exhausted == len(chosen) and not (unseen or run.inconclusive or run.gaps)
 
 
 def _explore(runner: ScenarioRunner, finish_within: int, held: dict[str, bool]) -> Iterator[None]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from msgspec.structs import replace
+
 from ...models.result import Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
@@ -59,29 +61,33 @@ class ScheduleResult(ABC):
     def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
         summary = self.failures[invariant]
         finding = Finding(invariant, engine, summary, None, database=database, where=where)
-        finding.steps = list(map(self._step, self.log))
+        finding.steps = [step for entry in self.log for step in self._steps(entry)]
         finding.schedule = list(map(actor_name, self.order))
         return finding
 
-    def _step(self, entry: Entry) -> Step:
-        """A line of the scheduler's log, as a cell of a finding's lanes."""
+    def _steps(self, entry: Entry) -> list[Step]:
+        """A line of the scheduler's log, as cells of a finding's lanes."""
         step = Step(entry.actor, self.call_text(entry), source=entry.source)
+        steps = [step]
         step.waits_for = list(entry.waits_for)
         if (statement := entry.statement) is not None:
             if entry.resumed:
                 step.sql = "(goes on)"
             else:
-                sql = statement.sql.strip()[:2000].encode(errors="replace").decode()
-                step.sql = self.plain(sql)
-                step.parameters = list(map(self.plain, statement.parameters()[:24]))
-            rows = statement.rows if statement.fetched is None else statement.fetched
-            if not entry.waits_for and statement.error is not None:
-                step.result = self.plain(f"error {statement.error}")
-            elif not entry.waits_for and rows >= 0:
-                step.result = f"{rows} row{'s' * (rows != 1)}"
+                self._show(step, statement.sql, statement.parameters())
+                step.source = statement.source or step.source
+            if not entry.waits_for:
+                step.result = self.plain(statement.result_text())
+                for each in statement.followers:
+                    steps.append(replace(each, actor=step.actor, operation=step.operation))
+                    self._show(steps[-1], each.sql, each.parameters)
         step.result = entry.note or step.result
-        step.returned = self.returned_text(entry) if entry.returned else ""
-        return step
+        steps[-1].returned = self.returned_text(entry) if entry.returned else ""
+        return steps
+
+    def _show(self, step: Step, sql: str, parameters: Sequence[str]) -> None:
+        step.sql = self.plain(sql.strip()[:2000].encode(errors="replace").decode())
+        step.parameters = list(map(self.plain, parameters[:24]))
 
 
 R = TypeVar("R", bound=ScheduleResult)

@@ -17,8 +17,15 @@ from ..target import Target
 from ..workspace import workspace
 from .install import InstalledHolder
 from .paths import path_of, url_of
+from .programs.holder import ProgramHolder
+from .programs.seccomp import why_unavailable
 from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
+
+_NO_LOCK_CALLS = (
+    "it made no lock call on the file in DATABASE_URL. That is so of SQLite built for WebAssembly, "
+    "of other locking modes, and of a process that the command does not itself start, as in Docker."
+)
 
 
 class _FileMonitor(Monitor):
@@ -48,7 +55,8 @@ class SqliteDatabases(Databases):
     def scratch(self) -> Iterator[Database]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
-            yield Database("sqlite", url_of(folder / "scratch.db"), holder=InstalledHolder)
+            url = url_of(folder / "scratch.db")
+            yield Database("sqlite", url, holder=InstalledHolder, program_holder=ProgramHolder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -62,9 +70,12 @@ class SqliteDatabases(Databases):
             return any(words in str(error) for words in ("no such", "syntax error", "has no"))
         return isinstance(error, sqlite3.ProgrammingError)
 
+    def why_out_of_reach(self, target: Target) -> str | None:
+        return _NO_LOCK_CALLS if target.kind == "exec" else None
+
     def why_not_steppable(self, target: Target) -> str | None:
-        if target.kind == "exec":
-            return "SQLite has no wire, so its statements can be held only inside a Python store."
+        if target.kind == "exec" and (why := why_unavailable()):
+            return f"a program is stepped by holding SQLite's lock calls, and {why}"
         return None
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
 from ..stepping.statements import Statement, parse_sql
+from .programs.locks import Action
+from .programs.steps import statement_of
 
 _UNHELD = "past sqlite3.connect, or on a thread that was not running a function"
 _BYPASS = (
@@ -24,6 +26,8 @@ class _ActorState:
     in_transaction: bool = False
     #: Whether it may have let go of a lock since we last woke the waiters.
     freed_a_lock: bool = False
+    #: Whether its holder sees every lock call, and so reports each lock that is freed.
+    sees_locks: bool = False
 
 
 class SqliteScheduler(Scheduler):
@@ -84,6 +88,17 @@ class SqliteScheduler(Scheduler):
                 )
                 state.phase, actor.waits_for = "held", ()
                 self._release_statement(actor)
+            case ("action", name, steps_since_failure, cause):
+                state.statement = statement_of(Action[name], steps_since_failure, cause)
+                state.phase, state.sees_locks, actor.waits_for = "held", True, ()
+                self._release_statement(actor)
+            case ("visible",) if state.statement is not None:
+                # The commit came before the holder could stop it, so it is part of the last step.
+                state.statement.left_open = False
+            case ("released",):
+                state.freed_a_lock = True
+            case ("sql", result, followers) if state.statement is not None:
+                state.statement.result, state.statement.followers = result, followers
             case ("busy",):
                 # SQLite does not say who has the lock, so name the actors that may have it.
                 others = [other for other in self.actors if other is not actor]
@@ -116,8 +131,10 @@ class SqliteScheduler(Scheduler):
 
     def _on_end(self, actor: SteppedActor) -> None:
         state = self._states[actor]
-        # It may have closed its connection or a cursor, which the holder does not see.
-        state.phase, state.freed_a_lock, state.in_transaction = "", True, False
+        state.phase = ""
+        if not (state.sees_locks and actor.alive):
+            # It may have closed its connection or a cursor, which the holder does not see.
+            state.freed_a_lock, state.in_transaction = True, False
 
     def _activity(self) -> tuple[bool, list[SteppedActor]]:
         active = (each for each in self.actors if each.acting and not each.waits_in_client)

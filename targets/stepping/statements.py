@@ -9,6 +9,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from ...models.result import Step
+
 #: Strings, quoted names, comments and dollar-quoted bodies. A block comment can nest, so only its
 #: start is matched.
 _QUOTED = re.compile(
@@ -93,10 +95,21 @@ class Statement:
     timed_out: bool = False
     #: A hash of the rows that came back.
     digest: int = field(default=0, repr=False)
+    #: Where a step is not one statement, what a traced program has told of it: its line, its
+    #: result, and the statements that ran after it within the same step.
+    source: str = ""
+    result: str = ""
+    followers: Sequence[Step] = ()
 
     def parameters(self) -> Sequence[str]:
         """As text, for a report."""
         return () if isinstance(self.values, bytes) else self.values
+
+    def result_text(self) -> str:
+        rows = self.rows if self.fetched is None else self.fetched
+        if self.error is not None:
+            return f"error {self.error}"
+        return f"{rows} row{'s' * (rows != 1)}" if rows >= 0 else self.result
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import select
 import shlex
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 
 from ...models import jsontext
 from ...models.errors import UsageError
+from ..database import ProgramRunner
 from ..processes import Program
 from ..target import Target
 from .store import Answer, TargetDied, described, from_reply
@@ -62,8 +62,8 @@ def _reply_or_log(line: bytes) -> dict[str, Any] | bytes:
 
 
 class ExecStore:
-    def __init__(self, target: Target, url: str) -> None:
-        self._target = target
+    def __init__(self, target: Target, url: str, runner: ProgramRunner) -> None:
+        self._target, self._runner = target, runner
         self._replies = Replies()
         self._unread: list[dict[str, Any]] = []
         words, environment = shlex.split(target.location), dict(os.environ)
@@ -72,11 +72,9 @@ class ExecStore:
             environment[name] = value
         try:
             # It stays in the actor's process group, and so is killed with the actor.
-            self._child = Program(
-                words,
-                own_group=False,
-                env=environment | {"DATABASE_URL": url},
-                stdout=subprocess.PIPE,
+            self._child = runner.start_program(
+                lambda env: Program(words, own_group=False, env=env, stdout=subprocess.PIPE),
+                environment | {"DATABASE_URL": url},
             )
         except OSError as error:
             raise UsageError(
@@ -106,8 +104,8 @@ class ExecStore:
                     unsent = unsent[self._input.write(unsent) or 0 :]
                 except BrokenPipeError:
                     unsent = b""
-            readable, writable, _ = select.select(
-                [self._output], [self._input] if unsent else [], [], 0.5
+            readable, writable = self._runner.select(
+                [self._output], [self._input] if unsent else [], 0.5
             )
             if readable:
                 self._read(op)
@@ -135,5 +133,7 @@ class ExecStore:
         return TargetDied(f"{self._target.name} {how} before it answered {op}.")
 
     def close(self) -> None:
-        self._child.stop(grace=0.2)
+        self._input.close()
+        self._runner.select([self._output], [], 0.2)
+        self._child.stop(grace=0.05)
         self._output.close()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from ..database import ProgramRunner
 from ..target import Target
 from .store import Store
 
 
-def open_store(target: Target, url: str) -> Store:
+def open_store(target: Target, url: str, runner: ProgramRunner | None = None) -> Store:
     if target.kind == "exec":
         from .exec import ExecStore
 
-        return ExecStore(target, url)
+        return ExecStore(target, url, runner or ProgramRunner())
     if target.kind == "http":
         from .http import HttpStore
 

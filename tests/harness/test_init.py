@@ -2,17 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from node_packages import EXAMPLE, node_modules, npm
+from node_packages import EXAMPLE, SQLITE_EXAMPLE, node_modules, npm
 
 from deadheat.harness.cli import main
 from deadheat.models.result import ENGINES
 
 CORE = {"claims": "one-winner", "transcript": "contiguous-batch", "own": "matches-model"}
+EXAMPLES = {"postgres": EXAMPLE, "sqlite": SQLITE_EXAMPLE}
 
 
 @pytest.fixture
@@ -122,10 +124,10 @@ def test_a_contract_of_ones_own_passes_the_commands_that_are_printed(
 def package(init, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
-    def make(contract):
-        init("--contract", contract, "--language", "typescript")
+    def make(contract, database="postgres"):
+        init("--contract", contract, "--language", "typescript", "--db", database)
         folder = tmp_path / f"{contract}-store"
-        (folder / "node_modules").symlink_to(node_modules())
+        (folder / "node_modules").symlink_to(node_modules(EXAMPLES[database]))
         return folder
 
     return make
@@ -145,10 +147,44 @@ def test_the_typescript_test_fails_on_a_run_that_was_cut_short(package, server_u
         npm(package("claims"), "test", "--", "--db", server_url, "--budget", "0.001")
 
 
-def test_the_typescript_starter_agrees_with_the_example(package):
-    """The tests above borrow the example's packages, which proves nothing if these drift."""
+@pytest.mark.parametrize("contract", CORE)
+def test_the_sqlite_store_passes_its_own_test(package, contract):
+    engine = "model" if contract == "transcript" else "explore"
+    flags = ["--db=sqlite", f"--engine={engine}", "--actors=2", "--seed=1"]
+    assert CORE[contract] in npm(package(contract, "sqlite"), "test", "--", *flags)
+
+
+def test_a_committed_replay_file_is_a_test_under_node_and_vitest(package, deadheat):
+    folder = package("claims", "sqlite")
+    (folder / "pyproject.toml").write_text('[tool.deadheat]\nengine = "model"\ndb = "sqlite"')
+    built = folder / "dist/store.js"
+    npm(folder, "run", "build")
+    built.write_text(built.read_text().replace("decide.immediate()", "decide()"))
+    target = ("exec:node dist/store.js", "--engine=explore", "--actors=2", "--out=races")
+    assert deadheat("check", *target, cwd=folder).code == 1
+    (replay,) = folder.glob("races/*.replay.json")
+    runners = [["node", "--test"], ["node_modules/.bin/vitest", "run"]]
+    for command in runners:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert (done.returncode, replay.name in done.stdout + done.stderr) == (1, True), command
+    npm(folder, "run", "build")
+    assert subprocess.run(runners[1], cwd=folder, capture_output=True).returncode == 0
+
+
+def test_without_the_command_the_typescript_test_says_how_to_install_it(package):
     folder = package("claims")
-    starter, example = (json.loads((f / "package.json").read_text()) for f in (folder, EXAMPLE))
+    npm(folder, "run", "build")
+    command = [shutil.which("node"), "dist/store.test.js"]
+    done = subprocess.run(command, cwd=folder, env={"PATH": ""}, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "pipx install" in line, "uv tool install" in line) == (2, True, True)
+
+
+@pytest.mark.parametrize(("database", "example"), EXAMPLES.items())
+def test_the_typescript_starter_agrees_with_the_example(package, database, example):
+    """The tests above borrow the example's packages, which proves nothing if these drift."""
+    folder = package("claims", database)
+    starter, example = (json.loads((f / "package.json").read_text()) for f in (folder, example))
     for kind in ("dependencies", "devDependencies"):
         assert starter[kind].items() <= example[kind].items()
     assert (folder / "src/protocol.ts").read_text() == (EXAMPLE / "src/protocol.ts").read_text()

@@ -1,7 +1,9 @@
 """Claim stores on SQLite, as users write them. Those named Broken… have one fault each."""
 
+import fcntl
 import sqlite3
 import time
+from pathlib import Path
 
 TABLE = "create table lease (id text, holder text)"
 FIND = "select holder from lease where id = ?"
@@ -118,3 +120,61 @@ class HalfSeen(Immediate):
         if self.reader.execute(FIND, (message,)).fetchall():
             return False
         return bool(self.db.execute(INSERT, (message, handle)))
+
+
+class Exclusive(RollbackJournal):
+    begin = "begin exclusive"
+
+
+class BrokenAfterThreeReads(Immediate):
+    """Seen from outside, its reads all look alike, as those of a polling loop would."""
+
+    def claim(self, message, handle):
+        for other in "xyz":
+            self.db.execute(FIND, (other,)).fetchall()
+        if self.db.execute(FIND, (message,)).fetchall():
+            return False
+        return bool(self.db.execute(INSERT, (message, handle)))
+
+
+class BrokenTwoCommits(Immediate):
+    """It marks the claim as taken, and only then says by whom."""
+
+    def claim(self, message, handle):
+        if super().claim(message, "nobody"):
+            self.db.execute("update lease set holder = ? where id = ?", (handle, message))
+            return {"outcome": "claimed"}
+        [(holder,)] = self.db.execute(FIND, (message,))
+        return {"outcome": "held"} if holder == handle else {"outcome": "lost", "holder": holder}
+
+
+class WithOtherConnections(Immediate):
+    """It has a spare connection, and a log in a database of its own."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.spare = sqlite3.connect(self.path)
+        self.log = sqlite3.connect(f"{self.path}-log", 30, isolation_level=None)
+
+    def claim(self, message, handle):
+        self.log.execute("pragma user_version = 1")
+        return super().claim(message, handle)
+
+
+class Unlocked(Immediate):
+    """SQLite takes no lock for it. It uses a lock file instead."""
+
+    def __init__(self, url):
+        self.path = url.removeprefix("sqlite:///")
+
+    def setup(self):
+        self.connect().execute(TABLE)
+
+    def connect(self):
+        return sqlite3.connect(f"file:{self.path}?nolock=1", isolation_level=None, uri=True)
+
+    def claim(self, message, handle):
+        with Path(f"{self.path}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.db = self.connect()
+            return super().claim(message, handle)

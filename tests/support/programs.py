@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -18,12 +19,14 @@ def _find(program):
         return find_binaries()
     if program == "Node.js":
         return shutil.which("npm") and shutil.which("node")
+    if program == "a C compiler with SQLite":
+        return Path("/usr/include/sqlite3.h").exists() and shutil.which("cc")
     names = ("chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None)
 
 
 def need(program):
-    """Where PostgreSQL, Node.js or Chromium is."""
+    """Where PostgreSQL, Node.js, Chromium or a C compiler with SQLite is."""
     if found := _find(program):
         return found
     if os.environ.get("CI"):

@@ -6,7 +6,13 @@ import { type Operations, serve } from "./protocol.js";
 // deadheat starts one of these processes for each actor, with the URL of a scratch database.
 const sql = postgres(process.env.DATABASE_URL!);
 
-const operations: Operations = {
+interface Stock {
+  create: { key: string };
+  reserve: { key: string; amount: number };
+  remaining: { key: string };
+}
+
+const operations: Operations<Stock> = {
   // Called once on each database, before anything else.
   async setup() {
     await sql`create table stock (key text primary key, units integer)`;
@@ -30,4 +36,4 @@ const operations: Operations = {
   },
 };
 
-await serve(operations);
+await serve<Stock>(operations);

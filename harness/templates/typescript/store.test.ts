@@ -1,13 +1,34 @@
-// One test for each invariant, all from one run of `deadheat check`, which must be on PATH.
+// One test for each invariant, all from one run of `deadheat check`, and one for each replay file
+// that you commit in this package. It runs under `node --test` and under vitest.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { test } from "node:test";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 
+const { test } = await import(process.env.VITEST ? "vitest" : "node:test");
+const target = "exec:node dist/store.js";
 // Flags for `deadheat check` pass through: npm test -- --engine model
-const flags = ["--contract=@FLAG@", "--json", ...process.argv.slice(2)];
-const args = ["check", "exec:node dist/store.js", ...flags];
-const run = spawnSync("deadheat", args, { encoding: "utf8", maxBuffer: Infinity });
-assert.ifError(run.error);
+const flags = process.env.VITEST ? [] : process.argv.slice(2);
+
+function deadheat(...args: string[]) {
+  const options = { encoding: "utf8", maxBuffer: Infinity } as const;
+  const run = spawnSync("deadheat", [...args, target, "--contract=@FLAG@"], options);
+  if (run.error) {
+    console.error("No deadheat command: run `pipx install .` or `uv tool install .` in its clone.");
+    process.exit(2);
+  }
+  return run;
+}
+
+function replayFiles(folder: string): string[] {
+  return readdirSync(folder, { withFileTypes: true }).flatMap((entry) => {
+    const path = join(folder, entry.name);
+    if (!entry.isDirectory()) return path.endsWith(".replay.json") ? [path] : [];
+    return /^(\.|node_modules$|dist$)/.test(entry.name) ? [] : replayFiles(path);
+  });
+}
+
+const run = deadheat("check", "--json", ...flags);
 assert.ok(run.stdout, run.stderr);
 const result = JSON.parse(run.stdout);
 
@@ -21,3 +42,10 @@ for (const [name, status] of Object.entries(result.invariants)) {
 
 // A run that was cut short breaks no invariant, and is no pass either.
 test("verdict", () => assert.equal(result.verdict, "pass", result.reasons.join("\n")));
+
+for (const file of replayFiles(".")) {
+  test(file, { timeout: 600_000 }, () => {
+    const replay = deadheat("replay", file);
+    assert.equal(replay.status, 0, replay.stdout + replay.stderr);
+  });
+}

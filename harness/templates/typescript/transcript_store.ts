@@ -24,7 +24,7 @@ await serve({
     await sql`insert into chat values (${chat}) on conflict do nothing`;
   },
 
-  async persist({ chat, messages }: { chat: string; messages: { id: string; role: string }[] }) {
+  async persist({ chat, messages }) {
     const ids = messages.map((message) => message?.id);
     const bad = ids.findIndex(
       (id, index) => !isName(id) || !isName(messages[index].role) || ids.indexOf(id) < index,

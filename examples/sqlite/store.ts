@@ -1,0 +1,3 @@
+import { Claims, serveClaims } from "./claims.ts";
+
+await serveClaims(new Claims());

@@ -1,0 +1,1 @@
+"""Stepping an `exec:` program on SQLite from outside, by holding its lock calls."""
