@@ -85,7 +85,7 @@ class ProgramHolder(StatementHolder):
     ) -> tuple[list[Any], list[Any]]:
         """While a call is held it does not return, so an operation cannot end before its step."""
         while True:
-            listener = [] if self._listener.ended else [self._listener]
+            listener: list[Any] = [] if self._listener.ended else [self._listener]
             if self._held is not None:
                 if self._channel in select.select([self._channel, *listener], [], [])[0]:
                     self._obey(self._held, self._channel.receive()[0])

@@ -30,7 +30,9 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 def program(store, *words):
     store = f"{STORES}/sqlite_claims.py:{store}"
-    return "exec:" + shlex.join([sys.executable, f"{STORES}/programs/python_store.py", store, *words])
+    return "exec:" + shlex.join(
+        [sys.executable, f"{STORES}/programs/python_store.py", store, *words]
+    )
 
 
 @pytest.fixture
