@@ -10,6 +10,7 @@ import tempfile
 import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ STORES = [
 ]
 #: The quickest first. A mutant is left as soon as one has failed it.
 ENGINES = ("model", "explore", "faults", "contend")
+AFTER_A_SPLIT = ("faults", "explore", "model", "contend")
+PROGRAM = HERE.parents[1] / "tests/stores/programs/python_store.py"
 CONTROL = ("begin", "commit", "rollback", "set", "create", "pragma", "show")
 
 
@@ -49,9 +52,11 @@ class Mutant(NamedTuple):
         return f"{store}, {self.contract}, {self.database}: {what} in `{self.statement}`"
 
 
-def check(mutant: dict[str, str], engine: str) -> dict:
+def check(mutant: dict[str, str], engine: str, as_program: bool = False) -> dict:
     flags = [f"--db={mutant['database']}", f"--contract={mutant['contract']}", f"--engine={engine}"]
-    command = ["deadheat.harness", "check", f"{HERE}/store.py:Store", *flags, "--seed=1", "--json"]
+    target = f"{HERE}/store.py:Store"
+    target = f"exec:{sys.executable} {PROGRAM} {target}" if as_program else target
+    command = ["deadheat.harness", "check", target, *flags, "--seed=1", "--fail-fast", "--json"]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [sys.executable, "-P", "-m", *command, "--timeout=5"],
@@ -86,11 +91,11 @@ def mutants_of(store: str, database: str, contract: str) -> list[Mutant]:
     return list(found)
 
 
-def fate(mutant: Mutant) -> tuple[str, str]:
+def fate(mutant: Mutant, as_program: bool = False) -> tuple[str, str]:
     """What became of it, and by which engine."""
     doubt = ""
-    for engine in ENGINES:
-        result = check(mutant._asdict(), engine)
+    for engine in AFTER_A_SPLIT if mutant.rule == SPLIT else ENGINES:
+        result = check(mutant._asdict(), engine, as_program)
         if result["verdict"] == "fail":
             return "killed", f"{engine}: {result['findings'][0]['invariant']}"
         if result["verdict"] == "unusable":
@@ -103,17 +108,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the mutants to run")
     parser.add_argument("--list", action="store_true", help="name them, and run none")
+    parser.add_argument("--skip-equivalent", action="store_true", help="which take the longest")
+    parser.add_argument("--as-program", action="store_true", help="run each store over exec:")
     args = parser.parse_args()
     equivalent = tomllib.loads((HERE / "equivalent.toml").read_text())["equivalent"]
+
+    def is_equivalent(mutant: Mutant) -> bool:
+        return any(re.search(each["mutants"], str(mutant)) for each in equivalent)
+
     tally: Counter[tuple[str, str]] = Counter()
     with ThreadPoolExecutor(2) as pool:
         every = [m for found in pool.map(mutants_of, *zip(*STORES, strict=True)) for m in found]
         chosen = [mutant for mutant in every if re.search(args.only, str(mutant))]
+        chosen = [m for m in chosen if not (args.skip_equivalent and is_equivalent(m))]
         if args.list:
             print(*chosen, sep="\n")
             return 0
-        for mutant, (status, detail) in zip(chosen, pool.map(fate, chosen), strict=True):
-            if any(re.search(each["mutants"], str(mutant)) for each in equivalent):
+        fates = pool.map(partial(fate, as_program=args.as_program), chosen)
+        for mutant, (status, detail) in zip(chosen, fates, strict=True):
+            if is_equivalent(mutant):
                 status = "equivalent" if status == "survived" else f"listed as equivalent, {status}"
             tally[mutant.rule, status] += 1
             print(f"{status} ({detail}) {mutant}".replace(" ()", "", 1), flush=True)

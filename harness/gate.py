@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
@@ -9,6 +10,7 @@ from itertools import product
 from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
+from ..models.scenarios import Scenarios
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
 from ..stress.contend import run_contend
@@ -30,15 +32,48 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
         "explore": [partial(run_explore, share=(n, shares)) for n in range(shares)],
         "faults": [run_faults],
     }
+    named = _engines_with_the_scenario(inspected, engines, settings) if settings.scenario else set()
     jobs, service = [], inspected.target.kind == "http"
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
-        for work in works[engine] if engine in engines else ():
+        wanted = engine in engines and (not settings.scenario or (contract.name, engine) in named)
+        for work in works[engine] if wanted else ():
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = source.why_not_steppable(inspected.target)
             ended, alone = run.not_checked is not None, service or engine == "contend"
             jobs.append(Job(inspected, source, settings, run, work, alone, ended=ended))
     return jobs
+
+
+def _engines_with_the_scenario(
+    inspected: InspectedTarget, engines: Sequence[str], settings: Settings
+) -> set[tuple[str, str]]:
+    """Each contract and engine that has a scenario of the name that was asked for."""
+    scenarios: dict[tuple[str, str], list[Scenario]] = {}
+    for contract in inspected.contracts:
+        derived = Scenarios(contract, inspected.profile)
+        for engine, each in (
+            ("contend", [*derived.crowds(settings.actors), *derived.pairs()]),
+            ("explore", derived.races(triples=settings.actors > 2)),
+            ("faults", derived.faults()),
+        ):
+            scenarios[contract.name, engine] = each if engine in engines else []
+    found = {
+        key for key, some in scenarios.items() if any(s.is_named(settings.scenario) for s in some)
+    }
+    if not found:
+        names = [each.name for some in scenarios.values() for each in some]
+        close = difflib.get_close_matches(settings.scenario, names, n=1, cutoff=0)
+        hint = f"The nearest is {close[0]!r}." if close else "The model engine has no scenarios."
+        raise UsageError(f"No scenario has {settings.scenario!r:.100} in its name. {hint}")
+    return found
+
+
+def stop_at_a_finding(jobs: Sequence[Job]) -> None:
+    """For `--fail-fast`: end all jobs once a finding has been shrunk."""
+    if not all(finding.draft for job in jobs for finding in job.findings.values()):
+        for job in jobs:
+            job.cut_short("It was stopped at the first finding, for --fail-fast.")
 
 
 def unmet_requests(jobs: Iterable[Job]) -> list[str]:

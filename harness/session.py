@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from ..models.contract import Contract
+from ..models.folding import folded
 from ..models.profile import Profile
 from ..models.result import Result, conclude
 from ..reports.files import prepare_folder
@@ -15,7 +16,7 @@ from ..reports.terminal import run_line
 from ..targets.environment import Environment, InspectedTarget
 from ..targets.secrets import hide
 from .built_in_targets import REFERENCE, resolve_target
-from .gate import findings_of, grouped, merged, stop_at_a_hang
+from .gate import findings_of, grouped, merged, stop_at_a_finding, stop_at_a_hang
 from .jobs import Job, run_jobs
 from .options import INTERRUPTED
 from .replay_file import write_replays
@@ -76,6 +77,7 @@ class Session:
         jobs: Sequence[Job],
         deadline: float | None = None,
         watch: Callable[[], None] | None = None,
+        fail_fast: bool = False,
     ) -> None:
         """A line is printed for each run that ends, unless `watch` follows the jobs instead."""
         self.jobs += jobs
@@ -83,6 +85,8 @@ class Session:
 
         def on_report() -> None:
             stop_at_a_hang(jobs)
+            if fail_fast:
+                stop_at_a_finding(jobs)
             if watch is not None:
                 watch()
             for group in [group for group in pending if all(job.ended for job in group)]:
@@ -107,7 +111,7 @@ class Session:
             inspected.profile if inspected else Profile(),
             inspected.contracts if inspected else [],
             [merged(group) for group in grouped(self.jobs)],
-            findings,
+            folded(findings, inspected.contracts if inspected else []),
             seed=self._seed,
             reasons=self.reasons,
             notes=self.notes,

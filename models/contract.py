@@ -35,11 +35,15 @@ class Invariant:
     opt_in: bool = False
     #: What to say if a run never came to test it.
     untested: str = "no operation put it to the test"
+    #: A race that breaks it tends to break others as a consequence, so it is reported first.
+    is_root: bool = False
 
 
 #: Every contract ends with these.
 SHARED = {
-    "no-leaked-error": Invariant("Valid calls never end in an error, contended or not"),
+    "no-leaked-error": Invariant(
+        "Valid calls never end in an error, contended or not", is_root=True
+    ),
     "progress": Invariant("Every operation ends once the others have"),
 }
 MATCHES_MODEL = {"matches-model": Invariant("Some order of the calls gives the model's results")}

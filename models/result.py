@@ -19,6 +19,7 @@ FORMAT = 1
 ENGINES = ("model", "contend", "explore", "faults")
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NOTHING_CONTENDED, ONLY_SAMPLED = "nothing contended", "races were only sampled"
+STALE_READ = "this read goes stale"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 FaultKind = Literal["kill", "cut", "lose-reply"]
@@ -40,8 +41,10 @@ class Step(msgspec.Struct, omit_defaults=True):
     waits_for: list[str] = []
     #: What the operation returned, if it ended with this step.
     returned: str = ""
-    #: `file:line` in a Python store.
+    #: `file:line` in the store, where that can be had.
     source: str = ""
+    #: Its part in the race, such as `this read goes stale`.
+    mark: str = ""
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -63,6 +66,10 @@ class Finding(msgspec.Struct, omit_defaults=True):
     #: The operations that prove it.
     operations: list[Operation] = []
     steps: list[Step] = []
+    #: What kind of race the steps look like, with the usual remedies.
+    cause: str = ""
+    #: The invariant of an earlier finding that looks like the same fault, if there is one.
+    folded_under: str = ""
     #: How many reruns failed again, and how many there were.
     repeated: tuple[int, int] | None = None
     #: The command that replays it.

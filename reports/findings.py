@@ -73,6 +73,17 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
         yield best, others
 
 
+def with_folded(
+    findings: Sequence[Finding],
+) -> Iterator[tuple[Finding, list[Finding], list[Finding]]]:
+    """As `clearest`, and with each finding the clearest of those that are folded under it."""
+    groups = list(clearest(findings))
+    for best, others in groups:
+        if not best.folded_under:
+            under = (best.contract, best.invariant)
+            yield best, others, [f for f, _ in groups if (f.contract, f.folded_under) == under]
+
+
 def is_limit(finding: Finding) -> bool:
     """A load step that missed a limit, such as `max-p99`. No two of these are the same fault."""
     return finding.invariant not in INVARIANTS

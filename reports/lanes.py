@@ -31,11 +31,26 @@ def heads(steps: Sequence[Step]) -> dict[str, str]:
 
 
 def rows(steps: Sequence[Step]) -> list[Row]:
-    current, found = heads(steps), []
+    """Without empty transactions, as an ORM's pool sends. The other steps keep their numbers."""
+    current, found, empty = heads(steps), [], _in_empty_transactions(steps)
     for number, step in enumerate(steps, 1):
-        found.append(Row(number, step, current[step.actor] != step.operation))
-        current[step.actor] = "" if step.returned else step.operation
+        if number not in empty:
+            found.append(Row(number, step, current[step.actor] != step.operation))
+            current[step.actor] = "" if step.returned else step.operation
     return found
+
+
+def _in_empty_transactions(steps: Sequence[Step]) -> set[int]:
+    empty: set[int] = set()
+    begun: dict[str, int] = {}
+    for number, step in enumerate(steps, 1):
+        plain = not (step.waits_for or step.returned or step.result)
+        word = step.sql.lower().rstrip("; ") if plain else ""
+        if (start := begun.pop(step.actor, None)) and word in ("commit", "rollback"):
+            empty |= {start, number}
+        elif word == "begin":
+            begun[step.actor] = number
+    return empty
 
 
 def lanes(steps: Sequence[Step], width: int) -> list[str]:
@@ -59,6 +74,7 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
             title = _fit(f"{step.actor}: {step.operation}", room)
             cells += [("", step.actor, line) for line in title]
         lines = _with_results(statements[row.number], step, column, room)
+        lines += [f"  ◄ {step.mark}"] if step.mark else []
         # A store that sends everything through one function would repeat that line at every step.
         moved = step.source not in ("", sources[step.actor])
         if moved and not _BOUNDS.match(step.sql):

@@ -36,7 +36,7 @@ def _findings(result: Result) -> list[tuple[str, Finding, bool]]:
             for finding in findings.findings_for(result, outcome.name)
         ]
     groups = list(findings.clearest(result.findings))
-    return [(best.invariant, best, True) for best, _ in groups] + [
+    return [(best.invariant, best, not best.folded_under) for best, _ in groups] + [
         (other.invariant, other, False) for _, others in groups for other in others
     ]
 

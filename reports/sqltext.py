@@ -11,6 +11,7 @@ _QUOTED = r"""'[^']*'|"[^"]*\""""
 _COMMENT = re.compile(rf"({_QUOTED})|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _PLACEHOLDER = re.compile(rf"{_QUOTED}|(\$\d{{1,5}}|\?\d{{0,5}})(?:::\w+(?:\[\])?)?")
 _QUALIFIER = re.compile(rf"({_QUOTED})|\b(?!excluded\.)[a-z_]\w*\.(?=[a-z_])", re.IGNORECASE)
+_NEEDLESS_QUOTES = re.compile(r"""('[^']*')|"([a-z_][a-z0-9_]*)"|("[^"]*")""")
 _TOKEN = re.compile(rf"(?:{_QUOTED}|[\w.])+|.", re.DOTALL)
 _BARE = re.compile(r"-?\d+(\.\d+)?|NULL")
 _CLAUSES = frozenset(
@@ -42,8 +43,9 @@ def with_values(sql: str, parameters: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def abridged(sql: str, wanted: int, room: int) -> str:
-    """Lists and subqueries become `…` until it has the `wanted` length. Conditions are cut only
-    to fit the `room`, and from the middle, since ON CONFLICT and FOR UPDATE are at the end."""
+    """Lists and subqueries become `…` until it has the `wanted` length. What it writes and its
+    conditions are cut only to fit the `room`, and from the middle, since ON CONFLICT and FOR UPDATE
+    are at the end."""
     for text in _ever_shorter(sql):
         if len(text) <= wanted:
             break
@@ -56,7 +58,7 @@ def abridged(sql: str, wanted: int, room: int) -> str:
 
 def _ever_shorter(sql: str) -> Iterator[str]:
     yield sql
-    clauses = _clauses(sql)
+    clauses = _clauses(_NEEDLESS_QUOTES.sub(lambda match: match[match.lastindex or 0], sql))
 
     def text() -> str:
         return "".join(map("".join, clauses)).strip()
@@ -67,18 +69,18 @@ def _ever_shorter(sql: str) -> Iterator[str]:
                 clause[kept:] = [" … "]
                 yield text()
 
+    yield text()
     yield from elide("returning")
     yield from elide("select")
     yield from elide("from", kept=3)
     clauses = _clauses(_QUALIFIER.sub(lambda match: match[1] or "", text()))
     yield text()
-    groups = [(clause, at) for clause in clauses for at in range(len(clause))]
+    others = (clause for clause in clauses if clause[0].lower() not in ("set", "values"))
+    groups = [(clause, at) for clause in others for at in range(len(clause))]
     for clause, at in sorted(groups, key=lambda place: -len(place[0][place[1]])):
         if clause[at].startswith("(") and len(clause[at]) > 12:
             clause[at] = "(…)"
             yield text()
-    yield from elide("set")
-    yield from elide("values")
 
 
 def _clauses(sql: str) -> list[list[str]]:

@@ -24,7 +24,7 @@ _COLOURS = {
     **dict.fromkeys(("violated", "FAIL"), "1;31"),
     **dict.fromkeys(("waived", "not-checked", "INCONCLUSIVE"), "33"),
 }
-_IN_ASCII = {"→": "->", "⇒": "=>", "…": "...", "·": ".", "×": "x", "±": "+-"}
+_IN_ASCII = {"→": "->", "⇒": "=>", "…": "...", "·": ".", "×": "x", "±": "+-", "◄": "<"}
 _MOST_OPERATIONS = 40
 _MOST_TEXT = 4000
 _TRACK = 24
@@ -50,9 +50,10 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
                 for name, status in result.invariants.items()
             ]
         )
-        for finding, others in findings.clearest(result.findings):
+        for finding, others, folded in findings.with_folded(result.findings):
             heading, *rest = finding_lines(finding, width)
             rest += [printable(findings.also_found(others))] if others else []
+            rest += _folded_lines(folded, width)
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
     blocks.append([printable(f"Note: {note}", lines=True) for note in result.notes])
     blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
@@ -64,6 +65,15 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
         "\n" + "".join(f"{line.rstrip()}\n" for line in block) for block in blocks if block
     )
     return _encodable(text, stream.encoding or "utf-8")
+
+
+def _folded_lines(folded: Sequence[Finding], width: int) -> Iterator[str]:
+    if folded:
+        yield "The same fault seems to break these too. The HTML report shows each in full."
+    for each in folded:
+        summary = clipped(each.summary.partition("\n")[0], _MOST_TEXT)
+        yield from _wrapped(printable(f"  {each.invariant}: {summary}"), width, "    ")
+        yield from [f"    {printable(each.command)}"] if each.command else []
 
 
 def _encodable(text: str, encoding: str) -> str:
@@ -86,6 +96,7 @@ def finding_lines(finding: Finding, width: int = 120) -> list[str]:
         lanes(finding.steps, width),
         _timeline(timeline, finding.contract),
         [*_in_sequence(after, finding.contract, width, named=True)],
+        _wrapped(printable(finding.cause), width, "") if finding.cause else [],
         [last] if last else [],
     ):
         lines += ["", *part] if part else []

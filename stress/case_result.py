@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..models.history import Operation
 from ..models.judgement import Judgement
-from ..models.result import Fault, Finding
+from ..models.result import Finding
 from ..models.scenario import Scenario
 from ..targets.case import Case
 from ..targets.secrets import hide
@@ -21,8 +21,6 @@ class CaseResult(ScheduleResult):
     judgement: Judgement
     #: The operations of each actor that was stepped, in order.
     operations: dict[str, list[Operation]] = field(default_factory=dict)
-    #: The fault that was injected, if one was.
-    fault: Fault | None = None
 
     def __post_init__(self) -> None:
         self.failures = {name: each.reason for name, each in self.judgement.violations.items()}
@@ -41,7 +39,7 @@ class CaseResult(ScheduleResult):
     def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
         finding = super().finding(invariant, engine, database, f"{self.scenario.name}, {where}")
         finding.contract, finding.scenario = self.scenario.contract, self.scenario
-        finding.fault, finding.operations = self.fault, self.case.history
+        finding.operations = self.case.history
         if self.scenario.actors and not self.operations:
             # Of many actors that ran freely, only the calls that prove it are worth reading.
             finding.operations = self.judgement.violations[invariant].operations

@@ -33,6 +33,8 @@ class Settings:
     preemptions: int = 2
     #: For `contend`, in each scenario. None leaves it to the engine.
     rounds: int | None = None
+    #: Only the scenarios with this in their names.
+    scenario: str = ""
 
 
 class Stuck(Exception):
@@ -222,6 +224,7 @@ class EngineContext:
             )
 
     def playable(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
+        scenarios = [each for each in scenarios if each.is_named(self.settings.scenario)]
         if not self.profile.sticky:
             return list(scenarios)
         kept = [k for each in scenarios if (k := kept_to_one_instance(self.contract, each))]

@@ -167,7 +167,8 @@ def _batch_size(request: Request) -> int:
 
 
 def run_faults(context: EngineContext) -> None:
-    inject_all(context, context.scenarios.faults())
+    wanted = context.settings.scenario
+    inject_all(context, [each for each in context.scenarios.faults() if each.is_named(wanted)])
 
 
 def inject_all(

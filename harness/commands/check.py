@@ -33,6 +33,10 @@ from ..options import whole_number
     default=2,
     help="The explorer tries every schedule with up to this many, of up to three actors.",
 )
+@click.option(
+    "--scenario", default="", metavar="TEXT", help="Only scenarios with this in their name."
+)
+@click.option("--fail-fast", is_flag=True, help="Stop at the first finding.")
 @click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
 @click.option(
     "--server-crashes",
@@ -53,15 +57,16 @@ def check(**flags: Any) -> int:
     from ..gate import caveat, plan, plan_crashes, unmet_requests
     from ..session import Session
 
-    settings = Settings(args.seed, args.actors, args.preemptions, args.rounds)
+    settings = Settings(args.seed, args.actors, args.preemptions, args.rounds, args.scenario)
     with Session("check", args.target, args.out, args.timeout, args.seed) as session:
         contract = args.contract and find_contract(args.contract)
         inspected = session.examine(args.target, args.db, args.waive, contract, headers=args.header)
         jobs = plan(inspected, args.engine or ENGINES, settings)
         jobs += plan_crashes(inspected, args.server_crashes, settings)
-        session.run(jobs, None if args.budget is None else started + args.budget)
+        deadline = None if args.budget is None else started + args.budget
+        session.run(jobs, deadline, fail_fast=args.fail_fast)
         session.reasons += unmet_requests(jobs) if args.engine else []
     result = session.result()
     if result.verdict == "pass":
-        result.caveat = caveat(result.runs)
+        result.caveat = "only some scenarios were played" if args.scenario else caveat(result.runs)
     return options.deliver(result, args.as_json, args.out)

@@ -46,7 +46,7 @@ class ClaimsContract(Contract):
     name = "claims"
     operations = OPERATIONS
     invariants = {
-        "one-winner": Invariant("One claimer wins, and the losers name that one"),
+        "one-winner": Invariant("One claimer wins, and the losers name that one", is_root=True),
         "repeat-claim": Invariant(
             "The holder claiming again is told so, and nothing changes",
             untested="no claim answered held",

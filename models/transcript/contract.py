@@ -79,7 +79,9 @@ class TranscriptContract(Contract):
         ),
         "contiguous-batch": Invariant("A batch's new messages are adjacent, in the order sent"),
         "atomic-batch": Invariant("A batch is seen whole or not at all"),
-        "no-lost-write": Invariant("An acknowledged message stays, where it was written"),
+        "no-lost-write": Invariant(
+            "An acknowledged message stays, where it was written", is_root=True
+        ),
         "stable-order": Invariant("A later read only adds to the end of an earlier one"),
         "idempotent": Invariant("Sending an id again stores nothing new"),
         "insert-only": Invariant("Sending a stored id with another body leaves it alone"),

@@ -23,6 +23,8 @@ _SPARE_SCHEDULES, _FEWER_SPARE_SCHEDULES = 1500, 150
 _ENOUGH_FAILURES = 5
 #: Schedules spent on each try at shrinking, and on each part of a contention finding.
 _SHRINK_SCHEDULES = 300
+#: Steps and calls spent on shrinking one finding, so that a failing run is not far slower.
+_SHRINK_STEPS = 4000
 _LONGEST_SCRIPT = 4
 
 
@@ -33,7 +35,7 @@ def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda scenario: (scenario.is_large, len(scenario.actors)))
     spare = _SPARE_SCHEDULES if context.settings.preemptions > 1 else _FEWER_SPARE_SCHEDULES
-    explore_all(context, _shares(every, share[1])[share[0]], spare // len(every))
+    explore_all(context, _shares(every, share[1])[share[0]], spare // max(len(every), 1))
 
 
 def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
@@ -124,15 +126,22 @@ def _by_chance(result: CaseResult) -> bool:
     return not result.cycle and any(turn.by_chance for turn in result.schedule.turns)
 
 
-def _find(runner: ScenarioRunner, invariant: str, bound: int) -> CaseResult | None:
-    """The failing schedule with the fewest preemptions, and if possible none left to chance."""
+def _find(
+    runner: ScenarioRunner, invariant: str, bound: int, spent: list[int] | None = None
+) -> CaseResult | None:
+    """The failing schedule with the fewest preemptions, and if possible none left to chance.
+
+    With `spent`, it adds each schedule's steps to that list, and stops at `_SHRINK_STEPS` in all.
+    """
     found = None
     for result in itertools.islice(runner.search(bound), _SHRINK_SCHEDULES):
+        if spent is not None:
+            spent.append(len(result.order) + len(result.case.history))
         if invariant in result.failures:
             if not _by_chance(result):
                 return result
             found = found or result
-        if result.stuck:
+        if result.stuck or sum(spent or ()) > _SHRINK_STEPS:
             break
     return found
 
@@ -145,10 +154,13 @@ def minimised(
     shrink: bool = True,
 ) -> Finding:
     """The finding for a failing schedule: its scenario shrunk, and its schedule rerun."""
+    spent: list[int] = []
 
     def attempt(scenario: Scenario, best: CaseResult) -> CaseResult | None:
+        if sum(spent) > _SHRINK_STEPS:
+            return None
         runner = ScenarioRunner(context, scheduler, scenario)
-        found = _find(runner, invariant, best.preemptions)
+        found = _find(runner, invariant, best.preemptions, spent)
         return None if found and _by_chance(found) and not _by_chance(best) else found
 
     def again(result: CaseResult, traced: bool) -> CaseResult:

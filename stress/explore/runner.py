@@ -9,10 +9,11 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from ...models.result import Finding, Step
+from ...models.result import Fault, Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry, Scheduler
+from .cause import mark_cause
 from .schedule import Schedule, play
 from .search import preemptions
 
@@ -25,6 +26,8 @@ class ScheduleResult(ABC):
     log: list[Entry] = field(default_factory=list)
     #: The last deadlock, in words.
     cycle: str = ""
+    #: The fault that was injected, if one was.
+    fault: Fault | None = None
     #: Each invariant that it broke, with the reason.
     failures: dict[str, str] = field(default_factory=dict)
     #: Whether an operation never ended. Running it again would cost another timeout.
@@ -63,6 +66,8 @@ class ScheduleResult(ABC):
         finding = Finding(invariant, engine, summary, None, database=database, where=where)
         finding.steps = [step for entry in self.log for step in self._steps(entry)]
         finding.schedule = list(map(actor_name, self.order))
+        finding.fault = self.fault
+        finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault)
         return finding
 
     def _steps(self, entry: Entry) -> list[Step]:

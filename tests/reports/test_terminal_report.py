@@ -9,7 +9,7 @@ import sample_results as samples
 
 from deadheat.models.result import Step
 from deadheat.reports.columns import aligned
-from deadheat.reports.lanes import lanes
+from deadheat.reports.lanes import lanes, rows
 from deadheat.reports.sqltext import abridged, with_values
 from deadheat.reports.terminal import render
 
@@ -117,3 +117,20 @@ def test_abridging_keeps_the_conditions_and_the_locks():
     assert abridged(sql, len(sql), len(sql)) == sql
     cut = abridged("DELETE FROM claim WHERE " + "a = 1 AND " * 50 + "holder = 'b'", 60, 60)
     assert len(cut) <= 60 and cut.startswith("DELETE FROM claim") and cut.endswith("holder = 'b'")
+
+
+def test_an_orms_sql_keeps_what_it_writes():
+    update = (
+        'update "public"."conversation_message" set "body" = 1, "updated_at" = 2 where '
+        '"public"."conversation_message"."id" = 7 returning "id", "body", "updated_at", "role"'
+    )
+    assert abridged(update, 40, 200) == (
+        "update conversation_message set body = 1, updated_at = 2 where id = 7 returning …"
+    )
+    insert = "insert into app.entry (chat, position, id, role) values ('chat', 3, 'm1', 'user')"
+    assert abridged(insert, 40, 200) == "insert into entry (…) values ('chat', 3, 'm1', 'user')"
+
+
+def test_empty_transactions_are_left_out_of_the_lanes():
+    sent = ["BEGIN", "ROLLBACK", "BEGIN", "select 1", "COMMIT"]
+    assert [row.number for row in rows([Step("a", "f()", sql) for sql in sent])] == [3, 4, 5]
