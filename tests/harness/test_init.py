@@ -160,7 +160,7 @@ def test_a_committed_replay_file_is_a_test_under_node_and_vitest(package, deadhe
     built = folder / "dist/store.js"
     npm(folder, "run", "build")
     built.write_text(built.read_text().replace("decide.immediate()", "decide()"))
-    target = ("exec:node dist/store.js", "--engine=explore", "--actors=2", "--out=races")
+    target = ("exec:node dist/store.js", "--engine=explore", "--fail-fast", "--out=races")
     assert deadheat("check", *target, cwd=folder).code == 1
     (replay,) = folder.glob("races/*.replay.json")
     runners = [["node", "--test"], ["node_modules/.bin/vitest", "run"]]

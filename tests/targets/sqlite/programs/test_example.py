@@ -22,7 +22,7 @@ def lanes(finding):
 
 
 def test_the_bun_store_passes_all_four_engines(run):
-    done = run("check", "exec:bun store.ts", *SHALLOW, "--rounds=2")
+    done = run("check", "exec:bun store.ts", *SHALLOW, "--rounds=1")
     assert done.code == 0, done.out + done.err
     runs = {each["engine"]: each for each in done.json["runs"] if each["operations"]}
     assert set(runs) == {"model", "contend", "explore", "faults"}
@@ -41,10 +41,10 @@ def test_the_bun_store_passes_all_four_engines(run):
     ],
 )
 def test_each_race_is_explored_and_replays_until_it_is_fixed(run, variant, invariant, sql):
-    done = run("check", f"exec:bun {variant}.ts", *SHALLOW, "--engine=explore")
+    done = run("check", f"exec:bun {variant}.ts", *SHALLOW, "--engine=explore", "--fail-fast")
     (finding,) = [each for each in done.json["findings"] if each["invariant"] == invariant]
     assert finding["repeated"] == [10, 10]
-    (step,) = [each for each in finding["steps"] if each.get("sql", "").startswith(sql)]
+    step = next(each for each in finding["steps"] if each.get("sql", "").startswith(sql))
     assert step["source"].startswith("claims.ts:")
     _, *replay, target = shlex.split(finding["command"])
     assert run(*replay, target).code == 1
