@@ -15,7 +15,7 @@ _MOST_STEPS = 60
 _NARROWEST, _WIDEST, _GAP = 32, 100, 3
 #: For a result such as `  → 0 rows`, to the right of the SQL.
 _RESULT = 10
-_BOUNDS = re.compile(r"(begin|commit|rollback)\b|\(goes on\)", re.IGNORECASE)
+_BOUNDS = re.compile(r"([a-z ]+: )?(begin|commit|rollback)\b|\(goes on\)", re.IGNORECASE)
 
 
 class Row(NamedTuple):

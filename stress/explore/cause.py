@@ -145,7 +145,9 @@ def _races(calls: Sequence[_Call]) -> Iterator[tuple[_Call, _Access, _Call, _Acc
     """A read, and another's write to its tables that it missed and that precedes its call's end."""
     for call in calls:
         last_write = max((each.number for each in call.writes()), default=0)
-        for read in (each for each in call.accesses if not each.verb and each.number < last_write):
+        reads = [each for each in call.accesses if not each.verb and each.number < last_write]
+        # SQLite fixes a transaction's snapshot at its first read.
+        for read in reads[:1] if _is_busy(call) else reads:
             for other in (each for each in calls if each.actor != call.actor):
                 for write in other.writes():
                     missed = (write.visible or other.end) > read.number
