@@ -7,6 +7,7 @@ from pathlib import Path
 BENCHMARKS = (
     "gate",
     "checker",
+    "unknown_outcomes",
     "explorer",
     "sqlite_programs",
     "load_throughput",

@@ -7,6 +7,7 @@ timestamps count as concurrent.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -90,16 +91,33 @@ def search(
 
     With `explain`, keep for each invariant the furthest point at which it stood in the way.
     """
-    ordered = sorted(calls, key=_by_start)
-    total = len(ordered)
-    effort += 1000 * total
+    ordered: list[C] = []
+    uncertain: list[C] = []
+    for call in sorted(calls, key=_by_start):
+        (uncertain if call.end == NEVER else ordered).append(call)
+    total, starts = len(ordered), [call.start for call in uncertain]
+    effort += 1000 * (total + len(uncertain))
     blocks: dict[str, Block[C, S]] = {}
     seen: dict[Hashable, list[frozenset[int]]] = {}
-    stack: list[tuple[int, Sequence[C], C | None, S, Trail, int]] = [
-        (0, (), None, initial, None, 0)
+    # An entry is a point in an order, with the uncertain calls that were used to get there. Its
+    # last number is 0, or says that only the first so many uncertain calls are left to try there.
+    # Those stay possible for ever, so trying them all at each point would be quadratic.
+    stack: list[tuple[int, Sequence[C], C | None, S, Trail, int, frozenset[int], int]] = [
+        (0, (), None, initial, None, 0, frozenset(), 0)
     ]
     while stack:
-        index, waiting, placed, state, trail, depth = stack.pop()
+        index, waiting, placed, state, trail, depth, used, untried = stack.pop()
+        if untried:
+            number, effort = untried - 1, effort - 1
+            if number:
+                stack.append((index, waiting, None, state, trail, depth, used, number))
+            if number not in used:
+                after = step(state, call := uncertain[number])
+                for each in reversed(after) if isinstance(after, list) else [after]:
+                    if each is not state and not isinstance(each, Broken):
+                        more = (call, state, trail), depth + 1, used | {number}
+                        stack.append((index, waiting, None, each, *more, 0))
+            continue
         # Pending calls have started before any unplaced call ended, so each of them may go next.
         pending: list[tuple[C, S | list[S] | Broken]] = []
         horizon = NEVER
@@ -121,14 +139,14 @@ def search(
             return Search(None, blocks=blocks)
         waiting = [call for call, _ in pending]
         if stack or seen:
-            # Having more uncertain calls still to spend is never worse.
-            spare = frozenset(id(call) for call in waiting if call.end == NEVER)
-            due = tuple(id(call) for call in waiting if call.end != NEVER)
-            earlier = seen.setdefault((index, due, state), [])
+            # Having used fewer of the uncertain calls is never worse.
+            earlier = seen.setdefault((index, *map(id, waiting), state), [])
             effort -= len(earlier)
-            if any(spare <= other for other in earlier):
+            if any(other <= used for other in earlier):
                 continue
-            earlier.append(spare)
+            earlier.append(used)
+        if started := bisect_right(starts, horizon):
+            stack.append((index, waiting, None, state, trail, depth, used, started))
         choices: list[tuple[C, S]] = []
         for call, after in pending:
             if isinstance(after, list):
@@ -137,11 +155,11 @@ def search(
                 effort -= len(after)
             elif not isinstance(after, Broken):
                 choices.append((call, after))
-            elif explain and call.end != NEVER:
+            elif explain:
                 rank = (horizon, call.end == horizon, depth)
                 if (best := blocks.get(after.invariant)) is None or rank > best.rank:
                     blocks[after.invariant] = Block(call, state, after, trail, rank)
         choices.sort(key=lambda choice: choice[0].end, reverse=True)
         for call, after in choices:
-            stack.append((index, waiting, call, after, (call, state, trail), depth + 1))
+            stack.append((index, waiting, call, after, (call, state, trail), depth + 1, used, 0))
     return Search(False, blocks=blocks)
