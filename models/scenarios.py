@@ -87,6 +87,9 @@ class Scenarios:
             size = min(actors, max(len(indexes) + 1, _MIXED_CROWD))
             found.append(self._crowd(at, list(indexes.values()), size))
         found += self._calls.extra_crowds([actor_name(index) for index in range(actors)])
+        # Those on several keys go first, while theirs are the only keys in the database. A store
+        # that locks every key's row may deadlock only then.
+        found.sort(key=lambda each: len({self._key(s[0]) for s in each.actors} - {None}) < 2)
         return _distinct(each for each in found if len(each.actors) > 1)
 
     def faults(self) -> list[Scenario]:
