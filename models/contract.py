@@ -70,6 +70,11 @@ class Contract(ABC):
     wording = Wording()
     #: The argument that says on whose behalf a call is made, if there is one.
     caller_argument: str | None = None
+    #: Whether all of one caller's calls go to one instance, whatever the store declares.
+    sticky = False
+    #: Whether a store of another contract may well have unrelated methods with its operations'
+    #: names. Such a store is held to it only if all the required ones are there, and fit.
+    has_common_names = False
     #: For `deadheat load`, the default first.
     workloads: Mapping[str, type[Workload]] = {"mix": Mix}
     #: A narrow type that fits nearly every line of a large history, and is quicker to decode.
@@ -97,6 +102,15 @@ class Contract(ABC):
     @abstractmethod
     def with_ids(self, request: Request, ids: Ids) -> dict[str, Any] | None:
         """The arguments to send. None if it needs an id that the store failed to hand out."""
+
+    def following(self, previous: Request, request: Request, ids: Ids) -> dict[str, Any] | None:
+        """For a request that needs the result of the one before it in an actor's script: the
+        arguments to send, with `FromLastResult` where the actor is to fill in a value."""
+        return None
+
+    def named_arguments(self, request: Request, ids: Ids) -> dict[str, Any] | None:
+        """The arguments as the history shows them. None if there was no result to make it from."""
+        return request.args
 
     def with_names(self, request: Request, result: Any, ids: Ids) -> Any:
         """The result, with the scenario's names in place of ids."""

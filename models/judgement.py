@@ -30,6 +30,12 @@ class Judgement:
     exercised: Counter[str] = field(default_factory=Counter)
     #: Why no verdict was reached on some part of the history.
     undecided: str | None = None
+    #: What the reader should know although it leaves the verdict alone.
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def report(self, invariant: str, reason: str, evidence: Iterable[Operation]) -> None:
         if invariant not in self.violations and self.profile.holds(invariant):

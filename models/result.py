@@ -113,6 +113,8 @@ class Run(msgspec.Struct):
     not_checked: str | None = None
     #: What it left out or could not see, which leaves the verdict alone.
     gaps: list[str] = []
+    #: What it saw that the contract allows, and the reader may not expect.
+    notes: list[str] = []
 
     def record(
         self, contract: Contract, operations: Iterable[Operation], judgement: Judgement
@@ -127,6 +129,7 @@ class Run(msgspec.Struct):
         for invariant, count in judgement.exercised.items():
             self.exercised[invariant] = self.exercised.get(invariant, 0) + count
         self.inconclusive = self.inconclusive or judgement.undecided
+        self.notes += [note for note in judgement.notes if note not in self.notes]
 
     def add(self, part: Run) -> None:
         """Count in a share of the same run that was done elsewhere."""
@@ -138,6 +141,7 @@ class Run(msgspec.Struct):
         self.exercised = dict(Counter(self.exercised) + Counter(part.exercised))
         self.inconclusive = self.inconclusive or part.inconclusive
         self.gaps = list(dict.fromkeys([*self.gaps, *part.gaps]))
+        self.notes = list(dict.fromkeys([*self.notes, *part.notes]))
 
 
 class RegressionOutcome(msgspec.Struct):
@@ -197,7 +201,7 @@ def conclude(
         where = ", ".join(filter(None, (run.contract, run.database)))
         if run.inconclusive:
             why.append(f"{run.engine} ({where}): {run.inconclusive}")
-        remarks += [f"{run.engine} ({where}): {gap}" for gap in run.gaps]
+        remarks += [f"{run.engine} ({where}): {gap}" for gap in run.gaps] + run.notes
         if run.missed:
             remarks.append(f"{run.engine} ({where}): {missed_choices(run.missed)}")
         if run.not_checked:

@@ -26,6 +26,13 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     by: str | None = None
 
 
+class FromLastResult(msgspec.Struct, frozen=True):
+    """In place of an argument: this field of the actor's last result. If that result was no
+    object, the call is not made."""
+
+    field: str
+
+
 def request(op: str, **args: Any) -> Request:
     return Request(op, args)
 

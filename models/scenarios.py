@@ -159,6 +159,8 @@ class Scenarios:
 
     def _pair(self, one: Choice, other: Choice) -> Pair | None:
         """None if neither operation ever writes, or one of the two orders is not covered."""
+        if self._share_a_caller([one.request, other.request]):
+            return None
         writes = [each for each in (one, other) if self._contract.writes(each.request)]
         one_last = self._calls.step(other.alone.state, one.request)
         other_last = self._calls.step(one.alone.state, other.request)
@@ -252,12 +254,19 @@ class Scenarios:
 
     def _end_of(self, at: Reached, requests: Sequence[Request], order: Sequence[int]) -> Hashable:
         """The last state and each call's case, or None if the order is not covered."""
+        if self._share_a_caller(requests):
+            return None
         state, cases = at.state, {}
         for index in order:
             if (step := self._calls.step(state, requests[index])) is None:
                 return None
             state, cases[index] = step.state, (step.case, step.result)
         return state, frozenset(cases.items())
+
+    def _share_a_caller(self, requests: Sequence[Request]) -> bool:
+        """Whether the contract keeps two of them to one instance, so that they cannot race."""
+        callers = list(filter(None, map(self._contract.caller, requests)))
+        return self._contract.sticky and len(set(callers)) < len(callers)
 
     def _crowd(self, at: Reached, indexes: Sequence[int], size: int) -> Scenario:
         """The actors take these choices in turn, and one more keeps looking."""

@@ -77,5 +77,10 @@ class Signature:
             self.result.check(value, f"the result of {self.name}")
 
 
+_SECONDS = Shape(Annotated[float, msgspec.Meta(ge=0, lt=1e15)], "a number, 0 or more")
+#: A store has one clock, whichever contracts it offers.
+ADVANCE = Signature("advance", {"seconds": _SECONDS}, writes=False, moves_clock=True)
+
+
 def by_name(*signatures: Signature) -> dict[str, Signature]:
     return {each.name: each for each in signatures}

@@ -10,6 +10,8 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..models.history import Operation
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
@@ -53,6 +55,8 @@ class EngineContext:
         self.env, self.source, self.database, self.settings = env, source, database, settings
         self.target, self.profile, self.timeout = inspected.target, inspected.profile, env.timeout
         [self.contract] = [each for each in inspected.contracts if each.name == run.contract]
+        if self.contract.sticky:
+            self.profile = replace(self.profile, sticky=True)
         self.why_not_steppable = source.why_not_steppable(self.target)
         self.run = run
         self.findings: dict[str, Finding] = {}
@@ -142,6 +146,8 @@ class EngineContext:
         """
         self.playing, size = scenario, 1
         callers = actor_of_each_caller(self.contract, scenario) if self.profile.sticky else {}
+        # A move of the clock at the end of one case would age those that wait their turn.
+        batched = not callers and not any(map(self.contract.moves_clock, scenario.after))
         while True:
             batch = [self.new_case() for _ in range(size)]
             batch[0].instances = {caller: instance_of(index) for caller, index in callers.items()}
@@ -154,7 +160,7 @@ class EngineContext:
                 if shared:
                     for case in batch[1:]:
                         case.history += made
-                    size = 1 if callers else min(2 * len(batch), _MOST_PREPARED)
+                    size = min(2 * len(batch), _MOST_PREPARED) if batched else 1
             moves = self._clock_moves
             for case in batch:
                 # A later move of the clock, in any scenario, has aged the cases that are left.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import time
 
+from ..models.history import Operation
 from ..models.scenario import Scenario
 from .context import EngineContext
 from .crowd import Crowd
@@ -44,8 +45,12 @@ def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = No
             crowd.close()
             context.instance("setup").end()
             restarts.pop()()
+            moves: list[Operation] = []
             for scenario, case in played:
-                context.look_afresh(case, scenario)
+                # A last look that moves the clock ages the cases that come after it too.
+                case.history += moves
+                looked = context.look_afresh(case, scenario)
+                moves += [each for each in looked if contract.operations[each.op].moves_clock]
                 result = context.judge(scenario, case, counted=True)
                 for invariant in context.new_failures(result):
                     finding = context.finding(result, invariant, f"server crash {number}")

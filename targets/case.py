@@ -53,11 +53,21 @@ class Case:
 
     def calls(self, requests: Iterable[Request]) -> list[tuple[Request, dict[str, Any]]]:
         """Each request that can be made, with the arguments to send."""
-        made = ((each, self.contract.with_ids(each, self)) for each in requests)
-        return [(each, args) for each, args in made if args is not None]
+        made: list[tuple[Request, dict[str, Any]]] = []
+        for each in requests:
+            args = self.contract.with_ids(each, self)
+            if args is None and made:
+                args = self.contract.following(made[-1][0], each, self)
+            if args is not None:
+                made.append((each, args))
+        return made
 
     def record(self, actor: str, request: Request, reply: Reply) -> Operation:
         operation = Operation(actor, request.op, request.args, reply.start, reply.end)
+        if (args := self.contract.named_arguments(request, self)) is None:
+            operation.error = Error("rejected", "not made, as the call before it gave nothing")
+            return operation
+        operation.args = args
         if reply.error is not None:
             operation.error = Error(reply.error.kind, self.plain(reply.error.message))
             self.stuck |= reply.error.kind == "stuck"

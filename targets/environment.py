@@ -186,7 +186,7 @@ def _inspected(
         for given, meant in slips.items()
     ]
     try:
-        contracts = _contracts(target, declared, contract)
+        contracts = _contracts(target, declared, contract, hints)
     except UsageError as error:
         raise UsageError("\n".join([str(error), *hints])) from None
     if profile.ids is not None:
@@ -195,13 +195,28 @@ def _inspected(
 
 
 def _contracts(
-    target: Target, declared: Mapping[str, Any], only: Contract | None
+    target: Target, declared: Mapping[str, Any], only: Contract | None, hints: list[str]
 ) -> list[Contract]:
+    """Those that it offers. Adds to `hints` what it has of a contract that it is not held to."""
     ops = set(declared["ops"] or ())
     candidates = [only] if only else list(CONTRACTS.values())
     offered = [each for each in candidates if ops.issuperset(_required(each))]
-    for contract in (each for each in candidates if each not in offered):
-        has = [signature for op, signature in contract.operations.items() if op in ops]
+    if any(not each.has_common_names for each in offered):
+        fitting = ops.difference(declared.get("unfit", ()))
+        for contract in [each for each in candidates if each.has_common_names]:
+            if lacks := [each for op, each in _required(contract).items() if op not in fitting]:
+                if has := [op for op in _required(contract) if op in ops]:
+                    hints.append(
+                        f"{target.name} has {' and '.join(has)}, but was not held to the "
+                        f"{contract.name} contract. That takes {', '.join(map(str, lacks))}."
+                    )
+                candidates.remove(contract)
+        offered = [each for each in offered if each in candidates]
+    # Contracts may share an operation, so the one that the target comes closest to is meant.
+    spare = ops.difference(*(each.operations for each in offered))
+    others = [each for each in candidates if each not in offered]
+    for contract in sorted(others, key=lambda each: -len(spare.intersection(each.operations))):
+        has = [signature for op, signature in contract.operations.items() if op in spare]
         # Beside a whole other contract, one method such as `read` is just a method of its own.
         begun = any(each.required and each.writes and not each.prepares for each in has)
         if only or len(has) > 1 or begun or (has and not offered):

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..models.errors import UsageError
+from ..models.scenario import FromLastResult
 from ..models.user_code import load_class, summary, users_line
 from .channel import Channel
 from .cores import keep_on
@@ -36,6 +37,7 @@ class Host:
         self.holder = StatementHolder("", channel)
         self._channel, self._side, self._barrier = channel, side, barrier
         self._thread = 0
+        self._last_result: Any = None
 
     def serve(self) -> None:
         self._thread = threading.get_ident()
@@ -70,7 +72,11 @@ class Host:
     def _call(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:
         self.holder.begin_call(pace)
         start = time.monotonic_ns()
-        result, error = self.store.call(op, args)
+        last, result, error = self._last_result, None, None
+        fields = {name: each.field for name, each in args.items() if type(each) is FromLastResult}
+        if not fields or isinstance(last, dict):
+            result, error = self.store.call(op, args | {n: last.get(f) for n, f in fields.items()})
+        self._last_result = result
         self.holder.end_call()
         self._channel.send("done", result, error, start, time.monotonic_ns())
 

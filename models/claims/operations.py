@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Required, TypedDict
 
 from msgspec import Meta, Struct
 
-from ..signature import ANYTHING, ID, TEXT, Number, Shape, Signature, by_name
+from ..signature import ADVANCE, ANYTHING, ID, TEXT, Number, Shape, Signature, by_name
 
 
 class _Outcome(Struct, tag_field="outcome", tag=lambda name: name.strip("_").lower()):
@@ -53,13 +53,12 @@ _RELEASE = Shape(
     "not_claimed or not_allowed",
 )
 _RECEIPTS = Shape(list[_Receipt], 'a list of {"kind": "claimed" or "taken_over", "message", "by"}')
-_SECONDS = Shape(Annotated[float, Meta(ge=0, lt=1e15)], "a number, 0 or more")
 
 OPERATIONS = by_name(
     Signature("claim", {"message": ID, "handle": TEXT}, _CLAIM, required=True),
     Signature("post", {"room": ID, "author": TEXT, "text": ANYTHING}, ID, omissible=("text",)),
     Signature("release", {"message": ID, "handle": TEXT}, _RELEASE),
-    Signature("advance", {"seconds": _SECONDS}, writes=False, moves_clock=True),
+    ADVANCE,
     Signature("join", {"room": ID, "handle": TEXT}, prepares=True),
     Signature("leave", {"room": ID, "handle": TEXT}, repeatable=False),
     Signature("dm", {"author": TEXT, "to": TEXT, "text": ANYTHING}, ID, omissible=("text",)),
