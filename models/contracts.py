@@ -11,11 +11,12 @@ from .claims.contract import CLAIMS
 from .contract import MATCHES_MODEL, Contract
 from .errors import UsageError
 from .profile import DATABASES, Profile
+from .queue.contract import QUEUE
 from .spelling import nearest
 from .transcript.contract import TRANSCRIPT
 from .wording import Wording
 
-CONTRACTS: dict[str, Contract] = {each.name: each for each in (CLAIMS, TRANSCRIPT)}
+CONTRACTS: dict[str, Contract] = {each.name: each for each in (CLAIMS, TRANSCRIPT, QUEUE)}
 #: The operations of the built-in contracts, and the same with only their arguments' names.
 SIGNATURES = {op: each for c in CONTRACTS.values() for op, each in c.operations.items()}
 OPERATIONS = {op: tuple(each.arguments) for op, each in SIGNATURES.items()}

@@ -40,7 +40,9 @@ class Service:
         self._poller: asyncio.Task[None] | None = None
         #: Set this to make waiting requests return, so that the server can stop.
         self.stopping = False
-        self._ops = [name for name in OPERATIONS if name != "advance" or store.test_clock]
+        self._ops = [name for name in OPERATIONS if hasattr(store, name)]
+        if not store.test_clock:
+            self._ops.remove("advance")
         self._routes: dict[str, Callable[..., Any]] = {
             **{f"/ops/{name}": getattr(store, name) for name in self._ops},
             "/ops/inbox": self.inbox,
