@@ -10,6 +10,8 @@ from psycopg.errors import RaiseException
 
 class Procrastinate:
     ttl = 30
+    # A queue's name goes into the name of a notification channel, which has at most 63 bytes.
+    ids = "[ -~]{1,40}"
 
     def __init__(self, url):
         self.app = App(connector=PsycopgConnector(conninfo=url, min_size=1, max_size=1))
