@@ -107,11 +107,11 @@ class QueueContract(Contract):
         args = _with_fresh_ids(request, ids)
         if request.op not in FENCES:
             return args
-        delivery = ids.given.get(args["receipt"])
+        delivery = ids.given.get(_receipt(request))
         return None if delivery is None else args | delivery
 
     def following(self, previous: Request, request: Request, ids: Ids) -> dict[str, Any] | None:
-        if previous.op != "take" or previous.gives != request.args.get("receipt"):
+        if previous.op != "take" or previous.gives != _receipt(request):
             return None
         delivery = {name: FromLastResult(name) for name in ("job", "receipt")}
         return _with_fresh_ids(request, ids) | delivery
@@ -129,7 +129,7 @@ class QueueContract(Contract):
     def named_arguments(self, request: Request, ids: Ids) -> dict[str, Any] | None:
         if request.op not in FENCES:
             return request.args
-        delivery = ids.given.get(request.args["receipt"])
+        delivery = ids.given.get(_receipt(request))
         return None if delivery is None else request.args | {"job": ids.plain(delivery["job"])}
 
     def is_sound(self, scenario: Scenario, profile: Profile) -> bool:
@@ -140,7 +140,7 @@ class QueueContract(Contract):
                 created.add(each.args["queue"])
             elif "create_queue" in profile.ops and each.args.get("queue") not in {*created, None}:
                 return False
-            if each.op in FENCES and each.args["receipt"].partition(".")[0] not in given:
+            if each.op in FENCES and _receipt(each).partition(".")[0] not in given:
                 return False
             given.add(each.gives)
         return True
@@ -178,8 +178,12 @@ class QueueContract(Contract):
         return operation.op not in PUTS
 
 
+def _receipt(request: Request) -> str:
+    return str(request.args.get("receipt"))
+
+
 def _with_fresh_ids(request: Request, ids: Ids) -> dict[str, Any]:
-    names = request.args.keys() & {"queue", "worker", "job"}
+    names = request.args.keys() & {"queue", "worker", *["job"] * (request.op in PUTS)}
     return request.args | {name: ids.fresh(request.args[name]) for name in names}
 
 

@@ -1,7 +1,7 @@
 """What may be asked of a queue, given what it offers and what it promises.
 
-Which job a take hands out is the store's choice. So an ack, a fail or an extend names no job, but
-the take whose job it is about: `t1`, or `t1.2` for the second job of a batch.
+Which job a take hands out is the store's choice. So an ack, a fail or an extend goes by the name of
+its receipt: `t1` for what the take `t1` handed out, or `t1.2` for the second job of a batch.
 """
 
 from __future__ import annotations
@@ -40,8 +40,8 @@ class Queue:
 
     def settle(self, op: str, take: Request, place: int = 1) -> Request:
         """An ack, a fail or an extend of what this take handed out."""
-        receipt = receipt_name(take, place)
-        return request(op, queue=self.name, worker=take.args["worker"], receipt=receipt)
+        receipt, worker = receipt_name(take, place), take.args["worker"]
+        return request(op, queue=self.name, worker=worker, job=f"job of {receipt}", receipt=receipt)
 
     def reap(self) -> list[Request]:
         return [request("reap", queue=self.name)] * self.sweeps

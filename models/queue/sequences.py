@@ -86,6 +86,7 @@ def _stale_calls(queue: Queue, ops: list[str]) -> Iterator[list[Request]]:
                 stale = queue.settle(op, old)
                 # Time passes, since a fail that took effect may show only after a back-off.
                 yield [*taken_over, stale, *[queue.ticks(2)] * queue.expires, *queue.drain(1)]
+                yield [*taken_over, stale, queue.settle("ack", new), *queue.drain(1)]
                 if op == "extend" and queue.expires:
                     wait, *sweep = queue.redeliver()
                     yield [*taken_over, wait, stale, *sweep, *queue.drain(1)]

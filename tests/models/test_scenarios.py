@@ -10,6 +10,7 @@ from deadheat.models.errors import UsageError
 from deadheat.models.scenarios import Scenarios
 
 EVERY = [*CONTRACTS, f"{ROOT}/examples/quota/quota.py:Quota"]
+CREATES = {"create", "create_queue"}
 
 
 def derive(contract, without=(), waive=()):
@@ -33,7 +34,7 @@ def test_every_pair_with_a_writer_meets_on_one_key_and_across_two(name):
     racing = [op for op, each in contract.operations.items() if not each.moves_clock]
     due = {
         pair
-        for pair in combinations_with_replacement(sorted(set(racing) - {"create"}), 2)
+        for pair in combinations_with_replacement(sorted(set(racing) - CREATES), 2)
         if any(contract.operations[op].writes for op in pair)
     }
     pairs = derive(contract)[0].pairs()

@@ -2,6 +2,7 @@
 
 from deadheat.models.contracts import CONTRACTS, parse_profile
 from deadheat.models.history import Error, Operation
+from deadheat.models.queue.operations import deliveries
 
 QUEUE = CONTRACTS["queue"]
 SECOND, TTL = 10**9, 30
@@ -96,8 +97,9 @@ class Simulation:
             operation.start, operation.end = moment - 10, moment + 10
             if together:
                 operation.start = made[-1].start + chance.choice([0, 5])
-                made[-1].end += chance.choice([0, 200]) if index == length - 1 else 0
             if chance.random() < 0.07:
+                lost = [each["receipt"] for each in deliveries(operation.ok)]
+                self.attempts = [each for each in self.attempts if each[2] not in lost]
                 operation.ok, operation.error = None, UNKNOWN
             made.append(operation)
         return made
@@ -136,7 +138,8 @@ class Simulation:
         for name, job in self.jobs.items():
             skipped = together and self.chance.random() < 0.3
             if self._is_free(job) and len(got) < (limit or 1) and not skipped:
-                receipt = {"attempt": [len(self.attempts)]}
+                self.count += 1
+                receipt = {"attempt": [self.count]}
                 job.update(attempt=receipt, running=True, until=self.now + TTL)
                 self.attempts.append((worker, name, receipt))
                 got.append({"job": name, "receipt": receipt})
