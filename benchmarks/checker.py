@@ -1,5 +1,6 @@
-"""The history checker at scale: `deadheat verify` on generated claims."""
+"""The history checker at scale: `deadheat verify` on generated claims and jobs."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -31,6 +32,33 @@ def write_history(path, operations, herd=HERD, winners=1):
                 "end": start + 500_000,
                 "ok": {"outcome": "claimed", **times} if place >= herd - winners else answer,
             }
+            print(json.dumps(line), file=file)
+
+
+def write_queue_history(path, operations):
+    """Rounds in which `HERD` workers each put, take and ack a job at once, and then one finds the
+    queue empty. In each round one job fails, and is taken again."""
+
+    def calls():
+        for turn in itertools.count():
+            jobs = {f"worker-{place}": f"job-{turn}-{place}" for place in range(HERD)}
+            first = dict([next(iter(jobs.items()))])
+            yield [("put", {"job": job}, None) for job in jobs.values()]
+            for attempt, taken, op in ((1, first, "fail"), (2, jobs, "ack")):
+                held = {worker: {"job": job, "receipt": attempt} for worker, job in taken.items()}
+                yield [("take", {"worker": worker}, each) for worker, each in held.items()]
+                yield [(op, {"worker": worker, **each}, True) for worker, each in held.items()]
+            yield [("take", {"worker": "worker-0"}, None)]
+
+    lines = (
+        {"actor": f"worker-{place}", "op": op, "args": {"queue": "jobs", **args}, "ok": ok}
+        | {"start": (start := 10**12 + step * 10**6 + place * 1000), "end": start + 500_000}
+        for step, together in enumerate(calls())
+        for place, (op, args, ok) in enumerate(together)
+    )
+    header = {"format": 1, "contract": "queue", "ttl": 300, "promises": ["fenced-ack"]}
+    with path.open("w") as file:
+        for line in itertools.chain([header], itertools.islice(lines, operations)):
             print(json.dumps(line), file=file)
 
 
@@ -67,6 +95,11 @@ def main():
         seconds, memory = verify(paths[1_000_000], 0)
         verify(paths[64], 1)
         herd, valid = judging(paths[64]), judging(paths[10_000])
+        queue = {}
+        for size in (100_000, 1_000_000):
+            write_queue_history(paths[size], size)
+            queue[size] = verify(paths[size], 0)
+    (queue_tenth, _), (queue_seconds, queue_memory) = queue.values()
     rows = [
         ("1,000,000 claims", f"{seconds:.1f} s", "15 s", seconds <= 15),
         ("Its peak memory", f"{memory:.0f} MiB", "1,024 MiB", memory <= 1024),
@@ -76,6 +109,14 @@ def main():
             f"{herd / valid:.3f} ({herd * 1000:.1f} ms, {valid * 1000:.0f} ms)",
             "1",
             herd <= valid,
+        ),
+        *(
+            (name, f"{one / other:.1f} ({one:.1f}, {other:.1f} {unit})", most, one <= most * other)
+            for name, one, other, unit, most in (
+                ("1,000,000 calls on one queue, over the claims", queue_seconds, seconds, "s", 3),
+                ("Its peak memory, over the claims", queue_memory, memory, "MiB", 3),
+                ("Its time over that of 100,000", queue_seconds, queue_tenth, "s", 12),
+            )
         ),
     ]
     print("| Checker | Measured | At most |\n|---|---|---|")

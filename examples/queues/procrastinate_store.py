@@ -47,8 +47,9 @@ class Procrastinate:
             await landed(jobs.retry_job(job))
 
     async def advance(self, seconds):
-        sql = "update procrastinate_workers set last_heartbeat = last_heartbeat - %(s)s * interval '1s'"
-        await (await self.jobs()).connector.execute_query_async(sql, s=seconds)
+        sql = """update procrastinate_workers set last_heartbeat = last_heartbeat - %(s)s::interval
+                 where id in (select worker_id from procrastinate_jobs)"""
+        await (await self.jobs()).connector.execute_query_async(sql, s=f"{seconds} seconds")
 
 
 async def landed(call):
