@@ -18,7 +18,8 @@ FENCED = "fenced-ack fenced-fail fenced-extend"
 #: The package, the adapter with what it is to promise, and the invariants that it breaks.
 RUNS = [
     ("pgqueuer[asyncpg]==1.6.0", "pgqueuer_store.py:PgQueuer", []),
-    ("procrastinate==3.10.0", "procrastinate_store.py:Procrastinate", []),
+    ("procrastinate==3.10.0", "procrastinate_store.py:Procrastinate", ["one-worker"]),
+    ("procrastinate==3.10.0", "procrastinate_store.py:Locked", []),
     ("graphile-worker@0.18.0", "graphile-worker.mjs", []),
     ("pg-boss@12.34.0", "pg-boss.mjs", []),
     ("pg-boss@12.34.0", "pg-boss.mjs fenced-ack", ["fenced-ack"]),

@@ -197,11 +197,10 @@ class QueueCalls(Calls):
             return
         expired = [puts[0], first, queue.wait()]
         if queue.sweeps:
-            yield self.scenario(
-                "reap against a reap and a take, expired",
-                expired,
-                [queue.reap(), [*queue.reap(), b]],
-            )
+            returns = queue.reap() + [queue.settle("fail", first)] * ("fail" in queue.settles)
+            for each in returns:
+                scripts = [queue.reap(), [each, b]]
+                yield self.scenario(f"reap against a {each.op} and a take, expired", expired, scripts)
             for op in queue.settles:
                 scripts = [[queue.settle(op, first)], [*queue.reap(), b]]
                 yield self.scenario(f"{op} against a reap and a take, expired", expired, scripts)
