@@ -1,13 +1,17 @@
 // pg-boss as a queue. An attempt lives as long as its heartbeat, and supervise() is the sweeper.
-import { PgBoss } from "pg-boss";
+import { getConstructionPlans, PgBoss } from "pg-boss";
 import manifest from "pg-boss/package.json" with { type: "json" };
 import { serve } from "./protocol.mjs";
 
 const ttl = 60;
-const quiet = { supervise: false, schedule: false, reindex: false, monitorVacuum: false };
-const options = { ...quiet, queueCacheIntervalSeconds: 3600, monitorIntervalSeconds: 1 };
-const instance = new PgBoss({ connectionString: process.env.DATABASE_URL, ...options });
-const boss = await instance.on("error", console.error).start();
+const connectionString = process.env.DATABASE_URL;
+// No timer may send a statement of its own.
+const quiet = { migrate: false, supervise: false, schedule: false, queueCacheIntervalSeconds: 3600 };
+const sweeps = { monitorIntervalSeconds: 1, reindex: false, monitorVacuum: false };
+const boss = new PgBoss({ connectionString, ...quiet, ...sweeps }).on("error", console.error);
+const sql = (text, values) => boss.getDb().executeSql(text, values);
+// It does not start on an empty database, and `setup` then starts it.
+await boss.start().catch(console.error);
 
 // From 12.35.0 on, a call may be given the fetched job in place of its id.
 const takesJobs = manifest.version.localeCompare("12.35.0", "en", { numeric: true }) >= 0;
@@ -15,19 +19,21 @@ const settle = (method) => async ({ queue, receipt }) =>
   (await boss[method](queue, takesJobs ? receipt : receipt.id)).affected > 0;
 
 const take_many = async ({ queue, limit }) =>
-  (await boss.fetch(queue, { batchSize: limit, includeMetadata: true })).map(
+  (await boss.fetch(queue, { batchSize: limit })).map(
     ({ id, retryCount, data }) => ({ job: data.job, receipt: { id, retryCount } }),
   );
 
 await serve(
   {
-    // pg-boss reads the time through this function.
-    setup: () => boss.getDb().executeSql(`
-      create table moved as select interval '0' as amount;
-      create or replace function pgboss.job_now() returns timestamptz language sql stable
-        as 'select now() + amount from public.moved'`),
-    advance: ({ seconds }) =>
-      boss.getDb().executeSql("update moved set amount = amount + $1 * interval '1s'", [seconds]),
+    async setup() {
+      await sql(getConstructionPlans("pgboss"));
+      // pg-boss reads the time through this function.
+      await sql(`create table moved as select interval '0' as amount;
+        create or replace function pgboss.job_now() returns timestamptz language sql stable
+          as 'select now() + amount from public.moved'`);
+      await boss.start();
+    },
+    advance: ({ seconds }) => sql("update moved set amount = amount + $1", [`${seconds} s`]),
     create_queue: ({ queue }) =>
       boss.createQueue(queue, { heartbeatSeconds: ttl, expireInSeconds: 80_000, retryLimit: 100 }),
     put: ({ queue, job }) => boss.send(queue, { job }),

@@ -27,7 +27,9 @@ class Procrastinate:
         return job and {"job": job.task_kwargs["id"], "receipt": [job.id, job.worker_id]}
 
     async def ack(self, queue, worker, job, receipt):
-        return await landed(self.jobs.finish_job_by_id_async(receipt[0], jobs.Status.SUCCEEDED, True))
+        return await landed(
+            self.jobs.finish_job_by_id_async(receipt[0], jobs.Status.SUCCEEDED, True)
+        )
 
     async def fail(self, queue, worker, job, receipt):
         return await landed(self.jobs.retry_job_by_id_async(receipt[0], datetime.now(UTC)))

@@ -150,7 +150,7 @@ class QueueCalls(Calls):
     def _after(
         self, job: Job, kind: str, attempt: tuple[str, str] | None, now: int
     ) -> State | None:
-        """The job's state if the call succeeds, or None if the specification says that it cannot."""
+        """The job's state if the call succeeds, or None if the specification forbids that."""
         call = JobCall(now, now, False, kind, Operation("", kind, {}, now, now), attempt, True)
         after = self._spec.step(job.state, call)
         after = after[0] if isinstance(after, list) else after
@@ -200,7 +200,9 @@ class QueueCalls(Calls):
             returns = queue.reap() + [queue.settle("fail", first)] * ("fail" in queue.settles)
             for each in returns:
                 scripts = [queue.reap(), [each, b]]
-                yield self.scenario(f"reap against a {each.op} and a take, expired", expired, scripts)
+                yield self.scenario(
+                    f"reap against a {each.op} and a take, expired", expired, scripts
+                )
             for op in queue.settles:
                 scripts = [[queue.settle(op, first)], [*queue.reap(), b]]
                 yield self.scenario(f"{op} against a reap and a take, expired", expired, scripts)

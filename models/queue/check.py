@@ -136,7 +136,7 @@ class _Judge:
         return found
 
     def _is_plainly_right(self, operations: list[Operation]) -> bool:
-        """Nearly every job of a large history is put, taken and acknowledged, and needs no search."""
+        """Most jobs of a large history are put, taken and acknowledged, which needs no search."""
         if len(operations) != 3:
             return False
         put, take, ack = operations
@@ -157,11 +157,10 @@ class _Judge:
         spec, judgement = self._spec, self._judgement
         own = [self._call(job, each) for each in operations]
         stale = stale_calls(own)
+        noted = {c for c in stale if c.kind not in spec.fenced and c.source.outcome == "failed"}
         for call in own:
-            if call.uncertain and call.kind in FENCES:
-                unpromised = call in stale and call.kind not in spec.fenced
-                if not (unpromised and call.source.outcome == "failed"):
-                    judgement.report_error(call.source)
+            if call.uncertain and call.kind in FENCES and call not in noted:
+                judgement.report_error(call.source)
         gaps = dict.fromkeys(map(self._misses_before, [*map(_START, own), NEVER]))
         misses = [self._misses[count - 1] for count in list(gaps)[1:]]
         calls = [*own, *(JobCall(op.start, op.latest, True, "miss", op) for op in misses)]
@@ -187,7 +186,9 @@ class _Judge:
         if op.op in TAKES:
             receipt = op.ok.get("receipt") if op.op == "take" else self._queue.receipts[id(op), job]
             return JobCall(start, end, False, "take", op, (op.args["worker"], receipt_key(receipt)))
-        attempt = None if op.op in PUTS else (op.args["worker"], receipt_key(op.args.get("receipt")))
+        attempt = (
+            None if op.op in PUTS else (op.args["worker"], receipt_key(op.args.get("receipt")))
+        )
         if op.uncertain:
             return JobCall(start, end, False, op.op, op, attempt, None, True)
         answer = False if op.error is not None else None if op.op == "put" else op.ok

@@ -82,6 +82,8 @@ class QueueContract(Contract):
     caller_argument = "worker"
     sticky = True
     has_common_names = True
+    #: `mix` draws calls at random, and an ack needs the receipt of a take.
+    workloads = {}
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_queues(history, judgement)
@@ -161,7 +163,9 @@ class QueueContract(Contract):
                 return [replace(each, args={"seconds": round(share * profile.lifetime, 3)})]
             return [wait, *sweep, *[wait] * bool(sweep)]
 
-        before, after = ([r for each in part for r in fit(each)] for part in (scenario.before, scenario.after))
+        before, after = (
+            [r for each in part for r in fit(each)] for part in (scenario.before, scenario.after)
+        )
         opening = [each for queue in queues for each in queue.create()]
         return replace(scenario, before=[*opening, *before], after=after)
 

@@ -87,7 +87,7 @@ def describe_stale_calls(
         if call.source.outcome == "failed":
             what = "ended in an error"
         elif search(calls, initial, fenced.step).fits is False:
-            what = "took effect"
+            what = "said true" if call.answer else "took effect"
         else:
             continue
         takes = [each for each in calls if each.kind == "take" and each.end < call.start]

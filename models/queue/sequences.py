@@ -64,7 +64,17 @@ def _attempts(queue: Queue) -> Iterator[list[Request]]:
         return
     nearly = [queue.ticks(2), *queue.reap()]
     # An attempt's life begins with its take, and not with the put or an earlier take.
-    yield [puts[0], *nearly, a, *nearly, queue.take("c", "t3"), *queue.redeliver(), b, *nearly, *queue.drain(1)]
+    yield [
+        puts[0],
+        *nearly,
+        a,
+        *nearly,
+        queue.take("c", "t3"),
+        *queue.redeliver(),
+        b,
+        *nearly,
+        *queue.drain(1),
+    ]
     for op in queue.settles:
         for sweep in ([], queue.reap())[: 1 + queue.sweeps]:
             yield [puts[0], a, queue.ticks(3), *sweep, queue.settle(op, a), *queue.drain(1)]

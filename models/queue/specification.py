@@ -163,7 +163,9 @@ class Spec:
         landed = self._landed(state, call)
         if call.kind == "extend" and state.phase != "running":
             return [state, landed] if state.attempt else state
-        return landed if live or call.answer else [landed, state]
+        # What a call does that began after a takeover is not promised, and nor is its answer.
+        stale = not own and call.start > state.latest
+        return landed if live or (call.answer and not stale) else [landed, state]
 
     def _landed(self, state: State, call: JobCall) -> State:
         attempt = state.attempt or call.attempt

@@ -78,7 +78,9 @@ class Queue:
 
     def settle(self, op, change, receipt):
         fence = f"and attempt = {receipt['attempt']}" * self.fences(op)
-        return bool(self.run(f"{change} where n = ? and running = 1 {fence} returning n", receipt["n"]))
+        return bool(
+            self.run(f"{change} where n = ? and running = 1 {fence} returning n", receipt["n"])
+        )
 
     def fences(self, op):
         return True
@@ -116,7 +118,9 @@ class Swept(Queue):
         self.requeue(self.expired, queue)
 
     def requeue(self, where, value):
-        self.run(f"update job set running = 0, until = {NOW} + {self.back_off} where {where}", value)
+        self.run(
+            f"update job set running = 0, until = {NOW} + {self.back_off} where {where}", value
+        )
 
 
 class Least(Queue):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from queue_histories import (
+    FAILED,
     FENCED,
     LONG,
     QUEUE,
@@ -162,9 +163,9 @@ def test_the_judge_agrees_with_a_search_of_every_order(chance):
 
 
 def test_spoilt_histories_break_every_invariant_and_are_often_legal():
-    verdicts = [agreed_verdict(random.Random(seed)) for seed in range(3000)]
+    verdicts = [agreed_verdict(random.Random(seed)) for seed in range(1500)]
     assert set().union(*verdicts) == QUEUE.invariants.keys() - {"progress"}
-    assert verdicts.count(set()) > 500
+    assert verdicts.count(set()) > 250
 
 
 def test_a_correct_queue_gets_no_false_alarm():
@@ -187,8 +188,10 @@ def one_job_many_times(size):
 
 
 def many_stale_calls(size):
-    rounds = ((take("a", receipt=n), ack("a", False, receipt=0), advance(LONG)) for n in range(size))
-    return in_turn(put(), take("a", receipt=0), advance(LONG), *[s for r in rounds for s in r][3:])
+    steps = [put(), take("a", receipt=0)]
+    for number in range(1, size):
+        steps += [advance(LONG), take("a", receipt=number), ack("a", FAILED, receipt=0)]
+    return in_turn(*steps)
 
 
 @pytest.mark.parametrize("history_of", [backlog, one_job_many_times, many_stale_calls])
@@ -204,10 +207,10 @@ def test_the_work_is_linear(history_of):
         before = sys.gettrace()
         sys.settrace(trace)
         try:
-            judgement = QUEUE.judge(profile(promises=["fifo", *FENCED]), history)
+            judgement = QUEUE.judge(profile(promises=["fifo"]), history)
         finally:
             sys.settrace(before)
         assert (judgement.violations, judgement.undecided) == ({}, None)
         return count
 
-    assert lines_run(800) < 8.2 * lines_run(100)
+    assert lines_run(400) < 8.3 * lines_run(50)

@@ -47,6 +47,10 @@ BROKEN = {
     "after an ack": ("done-stays-done", [*RUNNING, ack("a"), advance(), take("b")]),
     "after a silent ack": ("done-stays-done", [*RUNNING, ack("a", None), advance(), take("b")]),
     "an ack and a sweep": ("done-stays-done", [*EXPIRED, (ack("a"), reap()), take("b")], SWEEPS),
+    "an ack and a take": (
+        "done-stays-done",
+        [*EXPIRED, (ack("a"), take("b")), advance(), take("c")],
+    ),
     "a refused ack": ("done-stays-done", [*RUNNING, ack("a", False)]),
     "a lone miss": ("no-lost-job", [put(), miss()]),
     "a miss, though it comes later": ("no-lost-job", [put(), miss(), take("a"), ack("a")]),
@@ -121,8 +125,7 @@ def test_every_invariant_has_a_broken_history():
 def test_a_waiver_hides_no_fault_of_another_job(name):
     invariant, steps, *declared = BROKEN[name]
     other = "one-worker" if invariant == "only-what-was-put" else "only-what-was-put"
-    more = [put("z")] * (other == "one-worker") + [take("c", "z"), take("d", "z")]
-    more = more[: None if other == "one-worker" else 1]
+    more = [put("z"), take("c", "z"), take("d", "z")] if other == "one-worker" else [take("c", "z")]
     judgement = judged([*steps, *more], dict(*declared, waive=[invariant]))
     assert other in judgement.violations and invariant not in judgement.violations
 
@@ -130,7 +133,7 @@ def test_a_waiver_hides_no_fault_of_another_job(name):
 @pytest.mark.parametrize(
     ("steps", "note"),
     [
-        ([*TAKEN_OVER, ack("a")], "stale ack took effect after another worker"),
+        ([*TAKEN_OVER, ack("a"), advance(), take("c")], "stale ack said true after another worker"),
         ([*RETAKEN, fail("a", None, receipt=1), take("b")], "fail took effect after the same"),
         ([*TAKEN_OVER, ack("b"), fail("a", None), take("c")], "stale fail took effect"),
         ([*TAKEN_OVER, extend("a", FAILED)], "stale extend ended in an error"),
