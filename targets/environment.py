@@ -205,9 +205,9 @@ def _contracts(
         fitting = ops.difference(declared.get("unfit", ()))
         for contract in [each for each in candidates if each.has_common_names]:
             if lacks := [each for op, each in _required(contract).items() if op not in fitting]:
-                if has := [op for op in _required(contract) if op in ops]:
+                if alike := [op for op in _required(contract) if op in ops]:
                     hints.append(
-                        f"{target.name} has {' and '.join(has)}, but was not held to the "
+                        f"{target.name} has {' and '.join(alike)}, but was not held to the "
                         f"{contract.name} contract. That takes {', '.join(map(str, lacks))}."
                     )
                 candidates.remove(contract)

@@ -62,6 +62,14 @@ def test_the_contract_in_the_guide_holds_for_its_store_and_history(deadheat, tmp
     assert deadheat("verify", "history.jsonl", *command[-2:]).code == 0
 
 
+def test_the_queue_adapter_in_the_manual_passes(deadheat, tmp_path, server_url):
+    (tmp_path / "store.py").write_text(blocks("docs/queues.md", "python")[0])
+    command = blocks("docs/queues.md", "sh")[0].split()[1:]
+    flags = ["--db", server_url, "--actors", 2, "--engine", "explore", "--json"]
+    done = deadheat(*command, *flags)
+    assert (done.code, done.json["invariants"]["fenced-ack"]) == (0, "held")
+
+
 def test_the_history_in_the_formats_page_passes(deadheat, tmp_path):
     (tmp_path / "history.jsonl").write_text(blocks("docs/formats.md", "json")[0])
     assert deadheat("verify", "history.jsonl").code == 0
@@ -69,6 +77,7 @@ def test_the_history_in_the_formats_page_passes(deadheat, tmp_path):
 
 def test_every_operation_invariant_and_command_is_documented():
     contracts, api = ((ROOT / f"docs/{name}.md").read_text() for name in ("contracts", "api"))
+    contracts += (ROOT / "docs/queues.md").read_text()
     wanted = [f"`{op}({', '.join(args)})`" for op, args in OPERATIONS.items()]
     wanted += [f"| `{name}`" for name in INVARIANTS]
     assert [text for text in wanted if text not in contracts] == []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..calls import Calls, Transition
 from ..history import Operation
@@ -61,7 +61,7 @@ class QueueCalls(Calls):
         self._timeline = Timeline(Profile(ttl=queue.ttl))
         self._spec = Spec(self._timeline, fenced=frozenset(queue.fenced))
 
-    def state_name(self, state: Model) -> str | None:
+    def state_name(self, state: Any) -> str | None:
         return _STATES.get(tuple(self._standing(job, state.now) for job in state.jobs))
 
     def _standing(self, job: Job, now: int) -> str:

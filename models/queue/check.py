@@ -210,7 +210,7 @@ class _Judge:
         exercised = self._judgement.exercised
         for before, call, after in zip([None, *own], own, [*own[1:], None], strict=False):
             if call.kind == "take":
-                self._count(call.source, after and after.source)
+                self._count(call.source, after.source if after else None)
                 exercised["redelivery"] += before is not None and before.kind not in PUTS
             exercised["put-once"] += call.kind == "put_once" and call.answer is False
         exercised.update(FENCES[call.kind] for call in stale if call.kind in self._spec.fenced)

@@ -14,11 +14,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deadheat.models.contracts import OPERATIONS
+from deadheat.models.contracts import CONTRACTS
 from deadheat.reference import Entry, Receipt, Store
 from deadheat.reference.client import Client
 from deadheat.reference.service.app import Service
 from deadheat.reference.service.protocol import MAX_BODY
+
+OPERATIONS = {
+    op: tuple(each.arguments)
+    for name in ("claims", "transcript")
+    for op, each in CONTRACTS[name].operations.items()
+}
 
 JSON = {"Content-Type": "application/json"}
 
