@@ -11,8 +11,8 @@ from deadheat.models.profile import DATABASES
 
 PACKAGES = ["models", "targets", "reference", "stress", "reports", "harness"]
 MAY_NAME_A_CONTRACT = ("stress/load/users.py", "harness/templates/")
-#: Every contract has these invariants. The rest are also words of SQL, files and processes.
-ORDINARY_WORDS = {"no-leaked-error", "progress", "read", "release"}
+#: Every contract has these invariants. The rest are also words of SQL, files and verdicts.
+ORDINARY_WORDS = {"no-leaked-error", "progress", "read", "release", "fail"}
 
 
 def strings_in(*packages, inside=ast.Module):
