@@ -24,7 +24,7 @@ CLAIMERS = 16
 QUESTIONS = 60_000
 #: The reference's parameters that differ from claim to claim, as pgbench's variables.
 VARIABLES = {
-    **dict.fromkeys(("id", "message"), ":question"),
+    **dict.fromkeys(("message_id", "message"), ":question"),
     **dict.fromkeys(("caller", "winner"), ":client_id"),
     "handle": ":author",
     "position": ":size",
@@ -37,6 +37,7 @@ SELECT (holder IS NULL)::int AS free, author FROM ({look}) AS seen \\gset
 {begin};
 WITH taken AS ({take}) SELECT count(*) AS won FROM taken \\gset
 \\if :won
+{win};
 {count} \\gset
 {send};
 COMMIT;
@@ -71,10 +72,11 @@ class Claimer(User):
     @task
     def claim(self):
         start, question = time.perf_counter(), next(self.questions)
-        mine = {"id": question, "caller": self.handle}
+        mine = {"message_id": question, "caller": self.handle}
         with engine.begin() as connection:
             seen = run(connection, "look", **mine)
             if seen.holder is None and run(connection, "take", **mine):
+                run(connection, "win", message_id=question)
                 size = run(connection, "count", handle=seen.author).size
                 run(connection, "send", handle=seen.author, position=size, message=question,
                     winner=self.handle)
@@ -135,7 +137,7 @@ def prepare_reference(url):
             f" from {table}, generate_series(1, %s) AS n",
             (CLAIMERS, CLAIMERS, QUESTIONS),
         )
-    return dict(zip(("look", "begin", "take", "count", "send"), sent, strict=True))
+    return dict(zip(("look", "begin", "take", "win", "count", "send"), sent, strict=True))
 
 
 def for_pgbench(sql, values):
@@ -222,7 +224,9 @@ def main():
         for workers, rate in enumerate(rates, 1):
             cells = store, workers, f"{rate:,.0f}", rival, f"{theirs:,.0f}", f"{rate / theirs:.2f}"
             print(f"| {' | '.join(map(str, cells))} | {target or ''} |")
-    return int(any(max(rates) / theirs < (least or 0) for _, rates, _, theirs, least in comparisons))
+    return int(
+        any(max(rates) / theirs < (least or 0) for _, rates, _, theirs, least in comparisons)
+    )
 
 
 if __name__ == "__main__":

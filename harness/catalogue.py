@@ -8,6 +8,7 @@ from pathlib import Path
 from ..models.contracts import CONTRACTS
 from ..models.errors import NotInstalled
 from ..models.result import RegressionOutcome, Result
+from ..models.setup import CONCURRENT_SETUP
 from ..reference.regressions import Regression
 from ..reports.progress import say
 from ..reports.terminal import regression_line
@@ -42,7 +43,9 @@ def run_catalogue(
         for entry in entries:
             try:
                 name = f"regression:{entry.name}"
-                inspected = session.examine(name, (), (), CONTRACTS[entry.contract], "sqlite")
+                # Racing the start is slow, and all but one of them start as the reference does.
+                waive = {CONCURRENT_SETUP} - {entry.breaks}
+                inspected = session.examine(name, (), waive, CONTRACTS[entry.contract], "sqlite")
             except NotInstalled as error:
                 session.reasons.append(str(error))
                 continue

@@ -9,6 +9,7 @@ from itertools import product
 from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
+from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
 from ..stress.contend import run_contend
@@ -17,6 +18,7 @@ from ..stress.crashes import run_crashes
 from ..stress.explore.engine import run_explore
 from ..stress.faults import run_faults
 from ..stress.sequential import run_model
+from ..stress.setup import contend_setups, explore_setups
 from ..targets.environment import InspectedTarget
 from .jobs import Job, parallel_jobs
 
@@ -30,9 +32,16 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
         "explore": [partial(run_explore, share=(n, shares)) for n in range(shares)],
         "faults": [run_faults],
     }
+    setups: dict[str, Callable[[EngineContext], None]]
+    setups = {"contend": contend_setups, "explore": explore_setups}
     jobs, service = [], inspected.target.kind == "http"
+    # A store starts in one way whatever its contracts, and a service has started already.
+    races_setup = inspected.profile.holds(CONCURRENT_SETUP) and not service
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
-        for work in works[engine] if engine in engines else ():
+        own = works[engine]
+        if races_setup and engine in setups and contract is inspected.contracts[0]:
+            own = [setups[engine], *own]
+        for work in own if engine in engines else ():
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = source.why_not_steppable(inspected.target)
@@ -92,7 +101,7 @@ def merged(jobs: Sequence[Job]) -> Run:
     """One run from its jobs. Time in which several were at work counts once."""
     first = jobs[0].run
     run = Run(first.engine, first.contract, first.database, not_checked=first.not_checked)
-    run.covered = first.covered
+    run.covered = "; ".join(dict.fromkeys(job.run.covered for job in jobs if job.run.covered))
     if not any(job.findings for job in jobs):
         run.preemptions = first.preemptions
     run.exhaustive = all(job.run.exhaustive for job in jobs)

@@ -19,6 +19,7 @@ from ..models.files import read_document
 from ..models.profile import DATABASES
 from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
+from ..models.setup import is_setup_scenario
 from ..models.signature import ID
 from ..reports.files import write_file
 
@@ -152,6 +153,8 @@ def _validate(scenario: Scenario, replay: Replay, contract: Contract) -> None:
         raise ValueError("an actor has no requests, or a fault has not exactly one actor")
     if len({request.by for request in requests}) > _MOST_ACTORS:
         raise ValueError(f"its requests are by more than {_MOST_ACTORS} processes")
+    if scenario is replay.scenario and is_setup_scenario(scenario) and not replay.server_crashes:
+        return
     for request in requests:
         # Only the contract's operations: the file must not choose which method of a store is run.
         signature = contract.operations.get(request.op)

@@ -19,6 +19,7 @@ from .judgement import Judgement
 from .mix import Mix
 from .profile import Profile
 from .scenario import Request, Scenario
+from .setup import CONCURRENT_SETUP, SETUP
 from .signature import Signature
 from .wording import Wording
 from .workload import Workload
@@ -37,10 +38,19 @@ class Invariant:
     untested: str = "no operation put it to the test"
 
 
-#: Every contract ends with these.
-SHARED = {
+#: Each call that is answered puts these to the test.
+OF_EVERY_CALL = {
     "no-leaked-error": Invariant("Valid calls never end in an error, contended or not"),
     "progress": Invariant("Every operation ends once the others have"),
+}
+#: Every contract ends with these.
+SHARED = {
+    CONCURRENT_SETUP: Invariant(
+        "Several instances can start at once on an empty database",
+        opt_in=True,
+        untested="only contend and explore test it, on a store that deadheat starts",
+    ),
+    **OF_EVERY_CALL,
 }
 MATCHES_MODEL = {"matches-model": Invariant("Some order of the calls gives the model's results")}
 
@@ -153,7 +163,7 @@ class Contract(ABC):
         judgement = Judgement(msgspec.structs.replace(profile, opt_in=opt_in), len(history))
         self.check(history, judgement)
         answered = countOf(map(attrgetter("error"), history), None)
-        judgement.exercised.update(dict.fromkeys(SHARED, answered))
+        judgement.exercised.update(dict.fromkeys(OF_EVERY_CALL, answered))
         judgement.exercised = +judgement.exercised
         return judgement
 
@@ -161,7 +171,7 @@ class Contract(ABC):
         return request.args.get(self.caller_argument) if self.caller_argument else None
 
     def writes(self, call: Request | Operation) -> bool:
-        return self.operations[call.op].writes
+        return call.op == SETUP.op or self.operations[call.op].writes
 
     def moves_clock(self, request: Request) -> bool:
         return self.operations[request.op].moves_clock

@@ -106,13 +106,17 @@ class Scenarios:
                 found.append(Scenario(self._contract.name, name, before, [[write]], after))
         return [*found, *self._calls.extra_faults()]
 
-    def first_write(self) -> list[Request]:
+    def first_write(self, on_second_key: bool = False) -> list[Request]:
         """Enough to make a store connect and write, and so to tell whether it still can."""
         choice = next(
             c for c in self._writes("a") if not self._contract.operations[c.request.op].prepares
         )
-        requests = [*choice.at.path, choice.request]
-        return [*self._calls.opening(requests), *requests]
+        calls, requests = self._calls, [*choice.at.path, choice.request]
+        if on_second_key:
+            calls = self._second_key
+            at = walk(calls).states[self.walk.states.index(choice.at)]
+            requests = [*at.path, calls.choices(at.state, "b")[choice.index]]
+        return [*calls.opening(requests), *requests]
 
     def _key(self, request: Request) -> str | None:
         return self._contract.key(request.op, request.args, request.gives)

@@ -55,6 +55,9 @@ class Signature:
     repeatable: bool = True
     #: The arguments that a recorded history may leave out.
     omissible: tuple[str, ...] = ()
+    #: Whether a store may well have an unrelated method of this name. If that one's parameters do
+    #: not fit, the store is taken not to offer the operation.
+    has_common_name: bool = False
     #: For the user's own contract: `file:line` of the method.
     source: str = ""
 

@@ -1,10 +1,10 @@
-"""A correct store for both contracts, its service, and its deliberately broken variants."""
+"""A correct store for the built-in contracts, its service, and its deliberately broken variants."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .results import Claimed, ClaimOutcome, Entry, Held, Lost, Receipt, Refused, Released
+from .results import Claimed, ClaimOutcome, Delivery, Entry, Held, Lost, Receipt, Refused, Released
 
 if TYPE_CHECKING:
     from .store import Store
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ClaimOutcome",
     "Claimed",
+    "Delivery",
     "Entry",
     "Held",
     "Lost",

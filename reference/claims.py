@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from .database import Database, Now
+from .database import Database
 from .results import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
-from .schema import claims, inboxes, members, messages, receipts, store
+from .schema import CLOCK, claims, inboxes, members, messages, receipts, store
 from .validation import check_name, message_id, milliseconds, shape
 
 
@@ -30,15 +30,15 @@ class ClaimState(NamedTuple):
     claimed_at: int  # these two mean nothing without a holder
     expires_at: int
     now: int
+    token: int
 
 
 # In an UPDATE, SQLAlchemy reserves the columns' names, so these parameters have other names.
-_MESSAGE = sa.bindparam("id", type_=sa.BigInteger)
+_MESSAGE = sa.bindparam("message_id", type_=sa.BigInteger)
 _CALLER = sa.bindparam("caller", type_=sa.Text)
 _TTL = sa.bindparam("ttl", type_=sa.BigInteger)
-_NOW = sa.select(sa.func.coalesce(store.c.test_clock, Now()).label("now"))
 # A write reads the clock once, so that claimed_at and expires_at are exactly one ttl apart.
-_WRITTEN_AT = _NOW.subquery("clock").c.now
+_WRITTEN_AT = CLOCK.subquery("clock").c.now
 
 _MEMBERSHIP = (members.c.room == sa.bindparam("in_room")) & (members.c.handle == _CALLER)
 _SAME_HOLDER = (claims.c.message == _MESSAGE) & (claims.c.holder == sa.bindparam("seen_holder"))
@@ -47,7 +47,8 @@ _STILL_MEMBER = sa.select(members.c.handle).where(_MEMBERSHIP).with_for_update(r
 
 READ_STATE = (
     sa.select(*messages.c["id", "author", "room"], members.c.handle)
-    .add_columns(claims.c.holder, claims.c.claimed_at, claims.c.expires_at, _NOW.label("now"))
+    .add_columns(claims.c.holder, claims.c.claimed_at, claims.c.expires_at, CLOCK.label("now"))
+    .add_columns(messages.c.wins)
     .select_from(messages)
     .outerjoin(members, (members.c.room == messages.c.room) & (members.c.handle == _CALLER))
     .outerjoin(claims, claims.c.message == messages.c.id)
@@ -59,6 +60,20 @@ _TAKE_OVER = (
     claims.update()
     .where(_SAME_HOLDER, claims.c.expires_at <= _WRITTEN_AT, _STILL_MEMBER)
     .values(holder=_CALLER, claimed_at=_WRITTEN_AT, expires_at=_WRITTEN_AT + _TTL)
+)
+# The count is kept with the message, because a release deletes the claim.
+_COUNT_WIN = (
+    messages.update()
+    .where(messages.c.id == _MESSAGE)
+    .values(wins=messages.c.wins + 1)
+    .returning(messages.c.wins)
+)
+# A takeover that has to wait for this then finds the claim live, and this finds a new holder.
+_RENEW = (
+    claims.update()
+    .where(claims.c.message == _MESSAGE, claims.c.holder == _CALLER)
+    .values(expires_at=CLOCK.scalar_subquery() + _TTL)
+    .returning(claims.c.message)
 )
 _RELEASE = claims.delete().where(_SAME_HOLDER).returning(claims.c.message)
 _INBOX = (
@@ -101,11 +116,16 @@ class Claims:
                 return Refused("not_member")
             if seen.holder is not None and seen.now < seen.expires_at:
                 if seen.holder == handle:
-                    return Held(seen.claimed_at, seen.expires_at)
+                    return Held(seen.claimed_at, seen.expires_at, token=seen.token)
                 return Lost(seen.holder, seen.claimed_at, seen.expires_at, seen.now)
             if won := self._try_to_win(seen, handle):
                 return won
         return Refused("unknown")
+
+    def renew(self, message: int | str, handle: str) -> bool:
+        """Give the caller's claim, live or expired, a whole ttl from now. False if it has none."""
+        values = {"message_id": message_id(message), "caller": check_name("handle", handle)}
+        return bool(self._db.execute(_RENEW, values | {"ttl": self._ttl_ms}))
 
     def release(self, message: int | str, handle: str) -> Released | Refused:
         """Free a claim, live or expired, as its holder or as the message's author."""
@@ -114,7 +134,7 @@ class Claims:
                 return Refused("not_claimed")
             if handle not in (seen.holder, seen.author):
                 return Refused("not_allowed")
-            if self._db.execute(_RELEASE, {"id": seen.message, "seen_holder": seen.holder}):
+            if self._db.execute(_RELEASE, {"message_id": seen.message, "seen_holder": seen.holder}):
                 return Released()
         return Refused("unknown")
 
@@ -149,7 +169,7 @@ class Claims:
         return int(self._db.execute(messages.insert().returning(messages.c.id), row)[0][0])
 
     def _read_state(self, message: int | str, handle: str) -> ClaimState | None:
-        values = {"id": message_id(message), "caller": check_name("handle", handle)}
+        values = {"message_id": message_id(message), "caller": check_name("handle", handle)}
         rows = self._db.execute(READ_STATE, values)
         return ClaimState(*rows[0]) if rows else None
 
@@ -166,13 +186,22 @@ class Claims:
             # The message id is the primary key, so only one of several racing inserts succeeds.
             insert = self._db.insert(claims).from_select(claims.c.keys(), _NEW_CLAIM)
             write = insert.on_conflict_do_nothing()
-        values = {"id": seen.message, "caller": handle, "in_room": seen.room, "ttl": self._ttl_ms}
+        values = {
+            "message_id": seen.message,
+            "caller": handle,
+            "in_room": seen.room,
+            "ttl": self._ttl_ms,
+        }
         times = tx.execute(
             write.returning(claims.c.claimed_at, claims.c.expires_at),
             values | {"seen_holder": seen.holder},
         ).first()
+        if times is None:
+            return None
+        # The claim's row stays locked until commit, so wins are counted in order.
+        token = tx.scalar(_COUNT_WIN, {"message_id": seen.message})
         previous = None if seen.holder == handle else seen.holder
-        return Claimed(times.claimed_at, times.expires_at, seen.author, previous) if times else None
+        return Claimed(times.claimed_at, times.expires_at, seen.author, previous, token=token)
 
     def _send_receipts(
         self, tx: sa.Connection, seen: ClaimState, winner: str, previous: str | None

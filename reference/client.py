@@ -10,7 +10,18 @@ from typing import Any, Literal, Self, TypeVar, cast
 
 import httpx
 
-from .results import Claimed, ClaimOutcome, Entry, Held, Lost, Message, Receipt, Refused, Released
+from .results import (
+    Claimed,
+    ClaimOutcome,
+    Delivery,
+    Entry,
+    Held,
+    Lost,
+    Message,
+    Receipt,
+    Refused,
+    Released,
+)
 from .service.protocol import DEFAULT_URL, MAX_WAIT, is_loopback
 
 __all__ = ["Client"]
@@ -60,6 +71,9 @@ class Client:
     def claim(self, message: int | str, handle: str) -> ClaimOutcome:
         return cast(ClaimOutcome, self._outcome("claim", message, handle))
 
+    def renew(self, message: int | str, handle: str) -> bool:
+        return bool(self._op("renew", message=message, handle=handle))
+
     def release(self, message: int | str, handle: str) -> Released | Refused:
         return cast(Released | Refused, self._outcome("release", message, handle))
 
@@ -105,6 +119,29 @@ class Client:
 
     def next_position(self, chat: str) -> int:
         return int(self._op("next_position", chat=chat))
+
+    def put(self, queue: str, job: str) -> None:
+        self._op("put", queue=queue, job=job)
+
+    def put_once(self, queue: str, job: str) -> bool:
+        return bool(self._op("put_once", queue=queue, job=job))
+
+    def take(self, queue: str, worker: str) -> Delivery | None:
+        found = self._op("take", queue=queue, worker=worker)
+        return None if found is None else _record(Delivery, found)
+
+    def take_many(self, queue: str, worker: str, limit: int) -> list[Delivery]:
+        found = self._op("take_many", queue=queue, worker=worker, limit=limit)
+        return [_record(Delivery, delivery) for delivery in found]
+
+    def ack(self, queue: str, worker: str, job: str, receipt: str) -> bool:
+        return bool(self._op("ack", queue=queue, worker=worker, job=job, receipt=receipt))
+
+    def fail(self, queue: str, worker: str, job: str, receipt: str) -> bool:
+        return bool(self._op("fail", queue=queue, worker=worker, job=job, receipt=receipt))
+
+    def extend(self, queue: str, worker: str, job: str, receipt: str) -> bool:
+        return bool(self._op("extend", queue=queue, worker=worker, job=job, receipt=receipt))
 
     def exchange(
         self,

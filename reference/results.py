@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 #: Any JSON object with a non-empty string `id` and `role`.
@@ -11,22 +11,28 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Claimed:
-    """The caller won, and is the one to answer `author`."""
+    """The caller won, and is the one to answer `author`.
+
+    `token` is larger with each win of the message. It is no positional argument and is not
+    compared, so that code which knows only the other fields keeps working.
+    """
 
     claimed_at: int
     expires_at: int
     author: str
     previous_holder: str | None = None
     outcome: Literal["claimed"] = "claimed"
+    token: int | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """The caller had the claim already. It was not extended."""
+    """The caller had the claim already. It was not extended, and `token` is that of the win."""
 
     claimed_at: int
     expires_at: int
     outcome: Literal["held"] = "held"
+    token: int | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,14 @@ class Receipt:
     kind: Literal["claimed", "taken_over"]
     message: int
     by: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A job, and the receipt with which to ack, fail or extend this attempt at it."""
+
+    job: str
+    receipt: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The tables, and opening a database that may not have them yet.
+"""The tables, and opening a database that may have none of them yet, or older ones.
 
 A later version may add tables, columns and indexes. It never drops or redefines one.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,7 +16,7 @@ import sqlalchemy as sa
 from ..models.errors import UsageError
 from .database import BUSY_SECONDS, Database, Now
 
-VERSION = 1
+VERSION = 2
 _CREATION_LOCK = int.from_bytes(b"deadheat")
 
 metadata = sa.MetaData()
@@ -51,6 +52,8 @@ messages = sa.Table(
     _text("room", nullable=True),
     _text("recipient", nullable=True),
     _text("body"),  # a JSON string
+    # How often it has been won, which is the fencing token of its claim. Since version 2.
+    _number("wins", server_default=sa.text("0")),
     sa.CheckConstraint("(room IS NULL) <> (recipient IS NULL)", name="dh_message_one_address"),
 )
 claims = sa.Table(
@@ -92,12 +95,27 @@ entries = sa.Table(
     _text("body"),  # JSON as text: jsonb would refuse NUL and rewrite numbers
     sa.UniqueConstraint("chat", "position", name="dh_entry_position"),
 )
+# Since version 2.
+jobs = sa.Table(
+    "dh_job",
+    metadata,
+    _number("id", primary_key=True),
+    _text("queue"),
+    _text("job"),
+    _text("worker", nullable=True),  # these two are of the latest attempt, unless that failed
+    _text("receipt", nullable=True),
+    _number("held_until", server_default=sa.text("0")),
+    sa.UniqueConstraint("queue", "job", name="dh_job_unfinished"),
+    sa.Index("dh_job_order", "queue", "id"),
+)
 
+#: The store's time, in epoch milliseconds.
+CLOCK = sa.select(sa.func.coalesce(store.c.test_clock, Now()).label("now"))
 _SETTINGS = sa.select(store.c.version, store.c.test_clock)
 
 
 def prepare(db: Database, test_clock: bool) -> None:
-    """Create the tables if need be, and refuse a database that this store would misread."""
+    """Create or migrate the tables, and refuse a database that this store would misread."""
     if db.is_sqlite:
         _use_wal(db)
     version, clock = (_read_settings(db) or _create_tables(db, test_clock))[0]
@@ -112,6 +130,8 @@ def prepare(db: Database, test_clock: bool) -> None:
             f"The database was made with {made} clock, and its claims expire by that one. "
             f"Open it {remedy} the test clock, or use a new database."
         )
+    if version < VERSION:
+        _migrate(db)
 
 
 def _read_settings(db: Database) -> Sequence[Any]:
@@ -124,16 +144,33 @@ def _read_settings(db: Database) -> Sequence[Any]:
         return ()
 
 
-def _create_tables(db: Database, test_clock: bool) -> Sequence[Any]:
+@contextmanager
+def _changing_the_schema(db: Database) -> Iterator[sa.Connection]:
+    """A transaction that waits for any other of its kind. Both databases can roll DDL back."""
     with db.transaction() as tx:
         if not db.is_sqlite:
             # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the system catalogue.
             tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        yield tx
+
+
+def _create_tables(db: Database, test_clock: bool) -> Sequence[Any]:
+    with _changing_the_schema(db) as tx:
         if not sa.inspect(tx).has_table(store.name):
             metadata.create_all(tx, checkfirst=False)
             clock = Now() if test_clock else None
             tx.execute(store.insert().values(version=VERSION, test_clock=clock))
         return tx.execute(_SETTINGS).all()
+
+
+def _migrate(db: Database) -> None:
+    with _changing_the_schema(db) as tx:
+        # Read again, since another process may have migrated it while this one waited.
+        if tx.scalar(sa.select(store.c.version)) == 1:
+            wins = sa.schema.CreateColumn(messages.c.wins).compile(tx)
+            tx.exec_driver_sql(f"ALTER TABLE {messages.name} ADD COLUMN {wins}")
+            jobs.create(tx)
+            tx.execute(store.update().values(version=2))
 
 
 def _use_wal(db: Database) -> None:

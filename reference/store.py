@@ -1,4 +1,4 @@
-"""The reference store: both contracts on one database."""
+"""The reference store: the built-in contracts on one database."""
 
 from __future__ import annotations
 
@@ -11,16 +11,28 @@ from ..models.profile import DEFAULT_TTL
 from . import schema
 from .claims import Claims
 from .database import Database
+from .queue import Queues
 from .transcripts import Transcripts
 from .validation import milliseconds
 
+#: The opt-in invariants that it keeps on either clock.
+PROMISES = [
+    "gapless",
+    "any-text",
+    "fencing-token",
+    "fenced-ack",
+    "fenced-fail",
+    "fenced-extend",
+    "fifo",
+]
 
-class Store(Claims, Transcripts):
-    """Claims and transcripts on SQLite or PostgreSQL, for any number of threads and processes.
 
-    A claim lives for `ttl` seconds. With `test_clock`, time stands still until `advance` moves
-    it; a database keeps the kind of clock that it was made with. A `ValueError` from any
-    operation is a rejection, and means that nothing was written.
+class Store(Claims, Transcripts, Queues):
+    """Claims, transcripts and queues on SQLite or PostgreSQL, for many threads and processes.
+
+    A claim, or an attempt at a job, lives for `ttl` seconds. With `test_clock`, time stands still
+    until `advance` moves it; a database keeps the kind of clock that it was made with. A
+    `ValueError` from any operation is a rejection, and means that nothing was written.
     """
 
     def __init__(self, url: str, *, ttl: float = DEFAULT_TTL, test_clock: bool = False) -> None:
@@ -31,7 +43,7 @@ class Store(Claims, Transcripts):
         self.test_clock = bool(test_clock)
         self._db = Database(url)
         try:
-            schema.prepare(self._db, self.test_clock)
+            self._prepare_database()
         except sa.exc.DBAPIError as error:
             self.close()
             cause = str(error.orig).strip().partition("\n")[0]
@@ -41,6 +53,9 @@ class Store(Claims, Transcripts):
         except UsageError:
             self.close()
             raise
+
+    def _prepare_database(self) -> None:
+        schema.prepare(self._db, self.test_clock)
 
     @property
     def database(self) -> str:

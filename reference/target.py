@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ..models.profile import DEFAULT_TTL
-from .store import Store
+from .store import PROMISES, Store
 
 
 class Reference(Store):
     databases = ["sqlite", "postgres"]
     ttl: float = DEFAULT_TTL
-    promises = ["exact-clock", "gapless", "any-text"]
+    promises = ["exact-clock", "concurrent-setup", *PROMISES]
 
     def __init__(self, url: str) -> None:
         super().__init__(url, ttl=self.ttl, test_clock=True)

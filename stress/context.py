@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..models.history import Operation
+from ..models.judgement import Judgement
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
 from ..models.scenarios import Scenarios
@@ -22,6 +24,7 @@ from ..targets.case import Case, Instance
 from ..targets.database import Database
 from ..targets.databases import Databases
 from ..targets.environment import Environment, InspectedTarget, set_up
+from ..targets.target import Target
 from .case_result import CaseResult
 from .minimise import RERUNS, rerun, smallest
 
@@ -76,6 +79,12 @@ class EngineContext:
 
     def close(self) -> None:
         dismiss(self._actors)
+
+    def on(self, database: Database, target: Target) -> EngineContext:
+        """For the same run on another database, with actors of its own. Close it after use."""
+        other = copy.copy(self)
+        other.database, other.target, other._actors, other._instances = database, target, [], {}
+        return other
 
     @cached_property
     def scenarios(self) -> Scenarios:
@@ -173,9 +182,12 @@ class EngineContext:
         """Only what is `counted` goes into the run's figures; shrinking and reruns are not."""
         judgement = self.contract.judge(self.profile, case.history)
         if counted:
-            self.run.record(self.contract, case.history, judgement)
-            self._listener(self, None)
+            self.count(case.history, judgement)
         return CaseResult(scenario, case, judgement, **more)
+
+    def count(self, history: Sequence[Operation], judgement: Judgement) -> None:
+        self.run.record(self.contract, history, judgement)
+        self._listener(self, None)
 
     def new_failures(self, result: CaseResult) -> list[str]:
         return [invariant for invariant in result.failures if invariant not in self.findings]

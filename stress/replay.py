@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..models.errors import UsageError
 from ..models.result import Fault
 from ..models.scenario import Scenario, actor_name
+from ..models.setup import CONCURRENT_SETUP, is_setup_scenario
 from ..targets.environment import InspectedTarget
 from .contend import contend
 from .context import EngineContext
@@ -15,12 +16,15 @@ from .explore.scenario_runner import ScenarioRunner, ensure_actors, open_schedul
 from .faults import inject_all
 from .minimise import RERUNS
 from .sequential import play_alone
+from .setup import contend_setups, explore_setups
 
-_ROUNDS = 300
+_ROUNDS, _SETUP_ROUNDS = 300, 30
 
 
 def fitted(scenario: Scenario, inspected: InspectedTarget, ttl: float | None) -> Scenario:
     """The same scenario for this target, which need not be the one that it was found on."""
+    if is_setup_scenario(scenario):
+        return scenario
     scenario = inspected.contracts[0].fitted(scenario, inspected.profile, ttl)
     if lacking := sorted({each.op for each in scenario.requests()} - inspected.profile.ops):
         raise UsageError(
@@ -44,7 +48,9 @@ def run_replay(
         return
     scenario = scenarios[0]
     unreachable = context.why_not_steppable
-    if not scenario.actors:
+    if is_setup_scenario(scenario):
+        _replay_setups(context, schedule, beyond_explorer)
+    elif not scenario.actors:
         with context.working():
             for each in [*scenarios] * RERUNS:
                 play_alone(context, each)
@@ -63,9 +69,28 @@ def run_replay(
         explore_all(context, scenarios)
 
 
+def _replay_setups(context: EngineContext, schedule: Sequence[str], beyond_explorer: bool) -> None:
+    run, unreachable = context.run, context.why_not_steppable
+    if context.target.kind == "http":
+        run.inconclusive = "A service has started already, so its start cannot be raced."
+    elif not context.profile.holds(CONCURRENT_SETUP):
+        run.inconclusive = f"The target does not promise {CONCURRENT_SETUP}."
+    elif unreachable or beyond_explorer:
+        contend_setups(context, _SETUP_ROUNDS)
+        if not context.findings:
+            why = unreachable or "the explorer could not reproduce it when it was found."
+            run.inconclusive = f"It did not recur under contention, which proves little, and {why}"
+    else:
+        explore_setups(context, _prefix(schedule, 2))
+
+
+def _prefix(schedule: Sequence[str], actors: int) -> list[int]:
+    numbers = {actor_name(index): index for index in range(actors)}
+    return [numbers.get(name, -1) for name in schedule]
+
+
 def _still_fails(context: EngineContext, scenario: Scenario, schedule: Sequence[str]) -> bool:
-    numbers = {actor_name(index): index for index in range(len(scenario.actors))}
-    prefix = [numbers.get(name, -1) for name in schedule]
+    prefix = _prefix(schedule, len(scenario.actors))
     with open_scheduler(context) as scheduler:
         ensure_actors(scheduler, len(scenario.actors))
         scheduler.pins_deadlock_victim = True

@@ -13,6 +13,7 @@ from ..models.contract import Contract
 from ..models.history import Error, Operation
 from ..models.profile import Profile
 from ..models.scenario import Request
+from ..models.setup import SETUP
 from .actor import Reply
 from .ids import accepts, numbered_id
 
@@ -55,7 +56,7 @@ class Case:
         """Each request that can be made, with the arguments to send."""
         made: list[tuple[Request, dict[str, Any]]] = []
         for each in requests:
-            args = self.contract.with_ids(each, self)
+            args = {} if each == SETUP else self.contract.with_ids(each, self)
             if args is None and made:
                 args = self.contract.following(made[-1][0], each, self)
             if args is not None:

@@ -177,7 +177,10 @@ def _inspected(
     skipped: str | None = None,
 ) -> InspectedTarget:
     profile = parse_profile({**declared, "partial": None}, target.name)
-    profile = replace(profile, waive=profile.waive.union(waive))
+    unrelated = [op for op in declared.get("unfit", ()) if target.operations[op].has_common_name]
+    profile = replace(
+        profile, ops=profile.ops.difference(unrelated), waive=profile.waive.union(waive)
+    )
     operations = misspellings([*profile.ops, *declared.get("methods", ())], target.operations)
     keys = misspellings([*declared, *declared.get("attributes", ())], DECLARATIONS)
     hints = [
@@ -189,6 +192,12 @@ def _inspected(
         contracts = _contracts(target, declared, contract, hints)
     except UsageError as error:
         raise UsageError("\n".join([str(error), *hints])) from None
+    hints += [
+        f"{target.name} has {op}{declared['unfit'][op]}, which was ignored. The operation of that "
+        f"name is {target.operations[op]}."
+        for op in unrelated
+        if any(op in each.operations for each in contracts)
+    ]
     if profile.ids is not None:
         profile = replace(profile, id_alphabets=alphabets_for(profile.ids, target.name))
     return InspectedTarget(target, profile, contracts, sources, skipped, hints)
@@ -198,7 +207,9 @@ def _contracts(
     target: Target, declared: Mapping[str, Any], only: Contract | None, hints: list[str]
 ) -> list[Contract]:
     """Those that it offers. Adds to `hints` what it has of a contract that it is not held to."""
-    ops = set(declared["ops"] or ())
+    # An operation with a common name says nothing about which contract is meant.
+    common = {op for op, each in target.operations.items() if each.has_common_name}
+    ops = set(declared["ops"] or ()) - common
     candidates = [only] if only else list(CONTRACTS.values())
     offered = [each for each in candidates if ops.issuperset(_required(each))]
     if any(not each.has_common_names for each in offered):
@@ -232,7 +243,7 @@ def _contracts(
             "contract of your own, with --contract file.py:Class."
         )
     for op, parameters in declared.get("unfit", {}).items():
-        if op == "setup" or any(op in contract.operations for contract in offered):
+        if op == "setup" or (op in ops and any(op in each.operations for each in offered)):
             raise UsageError(
                 f"{target.name}: {op}{parameters} is called with keywords, as "
                 f"{_defined(target.operations[op])}. Give its parameters those names."

@@ -27,6 +27,8 @@ class Target(msgspec.Struct, frozen=True, dict=True):
     headers: tuple[tuple[str, str], ...] = ()
     #: The operations of the user's own contract, which take the place of the built-in ones.
     own_operations: tuple[Signature, ...] = ()
+    #: Whether the store is created within the call of `setup`, and not when its actor opens.
+    starts_in_setup: bool = False
 
     @cached_property
     def operations(self) -> dict[str, Signature]:

@@ -11,7 +11,7 @@ from ..history import Operation
 from ..linearizability import Broken
 from ..profile import Profile
 from ..scenario import Request, Scenario
-from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
+from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release, renew
 from .specification import ClaimCall, Rules, Specification, State
 
 #: The first to claim the message, a member who comes later, and one who has yet to join.
@@ -49,6 +49,7 @@ class ClaimCalls(Calls):
         can, message, room = self._can, self._message, self._room
         found = [claim(handle, message) for handle in (actor, FIRST, SECOND, NEWCOMER)]
         found += [release(handle, message) for handle in (FIRST, SECOND, AUTHOR)] * can.releases
+        found += [renew(handle, message) for handle in (FIRST, SECOND)] * can.renews
         found += [leave(handle, room) for handle in (SECOND, FIRST)] * can.leaves
         found += can.join([NEWCOMER, SECOND], room)
         found += can.post(f"{message}-{actor}", room) + [dm(f"d-{actor}", PROBE)] * can.dms
@@ -67,8 +68,11 @@ class ClaimCalls(Calls):
         if not self._covers(op, name, relation, member):
             return None
         clock = round(request.args.get("seconds", 0) * 1000)
-        call = ClaimCall(0, 0, False, Operation("", op, {}, 0, 0), handle, None, clock, member)
+        # A claim with no outcome is taken to win, but such a renewal would fit in any state.
+        outcome = "true" if op == "renew" else None
+        call = ClaimCall(0, 0, False, Operation("", op, {}, 0, 0), handle, outcome, clock, member)
         after = self._specification.step(before, call)
+        assert not isinstance(after, list)
         if isinstance(after, Broken):
             return Transition(state, False, (after.invariant, op == "release" and relation))
         # A store may free a claim without deleting its row, and then win it by another statement.
@@ -150,6 +154,10 @@ class ClaimCalls(Calls):
             if state == "expired":
                 scripts = [[claim(handle)] for handle in "abc"]
                 yield replace(self.scenario("three takeovers", path, scripts), alike=3)
+        if can.tokens and can.releases:
+            path = [claim(FIRST), release(FIRST)]
+            scripts = [[claim("a"), release("a")], [claim("b"), release("b")]]
+            yield self.scenario("two claims and their releases, released", path, scripts)
         if can.rights and can.rooms:
             scripts = [[release(FIRST)], [release(AUTHOR)], [claim("c")]]
             yield self.scenario("two releases against a claim, live", [claim(FIRST)], scripts)

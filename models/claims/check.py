@@ -32,7 +32,7 @@ def check_claims(history: Sequence[Operation], judgement: Judgement) -> None:
             judgement.report_error(operation)
             if not operation.uncertain or op in ("inbox", "post", "dm"):
                 continue
-        if op == "claim" or op == "release":
+        if op == "claim" or op == "release" or op == "renew":
             by_message[str(operation.args["message"])].append(operation)
             answers_bools = answers_bools or (op == "claim" and type(operation.ok) is bool)
         else:
@@ -81,6 +81,7 @@ class _MessageJudge:
             rooms=rooms,
             complete=bool(profile.ops) and not profile.partial,
             answers_bools=answers_bools,
+            has_tokens=profile.holds("fencing-token"),
             waived=profile.waive,
         )
         may_renew = {"held"} if "repeat-claim" in profile.waive else set()
@@ -111,10 +112,19 @@ class _MessageJudge:
             handle, result = op.args["handle"], op.ok
             if op.error is not None or op.end is None:
                 calls.append(ClaimCall(op.start, NEVER, False, op, handle))
+            elif op.op == "renew":
+                calls.append(self._renewal(op, op.end))
             else:
                 said = result["outcome"] if type(result) is dict else "true" if result else "false"
                 calls.append(ClaimCall(op.start, op.end, said in unchanging, op, handle, said))
         return calls
+
+    def _renewal(self, op: Operation, end: int) -> ClaimCall:
+        said = op.outcome if type(op.ok) is bool else "unclear"
+        if said == "unclear":
+            self.judgement.note("renew answered neither true nor false, so it was not judged.")
+        changes_nothing = said == "false" and "renewal" not in self.rules.waived
+        return ClaimCall(op.start, end, changes_nothing, op, op.args["handle"], said)
 
     def _with_context(
         self, message: str, post: Operation | None, spec: Specification, own: list[ClaimCall]
@@ -149,6 +159,7 @@ class _MessageJudge:
         return bool(self.posts or self.rules.rooms) and all(
             call.outcome == "refused" and call.source.ok.get("reason") in (None, "unknown")
             for call in calls
+            if call.source.op != "renew" or call.outcome != "false"
         )
 
     def _report(
@@ -175,6 +186,8 @@ class _MessageJudge:
         for call, before in unwind(trail):
             if call.source.op == "claim" and call.outcome in _WINS:
                 winners.add(call.handle)
+                if before.token is not None:
+                    exercised["fencing-token"] += 1
                 if before.hold is not None and not spec.may_be_live(before, call):
                     exercised["expiry"] += 1
                     age = before.skew + call.clock - before.hold.earliest[0]
@@ -188,6 +201,8 @@ class _MessageJudge:
                 exercised["receipts"] += bool(call.receipts)
             elif op == "release":
                 exercised["release-rights"] += outcome is not None and bool(winners)
+            elif op == "renew":
+                exercised["renewal"] += outcome in ("true", "false") and bool(winners)
             elif outcome == "held":
                 exercised["repeat-claim"] += 1
             elif outcome == "refused" or (outcome == "false" and call.member is False):

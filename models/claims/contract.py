@@ -55,6 +55,12 @@ class ClaimsContract(Contract):
         "release-rights": Invariant("Only the holder or the author releases", ("release",)),
         "eligibility": Invariant("Ineligible claims are refused, even during a leave", ("join",)),
         "receipts": Invariant("Each win sends its receipts and nothing else does", ("inbox",)),
+        "renewal": Invariant("Only the holder renews, and then has a whole ttl again", ("renew",)),
+        "fencing-token": Invariant(
+            "Each win of a message has a larger token",
+            opt_in=True,
+            untested="no message was won twice",
+        ),
         "exact-clock": Invariant("Expiry is right to the millisecond", ("advance",), opt_in=True),
         **SHARED,
     }
@@ -101,6 +107,8 @@ class ClaimsContract(Contract):
         if request.op == "claim" and isinstance(result, dict):
             handles = (key for key in ("holder", "previous_holder") if result.get(key))
             return result | {key: ids.plain(result[key]) for key in handles}
+        if request.op == "renew" and type(result) is not bool:
+            return None
         if request.op == "inbox":
             names = {str(given): name for name, given in ids.given.items()}
             for receipt in result:
@@ -162,6 +170,8 @@ class ClaimsContract(Contract):
         return operation.outcome
 
     def surely_wrote(self, operation: Operation) -> bool:
+        if operation.op == "renew":
+            return operation.ok is True
         return self.writes(operation) and operation.outcome in ("ok", "true", "claimed", "released")
 
     def may_follow_own_attempt(self, operation: Operation) -> bool:

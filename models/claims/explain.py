@@ -17,7 +17,9 @@ from .specification import ClaimCall, Specification, State
 _CAUSES = {
     "eligibility": "A claim on {message} took effect when its caller was not eligible.",
     "release-rights": "A release of {message} removed a claim that its caller had no right to.",
+    "renewal": "The claim on {message} did not last as the answers to renew said: {told}, {age}.",
     "repeat-claim": "{holder} claimed {message} again as its holder, and that changed the claim.",
+    "fencing-token": "The tokens of {message} do not grow from win to win.",
     "receipts": "The receipts for {message} do not match its claims.",
 }
 
@@ -31,23 +33,28 @@ def explain(
         return
     symptom = stuck.furthest
     for cause, general in _CAUSES.items():
+        if cause == "renewal" and symptom.broken.invariant == "exact-clock":
+            continue
         rules = replace(spec.rules, waived=spec.rules.waived | {cause})
-        tried = calls if cause != "repeat-claim" else list(map(_may_renew, calls))
+        tried = [_may_renew(call, cause) for call in calls]
         if search(tried, initial, replace(spec, rules=rules).step).fits:
             block = stuck.blocks.get(cause)
             template = block.broken.reason if block else general
             yield cause, _sentence(template, message, spec, block or symptom), block or symptom
             two_winners = symptom.broken.invariant == "one-winner" and not symptom.call.eager
-            if not two_winners:
+            # A takeover that races with a renewal looks like a second win, and is the same fault.
+            if not two_winners or cause in ("renewal", "fencing-token"):
                 return
             break
     broken = symptom.broken
     yield broken.invariant, _sentence(broken.reason, message, spec, symptom), symptom
 
 
-def _may_renew(call: ClaimCall) -> ClaimCall:
-    """With `repeat-claim` waived `held` may change the claim, so the search must branch on it."""
-    return structs.replace(call, eager=False) if call.outcome == "held" else call
+def _may_renew(call: ClaimCall, waived: str) -> ClaimCall:
+    """Under a waiver, `held` or any renewal may change the claim, so the search must branch."""
+    repeats = waived == "repeat-claim" and call.outcome == "held"
+    renews = waived == "renewal" and call.source.op == "renew"
+    return structs.replace(call, eager=False) if repeats or renews else call
 
 
 def _fewest_calls(
@@ -72,7 +79,8 @@ def evidence(block: Block[ClaimCall, State], calls: Sequence[ClaimCall]) -> list
     if block.broken.invariant != "eligibility":
         racing = [other for other in racing if not other.eager]
     since = min((placed.start for placed in before), default=call.start)
-    repeats = [each for each in calls if each.outcome == "held" and since < each.start < call.start]
+    asks_again = (each for each in calls if each.outcome == "held" or each.source.op == "renew")
+    repeats = [each for each in asks_again if since < each.start < call.start]
     return [each.source for each in (call, *before, *racing[:3], *repeats[-1:])]
 
 
@@ -81,7 +89,7 @@ def _sentence(
 ) -> str:
     call, state = block.call, block.state
     ttl = f"{spec.rules.ttl / 1000:g} s"
-    age = ""
+    age = "while nobody held it"
     if state.hold is not None:
         clock, moment = state.hold.earliest
         elapsed = 0 if spec.rules.exact else max(call.start - moment, 0) / 1e9

@@ -8,7 +8,18 @@ from hypothesis.stateful import initialize, precondition, rule
 from ..machine import Caller, Machine
 from ..profile import Profile
 from ..scenario import NAMES, request
-from .requests import AUTHOR, NO_SUCH_MESSAGE, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release
+from .requests import (
+    AUTHOR,
+    NO_SUCH_MESSAGE,
+    OTHER_ROOM,
+    ROOM,
+    Claims,
+    claim,
+    dm,
+    leave,
+    release,
+    renew,
+)
 
 _HANDLES = st.sampled_from(["a", "b", "c"]) | st.sampled_from(NAMES)
 _PICK = st.integers(0, 5)
@@ -57,6 +68,13 @@ class ClaimsMachine(Machine):
         handle = handles[who % len(handles)]
         if handle != author or self.can.rooms or not self.can.posts:
             self.send(release(handle, message))
+
+    @precondition(lambda self: self.can.renews)
+    @rule(pick=_PICK, who=_PICK)
+    def renew(self, pick: int, who: int) -> None:
+        message, _, author = self.messages[pick % len(self.messages)]
+        handles = [*dict.fromkeys([*self.tried.get(message, []), author])]
+        self.send(renew(handles[who % len(handles)], message))
 
     @precondition(lambda self: self.can.expires)
     @rule(ticks=st.integers(0, 6), nudge=st.sampled_from([None, 0, -0.001, 0.001]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Required, TypedDict
+from typing import Annotated, Any, Literal, Required, TypedDict
 
 from msgspec import Meta, Struct
 
@@ -53,11 +53,14 @@ _RELEASE = Shape(
     "not_claimed or not_allowed",
 )
 _RECEIPTS = Shape(list[_Receipt], 'a list of {"kind": "claimed" or "taken_over", "message", "by"}')
+#: A store may have a `renew` that means something else, so a result that is no bool is only noted.
+_RENEWED = Shape(object, "a bool")
 
 OPERATIONS = by_name(
     Signature("claim", {"message": ID, "handle": TEXT}, _CLAIM, required=True),
     Signature("post", {"room": ID, "author": TEXT, "text": ANYTHING}, ID, omissible=("text",)),
     Signature("release", {"message": ID, "handle": TEXT}, _RELEASE),
+    Signature("renew", {"message": ID, "handle": TEXT}, _RENEWED, has_common_name=True),
     ADVANCE,
     Signature("join", {"room": ID, "handle": TEXT}, prepares=True),
     Signature("leave", {"room": ID, "handle": TEXT}, repeatable=False),
@@ -77,6 +80,7 @@ class _UsualOutcome(TypedDict, total=False):
     previous_holder: str
     claimed_at: int
     expires_at: int
+    token: Any
 
 
 class UsualLine(Struct, gc=False, forbid_unknown_fields=True):

@@ -24,6 +24,8 @@ class Claims:
         self.dms = self.refusals and "dm" in ops
         self.releases = "release" in ops
         self.rights = self.releases and holds("release-rights")
+        self.renews = "renew" in ops and holds("renewal")
+        self.tokens = holds("fencing-token")
         self.repeats = holds("repeat-claim")
         self.inboxes = "inbox" in ops and holds("receipts")
         self.expires = "advance" in ops and holds("expiry")
@@ -63,6 +65,10 @@ def claim(handle: str, message: str = MESSAGE) -> Request:
 
 def release(handle: str, message: str = MESSAGE) -> Request:
     return request("release", message=message, handle=handle)
+
+
+def renew(handle: str, message: str = MESSAGE) -> Request:
+    return request("renew", message=message, handle=handle)
 
 
 def leave(handle: str, room: str = ROOM) -> Request:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..profile import Profile
 from ..scenario import NAMES, Request, request
-from .requests import AUTHOR, NO_SUCH_MESSAGE, OTHER_ROOM, Claims, claim, dm, leave, release
+from .requests import AUTHOR, NO_SUCH_MESSAGE, OTHER_ROOM, Claims, claim, dm, leave, release, renew
 
 #: More receipts than the usual page holds.
 _MANY = 105
@@ -31,6 +31,10 @@ def sequences(profile: Profile) -> Iterator[list[Request]]:
         yield [*start, release(AUTHOR), release("a", NO_SUCH_MESSAGE)]
     if can.expires:
         yield from _expiry_sequences(can)
+    if can.renews:
+        yield from _renewal_sequences(can)
+    if can.tokens:
+        yield _wins_of_every_kind(can)
     if can.rooms:
         yield [*start, *can.join("a"), claim("a"), *can.join(["a", AUTHOR]), claim("b"), *look]
     if can.refusals:
@@ -41,6 +45,7 @@ def sequences(profile: Profile) -> Iterator[list[Request]]:
         others = [other for other in NAMES if other != name]
         script += [*can.post(name), claim(name, name)]
         script += [release(other, name) for other in others if can.rights]
+        script += [renew(other, name) for other in others if can.renews]
         script += [claim(other, name) for other in others]
     yield [*script, *can.inbox(AUTHOR, *NAMES)]
     if can.posts and can.inboxes:
@@ -77,6 +82,44 @@ def _expiry_sequences(can: Claims) -> Iterator[list[Request]]:
         steps = (round(can.ttl - 0.001, 3), 0.001, can.ttl)
         all_but_1_ms, last_ms, whole_ttl = (request("advance", seconds=each) for each in steps)
         yield [*held, all_but_1_ms, claim("b"), last_ms, claim("b"), whole_ttl, claim("c")]
+
+
+def _renewal_sequences(can: Claims) -> Iterator[list[Request]]:
+    start, look = can.start("abc"), can.inbox(AUTHOR, *"abc")
+    held = [*start, claim("a")]
+    strangers = [renew("b"), renew(AUTHOR), renew("a", NO_SUCH_MESSAGE)]
+    yield [*start, renew("a"), claim("a"), *strangers, renew("a"), renew("a"), claim("b"), *look]
+    if can.releases:
+        yield [*held, release("a"), renew("a"), claim("b"), renew("a"), renew("b"), claim("c")]
+    if can.leaves:
+        yield [*held, leave("a"), renew("a"), claim("b")]
+    if not can.expires:
+        return
+    nearly, over = can.ticks(can.live_ticks), can.ticks(1)
+    takeover = [nearly, claim("b"), over, claim("b"), *look]
+    # A whole ttl from the renewal: no less, and no more, as adding it to the old expiry would give.
+    yield [*held, nearly, renew("a"), nearly, renew("a"), *takeover]
+    yield [*held, over, renew("a"), *takeover]
+    # A renewal that is refused extends nothing, and one that is granted extends no other claim.
+    yield [*held, nearly, renew("b"), over, claim("c")]
+    yield [*held, *can.post("m2"), claim("a", "m2"), nearly, renew("a"), over, claim("b", "m2")]
+    yield [*held, can.expire(), claim("b"), nearly, renew("a"), over, claim("c"), renew("b"), *look]
+    yield [*held, can.expire(), renew("b"), renew("a"), *takeover]
+    if can.exact:
+        all_but_1_ms, last_ms = (
+            request("advance", seconds=s) for s in (round(can.ttl - 0.001, 3), 0.001)
+        )
+        yield [*held, all_but_1_ms, renew("a"), all_but_1_ms, claim("b"), last_ms, claim("b")]
+
+
+def _wins_of_every_kind(can: Claims) -> list[Request]:
+    """By the same handle and by another, after a release and after expiry, each of them twice."""
+    script = [*can.start("ab"), claim("a"), *[claim("a")] * can.repeats]
+    for holder, winner in ("aa", "ab", "bb", "ba"):
+        script += [release(holder), claim(winner)] * can.releases
+    for winner in "abba":
+        script += [can.expire(), claim(winner)] * can.expires
+    return script + [release("a"), claim("b")] * can.releases
 
 
 def _refusal_sequences(can: Claims) -> Iterator[list[Request]]:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..history import Operation
+from ..history import NEVER, Operation
 from ..linearizability import Broken, Call
 
 _NS_PER_MS = 1_000_000
@@ -29,7 +29,8 @@ _NOBODY_HELD = Broken("one-winner", "{told}, but nobody held it.")
 class ClaimCall(Call, gc=False, eq=False):
     source: Operation
     handle: str = ""
-    #: None if unknown. A bool store's answers are "true" and "false".
+    #: None if unknown. A bool store's answers are "true" and "false". A `renew` whose result is
+    #: no bool has "unclear".
     outcome: str | None = None
     #: Milliseconds by which `advance` had moved the clock before this call.
     clock: int = 0
@@ -49,6 +50,7 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     #: With `one-winner` waived: the others who were told that they had won this claim. Until it
     #: has expired, the store may treat any of them as the holder, or nobody.
     rivals: frozenset[str] = frozenset()
+    token: int | None = None
 
 
 class Receipt(msgspec.Struct, frozen=True, gc=False):
@@ -65,6 +67,8 @@ class State(msgspec.Struct, frozen=True, gc=False):
     skew: int = 0
     members: frozenset[str] = frozenset()
     receipts: tuple[Receipt, ...] = ()
+    #: The fencing token of the last win that is known to have had one. It outlasts a release.
+    token: int | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Rules:
     complete: bool = True
     #: Whether the store answers with bools, which cannot tell a renewal from a repeat.
     answers_bools: bool = False
+    #: Whether the store promises `fencing-token`. If not, a `token` in an outcome means nothing.
+    has_tokens: bool = False
     waived: frozenset[str] = frozenset()
 
 
@@ -97,12 +103,14 @@ class Specification:
     #: The message is older than the recording, so inboxes may hold receipts for unrecorded wins.
     predates_recording: bool = False
 
-    def step(self, state: State, call: ClaimCall) -> State | Broken:
+    def step(self, state: State, call: ClaimCall) -> State | list[State] | Broken:
         match call.source.op:
             case "claim":
                 return self._claim(state, call)
             case "release":
                 return self._release(state, call)
+            case "renew":
+                return self._renew(state, call)
             case "inbox":
                 return self._inbox(state, call)
             case "join":
@@ -193,14 +201,22 @@ class Specification:
             invariant = "expiry" if off > _REPORTED_MS else "exact-clock"
             if invariant not in rules.waived:
                 return Broken(invariant, "{told}, with times that are not {ttl} apart.")
+        token = None
+        if rules.has_tokens and call.outcome is not None and "fencing-token" not in rules.waived:
+            if (token := _token(call)) is None:
+                return Broken("fencing-token", "{told}, without an integer as its token.")
+            if state.token is not None and token <= state.token:
+                reason = f"{{told}} with token {token}, but an earlier win had {state.token}."
+                return Broken("fencing-token", reason)
         now = state.skew + call.clock
         receipts = state.receipts
         if self.keeps_receipts:
             receipts += (Receipt(self.author, "claimed", call.handle),)
             certain = hold is not None and not hold.rivals
             receipts += tuple(Receipt(to, "taken_over", call.handle, certain) for to in previous)
-        won = Hold(call.handle, (now, call.start), (now, call.end), since, until)
-        return State(state.exists, won, state.skew, state.members, receipts)
+        won = Hold(call.handle, (now, call.start), (now, call.end), since, until, token=token)
+        last_token = state.token if token is None else token
+        return State(state.exists, won, state.skew, state.members, receipts, last_token)
 
     def _win_as_well(self, state: State, call: ClaimCall, hold: Hold) -> State:
         """A second winner of a live claim, which only a waiver of `one-winner` allows."""
@@ -249,6 +265,8 @@ class Specification:
             latest = (state.skew + call.clock, max(call.end, hold.latest[1]))
             return replace(state, hold=Hold(hold.holder, hold.earliest, latest), receipts=receipts)
         if outcome == "held":
+            if hold.token is not None and _token(call) not in (None, hold.token):
+                return Broken("fencing-token", "{told}, with another token than its win had.")
             if self._same_times(state, call, hold):
                 return state
             return Broken("repeat-claim", "{who} claimed {message} again, and its times changed.")
@@ -283,6 +301,30 @@ class Specification:
         if reason in (None, right) or (reason == "unknown" and not hold and self.author is None):
             return state
         return Broken("release-rights", f"{{told}}, but the reason was {right}.")
+
+    def _renew(self, state: State, call: ClaimCall) -> State | list[State] | Broken:
+        hold, outcome, lenient = state.hold, call.outcome, "renewal" in self.rules.waived
+        if hold is None:
+            if outcome == "true" and not lenient:
+                return Broken("renewal", "{told}, but nobody held it.")
+            return state
+        now = state.skew + call.clock
+        own = call.handle == hold.holder or call.handle in hold.rivals
+        if lenient or (own and (hold.rivals or outcome == "unclear")):
+            # The claim may or may not have been extended, and nothing says by how much.
+            latest = max(hold.latest, (now if outcome == "false" else NEVER, call.end))
+            unsure = Hold(hold.holder, hold.earliest, latest, rivals=hold.rivals)
+            return [state, replace(state, hold=unsure)]
+        if not own:
+            if outcome == "true":
+                return Broken("renewal", "{told}, but {holder} held it.")
+            return state
+        if outcome != "false":
+            # A store may give a renewed claim a new `claimed_at` or token, so those are forgotten.
+            return replace(state, hold=Hold(hold.holder, (now, call.start), (now, call.end)))
+        if self.may_be_expired(state, call):
+            return state
+        return Broken("renewal", "{told}, but {who} held it, {age}.")
 
     def _inbox(self, state: State, call: ClaimCall) -> State | Broken:
         if "receipts" in self.rules.waived:
@@ -351,6 +393,13 @@ class Specification:
 def _field(call: ClaimCall, key: str) -> Any:
     result = call.source.ok
     return result.get(key) if type(result) is dict else None
+
+
+def _token(call: ClaimCall) -> int | None:
+    """None unless the outcome has one that is an integer, as JSON counts them."""
+    token = _field(call, "token")
+    whole = type(token) is int or (type(token) is float and token.is_integer())
+    return int(token) if whole else None
 
 
 def _matches(owed: Sequence[Receipt], got: Sequence[tuple[str, str]], after_any: bool) -> bool:

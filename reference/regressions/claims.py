@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
 import sqlalchemy as sa
 
 from ..claims import READ_STATE, ClaimState
 from ..results import Claimed, ClaimOutcome, Lost, Refused, Released
+from ..schema import messages
 from ..target import Reference
+from .edited_sql import EditsSql
 
 
 class ClaimExpiryOffByOne(Reference):
@@ -32,13 +32,33 @@ class ReceiptOnLost(Reference):
         return outcome
 
 
+class RenewByFormerHolder(Reference):
+    def renew(self, message: int | str, handle: str) -> bool:
+        seen = self._read_state(message, handle)
+        if (
+            seen
+            and seen.holder
+            and any(each.message == seen.message for each in self.inbox(handle))
+        ):
+            handle = handle if handle == seen.author else seen.holder
+        return super().renew(message, handle)
+
+
+class TokenRestarts(Reference):
+    def release(self, message: int | str, handle: str) -> Released | Refused:
+        outcome = super().release(message, handle)
+        if isinstance(outcome, Released):
+            self._db.execute(messages.update().where(messages.c.id == int(message)).values(wins=0))
+        return outcome
+
+
 class ClaimDeferredTransaction(Reference):
     databases = ["sqlite"]
 
     def _try_to_win(self, seen: ClaimState, handle: str) -> Claimed | None:
         with self._db.engine.begin() as tx:
             tx.exec_driver_sql("BEGIN DEFERRED")
-            tx.execute(READ_STATE, {"id": seen.message, "caller": handle}).all()
+            tx.execute(READ_STATE, {"message_id": seen.message, "caller": handle}).all()
             if won := self._write_claim(tx, seen, handle):
                 self._send_receipts(tx, seen, handle, won.previous_holder)
             return won
@@ -54,31 +74,21 @@ class ReceiptAfterCommit(Reference):
         return won
 
 
-class _EditsSql(Reference):
-    """Sends `wrong` in place of whatever matches the pattern `right` in the reference's SQL."""
-
-    databases = ["postgres"]
-    right: str
-    wrong: str
-
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-
-        @sa.event.listens_for(self._db.engine, "before_cursor_execute", named=True, retval=True)
-        def edit(statement: str, parameters: object, **_: object) -> tuple[str, object]:
-            return re.sub(self.right, self.wrong, statement, flags=re.DOTALL), parameters
-
-
-class ClaimCheckThenWrite(_EditsSql):
+class ClaimCheckThenWrite(EditsSql):
     right = r"DO NOTHING(?= RETURNING dh_claim)"
     wrong = "(message) DO UPDATE SET holder = excluded.holder"
 
 
-class ClaimStaleMembership(_EditsSql):
+class ClaimStaleMembership(EditsSql):
     right = r"EXISTS \(SELECT dh_member.* FOR SHARE\)"
     wrong = "true"
 
 
-class TakeoverUnconditional(_EditsSql):
+class TakeoverUnconditional(EditsSql):
     right = r"dh_claim.holder = \S+ AND dh_claim.expires_at <= clock.now"
     wrong = "true"
+
+
+class SetupsCollide(EditsSql):
+    right = "pg_advisory_xact_lock"
+    wrong = "num_nonnulls"

@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...models.contracts import OPERATIONS
 from ..results import Claimed, Receipt
-from ..store import Store
+from ..store import PROMISES, Store
 from ..validation import MAX_DEPTH, check_name, milliseconds
 from . import openapi
 from .protocol import MAX_BODY, MAX_WAIT, is_loopback
@@ -75,7 +75,7 @@ class Service:
             "databases": [self._store.database],
             "ttl": self._store.ttl,
             "waive": [],
-            "promises": ["gapless", "any-text"] + ["exact-clock"] * self._store.test_clock,
+            "promises": PROMISES + ["exact-clock"] * self._store.test_clock,
         }
 
     async def inbox(self, handle: str, after: int = 0, wait: float = 0) -> list[Receipt]:
@@ -136,7 +136,7 @@ class Service:
     async def _call(self, name: str, arguments: dict[str, Any]) -> object:
         if name == "inbox":
             return await self.inbox(**arguments)
-        if name in ("claim", "release") and type(arguments["message"]) not in (int, str):
+        if name in ("claim", "renew", "release") and type(arguments["message"]) not in (int, str):
             raise ValueError("message must be a message id")
         result = await asyncio.to_thread(self._routes[f"/ops/{name}"], **arguments)
         if isinstance(result, Claimed):

@@ -15,6 +15,8 @@ SCOPES = ("read", "write")
 MIN_SECRET = 32
 
 _READS = {"describe", "inbox", "read", "count_user_messages", "next_position"}
+#: The arguments that say who is calling.
+_CALLERS = ("handle", "author", "worker")
 # The audience keeps out tokens made for something else with the same secret, and it carries the
 # format's version.
 _AUDIENCE = "deadheat/1"
@@ -36,7 +38,7 @@ class Grant:
             return
         if operation == "advance":
             raise PermissionError("advance needs an operator's token")
-        if any(arguments.get(key, self.handle) != self.handle for key in ("handle", "author")):
+        if any(arguments.get(key, self.handle) != self.handle for key in _CALLERS):
             raise PermissionError("a token acts only as its own handle")
 
 

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
-from ...models.contract import SHARED, Contract
+from ...models.contract import OF_EVERY_CALL, Contract
 from ...models.errors import UsageError
 from ...models.history import Error, Operation, overlapping
 from ...models.history_file import header_line, operation_line
@@ -129,7 +129,7 @@ def _judge(
         judgement = workload.contract.judge(workload.profile, [*keyless, *operations])
         if not first:
             judgement.operations -= len(keyless)
-            for invariant in SHARED:
+            for invariant in OF_EVERY_CALL:
                 judgement.exercised[invariant] -= sum(each.error is None for each in keyless)
         found.run.record(workload.contract, [*(keyless if first else ()), *operations], judgement)
         workload.count(operations)

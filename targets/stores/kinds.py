@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from ...models.user_code import load_class
 from ..target import Target
 from .store import Store
+from .unstarted import UnstartedStore
 
 
 def open_store(target: Target, url: str) -> Store:
+    if not target.starts_in_setup:
+        return _start(target, url)
+    if target.kind == "python":
+        # Importing is slow, and is no part of the race.
+        load_class(target.location)
+    return UnstartedStore(lambda: _start(target, url))
+
+
+def _start(target: Target, url: str) -> Store:
     if target.kind == "exec":
         from .exec import ExecStore
 

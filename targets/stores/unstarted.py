@@ -1,0 +1,41 @@
+"""A store that is created only when `setup` is called, so that its start can be raced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...models.errors import UsageError
+from ...models.history import Error
+from ...models.user_code import summary
+from .store import Answer, Store, TargetDied
+
+
+class UnstartedStore:
+    def __init__(self, start: Callable[[], Store]) -> None:
+        self._start = start
+        self._store: Store | None = None
+
+    def describe(self) -> dict[str, Any]:
+        assert self._store is not None
+        return self._store.describe()
+
+    def call(self, op: str, args: dict[str, Any]) -> Answer:
+        if op == "setup":
+            try:
+                self._store = self._start()
+            except TargetDied:
+                raise
+            except UsageError as error:
+                # It has started alone before, so this is the race's doing and not a usage error.
+                cause = error.__context__
+                return None, Error("failed", summary(cause) if cause else str(error))
+            if op not in self._store.describe()["ops"]:
+                return None, None
+        if self._store is None:
+            return None, Error("unknown", "The store did not start.")
+        return self._store.call(op, args)
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
