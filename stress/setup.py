@@ -52,7 +52,7 @@ def explore_setups(context: EngineContext, recorded: Sequence[int] = ()) -> None
                 return
     run.exhaustive, run.exhausted = search.exhausted, int(search.exhausted)
     run.missed = search.missed
-    if not race.sent_sql:
+    if not run.exercised.get(CONCURRENT_SETUP):
         run.inconclusive = run.inconclusive or UNSEEN.format(" for starting")
     elif search.erratic or not search.interleaved:
         run.inconclusive = run.inconclusive or search.erratic or NOT_INTERLEAVED
@@ -83,7 +83,6 @@ class _SetupRace:
         self._broken_anyway = self._violations(
             partial(context.instance("setup").calls, timeout=context.timeout)
         ).keys()
-        self.sent_sql = False
 
     def step(self, prefix: Sequence[int], traced: bool = False) -> CaseResult:
         with self._empty_database() as empty, open_scheduler(empty) as scheduler:
@@ -94,9 +93,11 @@ class _SetupRace:
             schedule, operations = run_scripts(
                 scheduler, case, self._scripts, lambda: play(scheduler, prefix)
             )
-            self.sent_sql |= any(entry.statement is not None for entry in scheduler.log)
             note_unseen(self._context, scheduler)
             result = self._judge(case, partial(scheduler.call_freely, actors[0]))
+            # A start of one statement cannot overlap another here, and has been tested all the same.
+            sent_sql = any(entry.statement is not None for entry in scheduler.log)
+            result.judgement.exercised[CONCURRENT_SETUP] = int(sent_sql)
             result.schedule = Schedule(_with_fewer_options(schedule.turns), schedule.partial)
             result.operations, result.log, result.cycle = operations, scheduler.log, scheduler.cycle
             return result

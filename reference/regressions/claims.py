@@ -90,5 +90,5 @@ class TakeoverUnconditional(EditsSql):
 
 
 class SetupsCollide(EditsSql):
-    right = "pg_advisory_xact_lock"
+    right = r"pg_advisory_xact_lock(?=\()"
     wrong = "num_nonnulls"

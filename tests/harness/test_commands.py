@@ -244,7 +244,7 @@ def test_stored_replay_files_fail_on_their_regression_and_pass_on_the_reference(
 def test_regressions_are_all_caught(deadheat, postgres):
     done = deadheat("regressions", "--seed", 1, "--json")
     caught = {each["name"]: each["violated"] for each in done.json["regressions"]}
-    assert len(caught) == 23
+    assert len(caught) == 33
     assert [name for name, entry in CATALOGUE.items() if entry.breaks not in caught[name]] == []
     assert done.code == 0
 

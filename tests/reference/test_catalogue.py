@@ -18,7 +18,7 @@ def test_the_catalogue_and_the_client_load_without_sqlalchemy():
 
 
 def test_every_entry_names_a_store_and_an_invariant():
-    assert len(CATALOGUE) == 23
+    assert len(CATALOGUE) == 33
     for entry in CATALOGUE.values():
         assert issubclass(pkgutil.resolve_name(entry.location), Reference)
         assert entry.breaks in INVARIANTS
@@ -38,6 +38,12 @@ def one_caller(store, name):
     store.advance(300)
     seen += [store.claim(message, b).previous_holder == a, store.release(message, b)]
     seen += [[receipt.kind for receipt in store.inbox(handle)] for handle in (a, b, asker)]
+    seen += [store.claim(message, a).token, store.renew(message, a), store.renew(message, b)]
+    store.put(name, "x")
+    taken = store.take(name, a)
+    seen += [store.take(name, b), store.extend(name, a, "x", taken.receipt)]
+    store.advance(300)
+    seen += [store.ack(name, b, "x", store.take(name, b).receipt)]
     for call in (lambda: store.append_once(name, said("1")), lambda: store.persist(name, [])):
         with pytest.raises(ValueError, match="does not exist"):
             call()

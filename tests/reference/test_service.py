@@ -22,8 +22,9 @@ from deadheat.reference.service.protocol import MAX_BODY
 
 OPERATIONS = {
     op: tuple(each.arguments)
-    for name in ("claims", "transcript")
-    for op, each in CONTRACTS[name].operations.items()
+    for contract in CONTRACTS.values()
+    for op, each in contract.operations.items()
+    if op not in ("create_queue", "reap")
 }
 
 JSON = {"Content-Type": "application/json"}
@@ -42,7 +43,8 @@ def test_describe_and_openapi_offer_no_clock_to_move(http):
     described = http.post("/ops/describe", json={}).json()["ok"]
     assert set(described["ops"]) == OPERATIONS.keys() - {"advance"}
     assert (described["databases"], described["ttl"]) == (["sqlite"], 300)
-    assert described["promises"] == ["gapless", "any-text"]
+    fences = ["fencing-token", "fenced-ack", "fenced-fail", "fenced-extend"]
+    assert described["promises"] == ["gapless", "any-text", *fences, "fifo"]
     assert http.post("/ops/advance", json={"seconds": 1}).status_code == 404
     document = http.get("/openapi.json").json()
     for name in described["ops"]:
@@ -112,6 +114,23 @@ def test_the_client_keeps_a_transcript(http):
             client.append_once("client", {"id": "3"})
 
 
+def test_the_client_renews_a_claim_and_works_a_queue(http):
+    with Client(str(http.base_url)) as client:
+        client.join("leases", "a")
+        message = client.post("leases", "asker", "?")
+        assert [client.claim(message, "a").token for _ in ("claimed", "held")] == [1, 1]
+        assert [client.renew(message, handle) for handle in "ab"] == [True, False]
+        client.put("client", "x")
+        assert [client.put_once("client", job) for job in "xyz"] == [False, True, True]
+        first, rest = client.take("client", "a"), client.take_many("client", "b", 5)
+        assert [each.job for each in (first, *rest)] == ["x", "y", "z"]
+        assert client.take("client", "a") is None
+        for call in (client.extend, client.fail):
+            assert [call("client", who, "x", first.receipt) for who in "ba"] == [False, True]
+        assert [client.ack("client", "b", "y", rest[0].receipt) for _ in "12"] == [True, False]
+        assert client.take("client", "c").job == "x"
+
+
 TEXT = st.text(st.sampled_from("a1\0\ud800é'%") | st.characters(), max_size=4)
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT | st.just(2**63),
@@ -124,6 +143,7 @@ PLAUSIBLE = {
     "message": st.integers(0, 3) | MESSAGE,
     "messages": st.lists(MESSAGE, max_size=3),
     "finalize_ids": st.lists(NAME),
+    "limit": st.integers(0, 3),
     "seconds": st.integers(0, 400),
 }
 

@@ -24,6 +24,26 @@ def test_a_claim_from_win_to_takeover(store, question):
     assert store.inbox("b") == []
 
 
+def test_renewals_and_tokens(store, question):
+    won = store.claim(question, "a")
+    store.advance(200)
+    assert [store.renew(question, handle) for handle in ("a", "b", "asker")] == [True, False, False]
+    held = store.claim(question, "a")
+    assert (held, held.token) == (Held(won.claimed_at, won.expires_at + 200_000), won.token)
+    store.advance(300)
+    tokens = [won.token, store.claim(question, "b").token]
+    assert not store.renew(question, "a") and not store.renew("nonsense", "b")
+    store.release(question, "b")
+    assert not store.renew(question, "b")
+    assert [*tokens, store.claim(question, "b").token] == [1, 2, 3]
+
+
+def test_a_token_is_no_positional_argument_and_is_not_compared():
+    assert Claimed(1, 2, "q", None, "claimed") == Claimed(1, 2, "q", token=7)
+    assert hash(Held(1, 2, "held")) == hash(Held(1, 2, token=7))
+    assert Claimed.__match_args__[3:] == ("previous_holder", "outcome")
+
+
 def test_refusals_and_release(store, question):
     for nonsense in (0, -1, question + 1, 2**63, "9" * 5000, "m1", "", "١", 1.0, True, None, [1]):
         assert store.claim(nonsense, "a") == store.release(nonsense, "a") == Refused("unknown")

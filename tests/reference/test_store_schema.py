@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 
 from deadheat.models.errors import UsageError
 from deadheat.reference import Entry, Receipt, Store
+from deadheat.stress import race
 
 # One import, then a fork per opener: they start together, and the test stays cheap.
 OPENERS = """
@@ -33,10 +35,53 @@ sys.exit(any(opener.exitcode for opener in openers))
 """
 
 
-def test_many_processes_open_a_new_database_at_once(database_url, raw):
+def restore(raw, version):
+    database = "sqlite" if isinstance(raw, sqlite3.Connection) else "postgres"
+    dump = (Path(__file__).parent / "dumps" / f"version-{version}.{database}.sql").read_text()
+    (raw.executescript if database == "sqlite" else raw.execute)(dump)
+
+
+@pytest.mark.parametrize("version", [None, 1])
+def test_many_processes_open_a_new_or_older_database_at_once(database_url, raw, version):
+    if version:
+        restore(raw, version)
     subprocess.run([sys.executable, "-c", OPENERS, database_url], check=True)
-    assert raw.execute("SELECT count(*) FROM dh_store").fetchone() == (1,)
-    assert raw.execute("SELECT count(*) FROM dh_message").fetchone() == (8,)
+    assert raw.execute("SELECT version FROM dh_store").fetchall() == [(2,)]
+    assert raw.execute("SELECT count(*) FROM dh_message").fetchone() == (10 if version else 8,)
+
+
+@pytest.mark.parametrize("db", ["sqlite", "postgres"])
+def test_two_migrations_can_be_interleaved_at_any_statement(server_url, db):
+    def make(url):
+        sqlite = db == "sqlite"
+        raw = sqlite3.connect(url.removeprefix("sqlite:///")) if sqlite else psycopg.connect(url)
+        with closing(raw):
+            restore(raw, 1)
+            raw.commit()
+
+    def opens(url):
+        with Store(url, test_clock=True) as store:
+            return store.claim(1, "b").holder
+
+    def both_saw_the_claim(results):
+        return list(results) == ["a", "a"]
+
+    where = server_url if db == "postgres" else db
+    covered = race(make, opens, opens, check=both_saw_the_claim, db=where, preemptions=1)
+    assert covered.schedules > 2
+
+
+def test_a_migration_that_fails_or_is_refused_changes_nothing(database_url, raw):
+    restore(raw, 1)
+    with pytest.raises(UsageError, match="made with a test clock"):
+        Store(database_url)
+    raw.execute("CREATE TABLE dh_job (in_the_way int)")
+    with pytest.raises(UsageError, match="dh_job"):
+        Store(database_url, test_clock=True)
+    assert raw.execute("SELECT version FROM dh_store").fetchall() == [(1,)]
+    raw.execute("DROP TABLE dh_job")
+    with Store(database_url, test_clock=True) as store:
+        assert store.claim(1, "a").outcome == "held"
 
 
 def test_opening_an_up_to_date_database_is_one_read(sent, store, database_url):
@@ -59,8 +104,8 @@ def test_keys_stop_raw_inserts(store, question, raw):
 
 
 def test_a_newer_schema_is_refused(store, database_url, raw):
-    raw.execute("UPDATE dh_store SET version = 2")
-    with pytest.raises(UsageError, match=r"version 2.*Upgrade deadheat"):
+    raw.execute("UPDATE dh_store SET version = 3")
+    with pytest.raises(UsageError, match=r"version 3.*Upgrade deadheat"):
         Store(database_url, test_clock=True)
 
 
@@ -71,14 +116,21 @@ def test_a_database_keeps_its_kind_of_clock(database_url, test_clock):
         Store(database_url, test_clock=not test_clock)
 
 
-def test_a_version_1_dump_still_opens(database_url, raw):
-    database = "sqlite" if database_url.startswith("sqlite") else "postgres"
-    dump = (Path(__file__).parent / "dumps" / f"version-1.{database}.sql").read_text()
-    (raw.executescript if database == "sqlite" else raw.execute)(dump)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_dump_of_each_version_still_opens(database_url, raw, version):
+    restore(raw, version)
     with Store(database_url, test_clock=True) as store:
         assert store.claim(1, "b").holder == "a"
+        held = store.claim(1, "a")
+        assert held.expires_at - held.claimed_at == 300_000
+        assert store.renew(1, "a")
+        assert store.put_once("q", "waiting") == (version == 1)
+        assert [each.job for each in store.take_many("q", "b", 5)] == ["waiting"]
         store.advance(300)
-        assert store.claim(1, "b").previous_holder == "a"
+        won = store.claim(1, "b")
+        assert (won.previous_holder, won.token) == ("a", held.token + 1)
+        jobs = ["running"] * (version == 2) + ["waiting"]
+        assert [each.job for each in store.take_many("q", "b", 5)] == jobs
         assert store.inbox("asker") == [Receipt("claimed", 1, by) for by in "ab"]
         assert store.post("room", "asker", "?") == 3
         store.append_once("c", {"id": "2", "role": "assistant"})
