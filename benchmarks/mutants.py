@@ -19,9 +19,10 @@ HERE = Path(__file__).parent / "mutation"
 FEWEST = 150
 REFERENCE = "deadheat.reference.target:Reference"
 ON_POSTGRES = "Releasing AdvisoryLock TableLock SerializableRetry TryLockLoop Sweeping Receipts"
+CONTRACTS = ("claims", "transcript", "queue")
 #: Each store with its database and contract.
 STORES = [
-    *((REFERENCE, db, c) for db in ("sqlite", "postgres") for c in ("claims", "transcript")),
+    *((REFERENCE, db, c) for db in ("sqlite", "postgres") for c in CONTRACTS),
     *((f"postgres_claims:{name}", "postgres", "claims") for name in ON_POSTGRES.split()),
     ("real_callers:Rooms", "postgres", "claims"),
     ("sqlite_claims:Immediate", "sqlite", "claims"),
@@ -52,9 +53,11 @@ class Mutant(NamedTuple):
 def check(mutant: dict[str, str], engine: str) -> dict:
     flags = [f"--db={mutant['database']}", f"--contract={mutant['contract']}", f"--engine={engine}"]
     command = ["deadheat.harness", "check", f"{HERE}/store.py:Store", *flags, "--seed=1", "--json"]
+    # What a store does as it starts is not mutated, so racing that would only take time.
+    command += ["--timeout=5", "--waive=concurrent-setup"]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", *command, "--timeout=5"],
+            [sys.executable, "-P", "-m", *command],
             cwd=folder,
             env={**os.environ, "MUTANT": json.dumps(mutant)},
             capture_output=True,
@@ -103,11 +106,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the mutants to run")
     parser.add_argument("--list", action="store_true", help="name them, and run none")
+    parser.add_argument("--contract", choices=CONTRACTS, help="only the stores of this one")
     args = parser.parse_args()
     equivalent = tomllib.loads((HERE / "equivalent.toml").read_text())["equivalent"]
     tally: Counter[tuple[str, str]] = Counter()
+    stores = [each for each in STORES if args.contract in (None, each[2])]
     with ThreadPoolExecutor(2) as pool:
-        every = [m for found in pool.map(mutants_of, *zip(*STORES, strict=True)) for m in found]
+        every = [m for found in pool.map(mutants_of, *zip(*stores, strict=True)) for m in found]
         chosen = [mutant for mutant in every if re.search(args.only, str(mutant))]
         if args.list:
             print(*chosen, sep="\n")
@@ -122,7 +127,7 @@ def main() -> int:
     for rule in sorted({rule for rule, _ in tally}):
         print(f"| {rule} | {' | '.join(str(tally[rule, status]) for status in statuses)} |")
     running = sum(count for (_, status), count in tally.items() if status != "does not run")
-    enough = args.only or running >= FEWEST
+    enough = args.only or args.contract or running >= FEWEST
     return int(not enough or not {"killed", "equivalent", "does not run"}.issuperset(statuses))
 
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deadheat.harness.replay_file import read_replay
+from deadheat.models.contracts import CONTRACTS
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
 from deadheat.targets.database_choice import open_databases
@@ -77,7 +78,7 @@ def replays(times):
 def reductions(most, *targets):
     for target in targets or ["reference"]:
         for db in ("sqlite", "postgres") if target == "reference" else ("postgres",):
-            for contract in ("claims", "transcript") if target == "reference" else ("claims",):
+            for contract in CONTRACTS if target == "reference" else ("claims",):
                 with scheduler_for(target, db, contract) as (context, scheduler):
                     chosen = context.scenarios.races(triples=True)
                     compared, full, reduced = compare_reductions(context, scheduler, int(most))

@@ -95,7 +95,7 @@ class _SetupRace:
             )
             note_unseen(self._context, scheduler)
             result = self._judge(case, partial(scheduler.call_freely, actors[0]))
-            # A start of one statement cannot overlap another here, and has been tested all the same.
+            # A start of one statement overlaps no other here, and has been tested all the same.
             sent_sql = any(entry.statement is not None for entry in scheduler.log)
             result.judgement.exercised[CONCURRENT_SETUP] = int(sent_sql)
             result.schedule = Schedule(_with_fewer_options(schedule.turns), schedule.partial)

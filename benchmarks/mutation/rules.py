@@ -8,7 +8,7 @@ from typing import NamedTuple
 SPLIT, MOVE_OUT = "split the transaction", "move the read out"
 
 _REPLACEMENTS = [
-    ("drop a lock", r"\s+for (no key update|update|share)\b", ""),
+    ("drop a lock", r"\s+for (no key update|update|share)\b( skip locked)?", ""),
     ("drop a lock", r"pg_advisory_xact_lock(?=\()", "num_nonnulls"),
     ("drop a lock", r"pg_try_advisory_lock(?=\()", "0 < num_nonnulls"),
     ("drop a lock", r"^lock table .*", "select 1"),
@@ -16,6 +16,7 @@ _REPLACEMENTS = [
     ("drop a key", r"(?<=[a-z]) primary key(?! \()", ""),
     ("drop a conflict clause", r"\s+on conflict do nothing|(?<=insert) or ignore", ""),
     ("drop an order", r"\s+order by [\w.]+", ""),
+    ("drop a limit", r"(?<=\slimit )(?=%\(|:)", "1000 + "),
     ("weaken the isolation", r"(?<=^begin )immediate", "deferred"),
     ("weaken the isolation", r"serializable", "repeatable read"),
 ]
