@@ -15,6 +15,8 @@ from pathlib import Path
 
 from deadheat.harness.replay_file import read_replay
 from deadheat.models.contracts import CONTRACTS
+from deadheat.models.setup import is_setup_scenario
+from deadheat.stress.setup import SetupRace
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
 from deadheat.targets.database_choice import open_databases
@@ -61,8 +63,10 @@ def replays(times):
             db = "sqlite" if replay.database == "sqlite" else server.private.url
             schedule = [ord(name) - ord("a") for name in replay.schedule]
             with scheduler_for(replay.target, db, replay.scenario.contract) as parts, busy_cores():
-                runner = ScenarioRunner(*parts, replay.scenario)
-                results = (runner.play(schedule) for _ in range(int(times)))
+                play = ScenarioRunner(*parts, replay.scenario).play
+                if is_setup_scenario(replay.scenario):
+                    play = SetupRace(parts[0], 2).step
+                results = (play(schedule) for _ in range(int(times)))
                 count = sum(replay.invariant in result.failures for result in results)
             verdicts = [
                 deadheat("replay", finding["replay"], target, "--db", db)["verdict"]

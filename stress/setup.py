@@ -39,7 +39,7 @@ _PREEMPTED_CALLS = 2
 
 def explore_setups(context: EngineContext, recorded: Sequence[int] = ()) -> None:
     """`recorded` is the schedule of a finding, which is tried before the search."""
-    run, race, bound = context.run, _SetupRace(context, 2), context.settings.preemptions
+    run, race, bound = context.run, SetupRace(context, 2), context.settings.preemptions
     search = Exploration(lambda prefix, _: race.step(prefix), min(bound, 1), alike=2)
     search.finish_within = _SCHEDULES
     run.preemptions, run.scenarios = bound, 1
@@ -61,7 +61,7 @@ def explore_setups(context: EngineContext, recorded: Sequence[int] = ()) -> None
 
 
 def contend_setups(context: EngineContext, rounds: int = _ROUNDS) -> None:
-    race = _SetupRace(context, min(context.settings.actors, _MOST_ACTORS))
+    race = SetupRace(context, min(context.settings.actors, _MOST_ACTORS))
     with context.working():
         for number in range(1, rounds + 1):
             race.count(result := race.contend())
@@ -73,7 +73,7 @@ def contend_setups(context: EngineContext, rounds: int = _ROUNDS) -> None:
         context.gap(f"No two instances were starting at once in any of {rounds} rounds.")
 
 
-class _SetupRace:
+class SetupRace:
     def __init__(self, context: EngineContext, actors: int) -> None:
         self._context, contract = context, context.contract
         self._scenario = setup_scenario(contract.name, actors)

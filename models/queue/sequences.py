@@ -57,6 +57,7 @@ def _attempts(queue: Queue) -> Iterator[list[Request]]:
     puts, a, b = [queue.put("j1"), queue.put("j2")], queue.take("a", "t1"), queue.take("b", "t2")
     for op in queue.settles:
         yield [*puts, a, queue.take("a", "t2"), queue.settle(op, a), *queue.drain(2)]
+    yield from _one_of_two(queue)
     if "fail" in queue.settles:
         fails = [a, queue.settle("fail", a), *queue.redeliver(), b, queue.settle("fail", b)]
         yield [puts[0], *fails, *queue.drain(1)]
@@ -82,6 +83,19 @@ def _attempts(queue: Queue) -> Iterator[list[Request]]:
         extend = [queue.settle("extend", a), *nearly]
         yield [puts[0], a, *nearly, *extend, b, *extend, *queue.drain(1)]
         yield [puts[0], a, *nearly, *extend, queue.settle("ack", a), *queue.drain(1)]
+
+
+def _one_of_two(queue: Queue) -> Iterator[list[Request]]:
+    """A worker has two jobs, perhaps under one receipt. A call on one leaves the other as it is."""
+    puts, a = [queue.put("j1"), queue.put("j2")], queue.take("a", "t1")
+    ways = [[a, queue.take("a", "t2")], *[[queue.take_many("a", "t1", 2)]] * queue.batches]
+    for takes in ways:
+        if "fail" in queue.settles and len(takes) == 1:
+            yield [*puts, *takes, queue.settle("fail", takes[0]), *queue.drain(2)]
+        if "extend" in queue.settles and queue.expires:
+            # Only once the other job is overdue does a longer life differ from a back-off.
+            extend = queue.settle("extend", takes[0])
+            yield [*puts, *takes, *queue.redeliver(), extend, *queue.drain(2)]
 
 
 def _stale_calls(queue: Queue, ops: list[str]) -> Iterator[list[Request]]:
