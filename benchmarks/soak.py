@@ -16,9 +16,9 @@ from pathlib import Path
 from deadheat.harness.replay_file import read_replay
 from deadheat.models.contracts import CONTRACTS
 from deadheat.models.setup import is_setup_scenario
-from deadheat.stress.setup import SetupRace
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
+from deadheat.stress.setup import SetupRace
 from deadheat.targets.database_choice import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))

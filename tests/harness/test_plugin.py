@@ -178,7 +178,7 @@ test_local = invariant_tests(Good, contract=(lambda: lambda: 0)())
     got = project({"tests/once.py": OWN, "tests/test_it.py": test, "pyproject.toml": settings})
     assert {name: got[name][0] for name in got if name.startswith("test_class")} == {
         f"test_class[{name}]": "passed" for name in ("matches-model", "no-leaked-error", "progress")
-    }
+    } | {"test_class[concurrent-setup]": "skipped"}
     for name, words in [
         ("string", "--contract tests/once.py:Once"),
         ("default", "FAIL matches-model"),

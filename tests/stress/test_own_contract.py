@@ -12,6 +12,7 @@ from paths import ROOT, STORES
 EXAMPLE, COUNTERS = ROOT / "examples/quota", STORES / "counters.py"
 QUOTA, COUNTER = (("--contract", c) for c in (f"{EXAMPLE}/quota.py:Quota", f"{COUNTERS}:Counter"))
 HELD = dict.fromkeys(["matches-model", "no-leaked-error", "progress"], "held")
+HELD["concurrent-setup"] = "not-checked"
 
 
 def engines(*names):

@@ -164,7 +164,7 @@ def test_the_judge_agrees_with_a_search_of_every_order(chance):
 
 def test_spoilt_histories_break_every_invariant_and_are_often_legal():
     verdicts = [agreed_verdict(random.Random(seed)) for seed in range(1500)]
-    assert set().union(*verdicts) == QUEUE.invariants.keys() - {"progress"}
+    assert set().union(*verdicts) == QUEUE.invariants.keys() - {"progress", "concurrent-setup"}
     assert verdicts.count(set()) > 250
 
 

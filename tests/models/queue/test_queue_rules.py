@@ -118,7 +118,10 @@ def test_legal(name):
 
 
 def test_every_invariant_has_a_broken_history():
-    assert {case[0] for case in BROKEN.values()} == QUEUE.invariants.keys() - {"progress"}
+    assert {case[0] for case in BROKEN.values()} == QUEUE.invariants.keys() - {
+        "progress",
+        "concurrent-setup",
+    }
 
 
 @pytest.mark.parametrize("name", BROKEN)
