@@ -20,9 +20,10 @@ HERE = Path(__file__).parent / "mutation"
 FEWEST = 150
 REFERENCE = "deadheat.reference.target:Reference"
 ON_POSTGRES = "Releasing AdvisoryLock TableLock SerializableRetry TryLockLoop Sweeping Receipts"
+CONTRACTS = ("claims", "transcript", "queue")
 #: Each store with its database and contract.
 STORES = [
-    *((REFERENCE, db, c) for db in ("sqlite", "postgres") for c in ("claims", "transcript")),
+    *((REFERENCE, db, c) for db in ("sqlite", "postgres") for c in CONTRACTS),
     *((f"postgres_claims:{name}", "postgres", "claims") for name in ON_POSTGRES.split()),
     ("real_callers:Rooms", "postgres", "claims"),
     ("sqlite_claims:Immediate", "sqlite", "claims"),
@@ -57,9 +58,11 @@ def check(mutant: dict[str, str], engine: str, as_program: bool = False) -> dict
     target = f"{HERE}/store.py:Store"
     target = f"exec:{sys.executable} {PROGRAM} {target}" if as_program else target
     command = ["deadheat.harness", "check", target, *flags, "--seed=1", "--fail-fast", "--json"]
+    # What a store does as it starts is not mutated, so racing that would only take time.
+    command += ["--timeout=5", "--waive=concurrent-setup"]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", *command, "--timeout=5"],
+            [sys.executable, "-P", "-m", *command],
             cwd=folder,
             env={**os.environ, "MUTANT": json.dumps(mutant)},
             capture_output=True,
@@ -110,6 +113,7 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="name them, and run none")
     parser.add_argument("--skip-equivalent", action="store_true", help="which take the longest")
     parser.add_argument("--as-program", action="store_true", help="run each store over exec:")
+    parser.add_argument("--contract", choices=CONTRACTS, help="only the stores of this one")
     args = parser.parse_args()
     equivalent = tomllib.loads((HERE / "equivalent.toml").read_text())["equivalent"]
 
@@ -117,8 +121,9 @@ def main() -> int:
         return any(re.search(each["mutants"], str(mutant)) for each in equivalent)
 
     tally: Counter[tuple[str, str]] = Counter()
+    stores = [each for each in STORES if args.contract in (None, each[2])]
     with ThreadPoolExecutor(2) as pool:
-        every = [m for found in pool.map(mutants_of, *zip(*STORES, strict=True)) for m in found]
+        every = [m for found in pool.map(mutants_of, *zip(*stores, strict=True)) for m in found]
         chosen = [mutant for mutant in every if re.search(args.only, str(mutant))]
         chosen = [m for m in chosen if not (args.skip_equivalent and is_equivalent(m))]
         if args.list:
@@ -135,7 +140,7 @@ def main() -> int:
     for rule in sorted({rule for rule, _ in tally}):
         print(f"| {rule} | {' | '.join(str(tally[rule, status]) for status in statuses)} |")
     running = sum(count for (_, status), count in tally.items() if status != "does not run")
-    enough = args.only or running >= FEWEST
+    enough = args.only or args.contract or running >= FEWEST
     return int(not enough or not {"killed", "equivalent", "does not run"}.issuperset(statuses))
 
 

@@ -14,8 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deadheat.harness.replay_file import read_replay
+from deadheat.models.contracts import CONTRACTS
+from deadheat.models.setup import is_setup_scenario
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
+from deadheat.stress.setup import SetupRace
 from deadheat.targets.database_choice import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
@@ -60,8 +63,10 @@ def replays(times):
             db = "sqlite" if replay.database == "sqlite" else server.private.url
             schedule = [ord(name) - ord("a") for name in replay.schedule]
             with scheduler_for(replay.target, db, replay.scenario.contract) as parts, busy_cores():
-                runner = ScenarioRunner(*parts, replay.scenario)
-                results = (runner.play(schedule) for _ in range(int(times)))
+                play = ScenarioRunner(*parts, replay.scenario).play
+                if is_setup_scenario(replay.scenario):
+                    play = SetupRace(parts[0], 2).step
+                results = (play(schedule) for _ in range(int(times)))
                 count = sum(replay.invariant in result.failures for result in results)
             verdicts = [
                 deadheat("replay", finding["replay"], target, "--db", db)["verdict"]
@@ -77,7 +82,7 @@ def replays(times):
 def reductions(most, *targets):
     for target in targets or ["reference"]:
         for db in ("sqlite", "postgres") if target == "reference" else ("postgres",):
-            for contract in ("claims", "transcript") if target == "reference" else ("claims",):
+            for contract in CONTRACTS if target == "reference" else ("claims",):
                 with scheduler_for(target, db, contract) as (context, scheduler):
                     chosen = context.scenarios.races(triples=True)
                     compared, full, reduced = compare_reductions(context, scheduler, int(most))

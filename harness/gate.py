@@ -11,6 +11,7 @@ from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
 from ..models.scenarios import Scenarios
+from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
 from ..stress.contend import run_contend
@@ -19,6 +20,7 @@ from ..stress.crashes import run_crashes
 from ..stress.explore.engine import run_explore
 from ..stress.faults import run_faults
 from ..stress.sequential import run_model
+from ..stress.setup import contend_setups, explore_setups
 from ..targets.environment import InspectedTarget
 from .jobs import Job, parallel_jobs
 
@@ -33,10 +35,17 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
         "faults": [run_faults],
     }
     named = _engines_with_the_scenario(inspected, engines, settings) if settings.scenario else set()
+    setups: dict[str, Callable[[EngineContext], None]]
+    setups = {"contend": contend_setups, "explore": explore_setups}
     jobs, service = [], inspected.target.kind == "http"
+    # A store starts in one way whatever its contracts, and a service has started already.
+    races_setup = inspected.profile.holds(CONCURRENT_SETUP) and not (service or settings.scenario)
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
+        own = works[engine]
+        if races_setup and engine in setups and contract is inspected.contracts[0]:
+            own = [setups[engine], *own]
         wanted = engine in engines and (not settings.scenario or (contract.name, engine) in named)
-        for work in works[engine] if wanted else ():
+        for work in own if wanted else ():
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = source.why_not_steppable(inspected.target)
@@ -127,7 +136,7 @@ def merged(jobs: Sequence[Job]) -> Run:
     """One run from its jobs. Time in which several were at work counts once."""
     first = jobs[0].run
     run = Run(first.engine, first.contract, first.database)
-    run.covered = first.covered
+    run.covered = "; ".join(dict.fromkeys(job.run.covered for job in jobs if job.run.covered))
     if not any(job.findings for job in jobs):
         run.preemptions = first.preemptions
     run.exhaustive = all(job.run.exhaustive for job in jobs)

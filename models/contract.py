@@ -19,6 +19,7 @@ from .judgement import Judgement
 from .mix import Mix
 from .profile import Profile
 from .scenario import Request, Scenario
+from .setup import CONCURRENT_SETUP, SETUP
 from .signature import Signature
 from .wording import Wording
 from .workload import Workload
@@ -39,12 +40,21 @@ class Invariant:
     is_root: bool = False
 
 
-#: Every contract ends with these.
-SHARED = {
+#: Each call that is answered puts these to the test.
+OF_EVERY_CALL = {
     "no-leaked-error": Invariant(
         "Valid calls never end in an error, contended or not", is_root=True
     ),
     "progress": Invariant("Every operation ends once the others have"),
+}
+#: Every contract ends with these.
+SHARED = {
+    CONCURRENT_SETUP: Invariant(
+        "Several instances can start at once on an empty database",
+        opt_in=True,
+        untested="only contend and explore test it, on a store that deadheat starts",
+    ),
+    **OF_EVERY_CALL,
 }
 MATCHES_MODEL = {"matches-model": Invariant("Some order of the calls gives the model's results")}
 
@@ -74,6 +84,11 @@ class Contract(ABC):
     wording = Wording()
     #: The argument that says on whose behalf a call is made, if there is one.
     caller_argument: str | None = None
+    #: Whether all of one caller's calls go to one instance, whatever the store declares.
+    sticky = False
+    #: Whether a store of another contract may well have unrelated methods with its operations'
+    #: names. Such a store is held to it only if all the required ones are there, and fit.
+    has_common_names = False
     #: For `deadheat load`, the default first.
     workloads: Mapping[str, type[Workload]] = {"mix": Mix}
     #: A narrow type that fits nearly every line of a large history, and is quicker to decode.
@@ -101,6 +116,15 @@ class Contract(ABC):
     @abstractmethod
     def with_ids(self, request: Request, ids: Ids) -> dict[str, Any] | None:
         """The arguments to send. None if it needs an id that the store failed to hand out."""
+
+    def following(self, previous: Request, request: Request, ids: Ids) -> dict[str, Any] | None:
+        """For a request that needs the result of the one before it in an actor's script: the
+        arguments to send, with `FromLastResult` where the actor is to fill in a value."""
+        return None
+
+    def named_arguments(self, request: Request, ids: Ids) -> dict[str, Any] | None:
+        """The arguments as the history shows them. None if there was no result to make it from."""
+        return request.args
 
     def with_names(self, request: Request, result: Any, ids: Ids) -> Any:
         """The result, with the scenario's names in place of ids."""
@@ -143,7 +167,7 @@ class Contract(ABC):
         judgement = Judgement(msgspec.structs.replace(profile, opt_in=opt_in), len(history))
         self.check(history, judgement)
         answered = countOf(map(attrgetter("error"), history), None)
-        judgement.exercised.update(dict.fromkeys(SHARED, answered))
+        judgement.exercised.update(dict.fromkeys(OF_EVERY_CALL, answered))
         judgement.exercised = +judgement.exercised
         return judgement
 
@@ -151,7 +175,7 @@ class Contract(ABC):
         return request.args.get(self.caller_argument) if self.caller_argument else None
 
     def writes(self, call: Request | Operation) -> bool:
-        return self.operations[call.op].writes
+        return call.op == SETUP.op or self.operations[call.op].writes
 
     def moves_clock(self, request: Request) -> bool:
         return self.operations[request.op].moves_clock

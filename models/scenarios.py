@@ -109,13 +109,17 @@ class Scenarios:
                 found.append(Scenario(self._contract.name, name, before, [[write]], after))
         return [*found, *self._calls.extra_faults()]
 
-    def first_write(self) -> list[Request]:
+    def first_write(self, on_second_key: bool = False) -> list[Request]:
         """Enough to make a store connect and write, and so to tell whether it still can."""
         choice = next(
             c for c in self._writes("a") if not self._contract.operations[c.request.op].prepares
         )
-        requests = [*choice.at.path, choice.request]
-        return [*self._calls.opening(requests), *requests]
+        calls, requests = self._calls, [*choice.at.path, choice.request]
+        if on_second_key:
+            calls = self._second_key
+            at = walk(calls).states[self.walk.states.index(choice.at)]
+            requests = [*at.path, calls.choices(at.state, "b")[choice.index]]
+        return [*calls.opening(requests), *requests]
 
     def _key(self, request: Request) -> str | None:
         return self._contract.key(request.op, request.args, request.gives)
@@ -162,6 +166,8 @@ class Scenarios:
 
     def _pair(self, one: Choice, other: Choice) -> Pair | None:
         """None if neither operation ever writes, or one of the two orders is not covered."""
+        if self._share_a_caller([one.request, other.request]):
+            return None
         writes = [each for each in (one, other) if self._contract.writes(each.request)]
         one_last = self._calls.step(other.alone.state, one.request)
         other_last = self._calls.step(one.alone.state, other.request)
@@ -255,12 +261,19 @@ class Scenarios:
 
     def _end_of(self, at: Reached, requests: Sequence[Request], order: Sequence[int]) -> Hashable:
         """The last state and each call's case, or None if the order is not covered."""
+        if self._share_a_caller(requests):
+            return None
         state, cases = at.state, {}
         for index in order:
             if (step := self._calls.step(state, requests[index])) is None:
                 return None
             state, cases[index] = step.state, (step.case, step.result)
         return state, frozenset(cases.items())
+
+    def _share_a_caller(self, requests: Sequence[Request]) -> bool:
+        """Whether the contract keeps two of them to one instance, so that they cannot race."""
+        callers = list(filter(None, map(self._contract.caller, requests)))
+        return self._contract.sticky and len(set(callers)) < len(callers)
 
     def _crowd(self, at: Reached, indexes: Sequence[int], size: int) -> Scenario:
         """The actors take these choices in turn, and one more keeps looking."""

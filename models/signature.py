@@ -55,6 +55,9 @@ class Signature:
     repeatable: bool = True
     #: The arguments that a recorded history may leave out.
     omissible: tuple[str, ...] = ()
+    #: Whether a store may well have an unrelated method of this name. If that one's parameters do
+    #: not fit, the store is taken not to offer the operation.
+    has_common_name: bool = False
     #: For the user's own contract: `file:line` of the method.
     source: str = ""
 
@@ -75,6 +78,11 @@ class Signature:
             raise ValueError(f"the result of {self.name} must be a JSON value, but it has a {kind}")
         if self.result is not None:
             self.result.check(value, f"the result of {self.name}")
+
+
+_SECONDS = Shape(Annotated[float, msgspec.Meta(ge=0, lt=1e15)], "a number, 0 or more")
+#: A store has one clock, whichever contracts it offers.
+ADVANCE = Signature("advance", {"seconds": _SECONDS}, writes=False, moves_clock=True)
 
 
 def by_name(*signatures: Signature) -> dict[str, Signature]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,10 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..models.history import Operation
+from ..models.judgement import Judgement
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
 from ..models.scenarios import Scenarios
@@ -20,6 +24,7 @@ from ..targets.case import Case, Instance
 from ..targets.database import Database
 from ..targets.databases import Databases
 from ..targets.environment import Environment, InspectedTarget, set_up
+from ..targets.target import Target
 from .case_result import CaseResult
 from .minimise import RERUNS, rerun, smallest
 
@@ -55,6 +60,8 @@ class EngineContext:
         self.env, self.source, self.database, self.settings = env, source, database, settings
         self.target, self.profile, self.timeout = inspected.target, inspected.profile, env.timeout
         [self.contract] = [each for each in inspected.contracts if each.name == run.contract]
+        if self.contract.sticky:
+            self.profile = replace(self.profile, sticky=True)
         self.why_not_steppable = source.why_not_steppable(self.target)
         self.run = run
         self.findings: dict[str, Finding] = {}
@@ -74,6 +81,12 @@ class EngineContext:
 
     def close(self) -> None:
         dismiss(self._actors)
+
+    def on(self, database: Database, target: Target) -> EngineContext:
+        """For the same run on another database, with actors of its own. Close it after use."""
+        other = copy.copy(self)
+        other.database, other.target, other._actors, other._instances = database, target, [], {}
+        return other
 
     @cached_property
     def scenarios(self) -> Scenarios:
@@ -144,6 +157,8 @@ class EngineContext:
         """
         self.playing, size = scenario, 1
         callers = actor_of_each_caller(self.contract, scenario) if self.profile.sticky else {}
+        # A move of the clock at the end of one case would age those that wait their turn.
+        batched = not callers and not any(map(self.contract.moves_clock, scenario.after))
         while True:
             batch = [self.new_case() for _ in range(size)]
             batch[0].instances = {caller: instance_of(index) for caller, index in callers.items()}
@@ -156,7 +171,7 @@ class EngineContext:
                 if shared:
                     for case in batch[1:]:
                         case.history += made
-                    size = 1 if callers else min(2 * len(batch), _MOST_PREPARED)
+                    size = min(2 * len(batch), _MOST_PREPARED) if batched else 1
             moves = self._clock_moves
             for case in batch:
                 # A later move of the clock, in any scenario, has aged the cases that are left.
@@ -169,9 +184,12 @@ class EngineContext:
         """Only what is `counted` goes into the run's figures; shrinking and reruns are not."""
         judgement = self.contract.judge(self.profile, case.history)
         if counted:
-            self.run.record(self.contract, case.history, judgement)
-            self._listener(self, None)
+            self.count(case.history, judgement)
         return CaseResult(scenario, case, judgement, **more)
+
+    def count(self, history: Sequence[Operation], judgement: Judgement) -> None:
+        self.run.record(self.contract, history, judgement)
+        self._listener(self, None)
 
     def new_failures(self, result: CaseResult) -> list[str]:
         return [invariant for invariant in result.failures if invariant not in self.findings]

@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...models.contracts import OPERATIONS
 from ..results import Claimed, Receipt
-from ..store import Store
+from ..store import PROMISES, Store
 from ..validation import MAX_DEPTH, check_name, milliseconds
 from . import openapi
 from .protocol import MAX_BODY, MAX_WAIT, is_loopback
@@ -40,7 +40,9 @@ class Service:
         self._poller: asyncio.Task[None] | None = None
         #: Set this to make waiting requests return, so that the server can stop.
         self.stopping = False
-        self._ops = [name for name in OPERATIONS if name != "advance" or store.test_clock]
+        self._ops = [name for name in OPERATIONS if hasattr(store, name)]
+        if not store.test_clock:
+            self._ops.remove("advance")
         self._routes: dict[str, Callable[..., Any]] = {
             **{f"/ops/{name}": getattr(store, name) for name in self._ops},
             "/ops/inbox": self.inbox,
@@ -73,7 +75,7 @@ class Service:
             "databases": [self._store.database],
             "ttl": self._store.ttl,
             "waive": [],
-            "promises": ["gapless", "any-text"] + ["exact-clock"] * self._store.test_clock,
+            "promises": PROMISES + ["exact-clock"] * self._store.test_clock,
         }
 
     async def inbox(self, handle: str, after: int = 0, wait: float = 0) -> list[Receipt]:
@@ -134,7 +136,7 @@ class Service:
     async def _call(self, name: str, arguments: dict[str, Any]) -> object:
         if name == "inbox":
             return await self.inbox(**arguments)
-        if name in ("claim", "release") and type(arguments["message"]) not in (int, str):
+        if name in ("claim", "renew", "release") and type(arguments["message"]) not in (int, str):
             raise ValueError("message must be a message id")
         result = await asyncio.to_thread(self._routes[f"/ops/{name}"], **arguments)
         if isinstance(result, Claimed):

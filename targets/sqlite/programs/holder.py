@@ -45,6 +45,8 @@ class ProgramHolder(StatementHolder):
         file = path_of(url).resolve()
         self.url, self._channel, self._locks, self._sql = url, channel, Locks(file), SqlLog(file)
         self._listener: Listener
+        #: False until the program has been started, and again once it has ended.
+        self._listening = False
         self._holding = self._idle = self._in_step = self._really_waits = False
         self._held: _Held | None = None
         #: The lock request that was let through last, until we have seen how it went.
@@ -59,6 +61,7 @@ class ProgramHolder(StatementHolder):
         self, start: Callable[[dict[str, str]], Program], environment: dict[str, str]
     ) -> Program:
         program, self._listener = start_filtered(lambda: start(self._sql.preloading(environment)))
+        self._listening = True
         return program
 
     def begin_call(self, pace: Pace) -> None:
@@ -85,14 +88,14 @@ class ProgramHolder(StatementHolder):
     ) -> tuple[list[Any], list[Any]]:
         """While a call is held it does not return, so an operation cannot end before its step."""
         while True:
-            listener: list[Any] = [] if self._listener.ended else [self._listener]
+            listener: list[Any] = [self._listener] if self._listening else []
             if self._held is not None:
                 if self._channel in select.select([self._channel, *listener], [], [])[0]:
                     self._obey(self._held, self._channel.receive()[0])
                     continue
             else:
                 readable, writable, _ = select.select([*readers, *listener], writers, [], seconds)
-                if readable != [self._listener] or writable:
+                if not listener or readable != listener or writable:
                     return [each for each in readable if each in readers], writable
             if (call := self._listener.receive()) is not None:
                 try:
@@ -100,6 +103,7 @@ class ProgramHolder(StatementHolder):
                 except OSError:
                     # The process has ended, or the call has a bad argument and will fail by itself.
                     self._listener.answer(call)
+            self._listening = not self._listener.ended
 
     def _on_call(self, call: SystemCall) -> None:
         if self._held is not None and call.thread == self._held.call.thread:
