@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..database import ProgramRunner
 from ...models.user_code import load_class
+from ..database import ProgramRunner
 from ..target import Target
 from .store import Store
 from .unstarted import UnstartedStore
