@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ..models.history import Operation, overlapping
 from ..models.judgement import Judgement, Violation
 from ..models.setup import CONCURRENT_SETUP, SETUP, setup_scenario
+from ..targets.actor import START_TIMEOUTS
 from ..targets.case import Case, Instance
 from .case_result import CaseResult
 from .context import EngineContext
@@ -98,7 +99,8 @@ class SetupRace:
             # A start of one statement overlaps no other here, and has been tested all the same.
             sent_sql = any(entry.statement is not None for entry in scheduler.log)
             result.judgement.exercised[CONCURRENT_SETUP] = int(sent_sql)
-            result.schedule = Schedule(_with_fewer_options(schedule.turns), schedule.partial)
+            turns = _with_fewer_options(schedule.turns)
+            result.schedule = Schedule(turns, schedule.partial or turns != schedule.turns)
             result.operations, result.log, result.cycle = operations, scheduler.log, scheduler.cycle
             return result
 
@@ -127,6 +129,7 @@ class SetupRace:
         context = self._context
         target = replace(context.target, starts_in_setup=True)
         with context.source.scratch() as database, closing(context.on(database, target)) as empty:
+            empty.timeout *= START_TIMEOUTS
             yield empty
 
     def _judge(self, raced: Case, instance: Instance) -> CaseResult:
