@@ -288,10 +288,14 @@ def test_a_type_checker_narrows_the_claim_outcome(tmp_path):
 CONTEND = ["--engine", "contend"]
 
 
-# The service adds nothing that depends on the database, so each takes one of the contracts.
+# The service adds nothing that depends on the database, so each contract is checked on one.
 @pytest.mark.parametrize(
     ("database", "contract", "promise"),
-    [("sqlite", "transcript", "any-text"), ("postgres", "claims", "exact-clock")],
+    [
+        ("sqlite", "transcript", "any-text"),
+        ("postgres", "claims", "exact-clock"),
+        ("sqlite", "queue", "fenced-ack"),
+    ],
 )
 def test_the_service_passes_the_gate(database, contract, promise, serving, deadheat, tmp_path):
     options = [
