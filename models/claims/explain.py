@@ -17,8 +17,8 @@ from .specification import ClaimCall, Specification, State
 _CAUSES = {
     "eligibility": "A claim on {message} took effect when its caller was not eligible.",
     "release-rights": "A release of {message} removed a claim that its caller had no right to.",
-    "renewal": "The claim on {message} did not last as the answers to renew said: {told}, {age}.",
     "fencing-token": "The tokens of {message} do not grow from win to win.",
+    "renewal": "The claim on {message} did not last as the answers to renew said: {told}, {age}.",
     "repeat-claim": "{holder} claimed {message} again as its holder, and that changed the claim.",
     "receipts": "The receipts for {message} do not match its claims.",
 }

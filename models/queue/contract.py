@@ -167,7 +167,15 @@ class QueueContract(Contract):
             [r for each in part for r in fit(each)] for part in (scenario.before, scenario.after)
         )
         opening = [each for queue in queues for each in queue.create()]
-        return replace(scenario, before=[*opening, *before], after=after)
+        actors = [
+            [each for each in script if each.op != "reap" or each.op in profile.ops]
+            for script in scenario.actors
+        ]
+        if not all(actors):
+            # The race was with a sweeper that this target does not have, so the rest run in turn.
+            before += [*(each for script in actors for each in script), *after]
+            actors, after = [], []
+        return replace(scenario, before=[*opening, *before], actors=actors, after=after)
 
     def outcome(self, operation: Operation) -> str:
         if operation.op in TAKES and operation.error is None:

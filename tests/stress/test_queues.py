@@ -51,10 +51,13 @@ def test_a_worker_keeps_to_the_instance_that_has_its_receipts(on):
         ("BrokenFailsInTwoCommits", "sqlite", "faults", "no-lost-job"),
     ],
 )
-def test_a_race_or_a_crash_is_caught_under_its_invariant(on, store, db, engine, invariant):
+def test_a_race_or_a_crash_is_caught_as_its_invariant(on, deadheat, store, db, engine, invariant):
     done = on(db, "check", store=store, engines=[engine])
     [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]
     assert (done.code, finding["repeated"]) == (1, [10, 10])
+    if store == "BrokenSweepsAFinishedJob":
+        # Doing without a sweeper is a fix too.
+        assert deadheat("replay", finding["replay"], "reference").code == 0
     if store == "BrokenRestartsAFinishedJob":
         # Only a take and its ack, both inside another take, show this one.
         assert [each["op"] for each in finding["scenario"]["actors"][1]] == ["take", "ack"]
