@@ -76,11 +76,14 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
     """
     from ..models.contract import MATCHES_MODEL, SHARED
     from ..models.contracts import CONTRACTS, INVARIANTS
-    from .plugin_gate import judge_invariant, run_gate_once
+    from .plugin_gate import judge_contract, judge_invariant, run_gate_once
 
     if (contract := flags.get("contract")) is None:
         # Also those of a user's own contract, since [tool.deadheat] may name one.
-        names = list(INVARIANTS)
+        whole = [each for each in CONTRACTS.values() if each.is_one_test_unless_named]
+        within = {name for each in whole for name in each.invariants}.difference(SHARED)
+        names = [name for name in INVARIANTS if name not in within]
+        names += [each.name for each in whole]
     elif isinstance(contract, str) and contract in CONTRACTS:
         names = list(CONTRACTS[contract].invariants)
     else:
@@ -89,7 +92,11 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
     @pytest.mark.parametrize("invariant", names)
     def test(invariant: str, request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
-        judge_invariant(run_gate_once(request, target, flags), invariant)
+        answer = run_gate_once(request, target, flags)
+        if invariant in CONTRACTS:
+            judge_contract(answer, CONTRACTS[invariant].invariants.keys() - SHARED)
+        else:
+            judge_invariant(answer, invariant)
 
     # So that reports point at the user's line and not at this one.
     caller = sys._getframe(1)

@@ -13,7 +13,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -117,6 +117,14 @@ def judge_invariant(answer: Answer, invariant: str) -> None:
         pytest.skip("not checked: the target does not offer its contract")
     if status != "held":
         pytest.skip(f"{status.replace('-', ' ')}: {answer.evidence.get(invariant, '')}")
+
+
+def judge_contract(answer: Answer, invariants: Collection[str]) -> None:
+    """As the worst of these invariants: one that is violated, or else one that held."""
+    __tracebackhide__ = True
+    statuses = {} if isinstance(answer, str) else answer.invariants
+    order = {"violated": 0, "held": 1, "not-checked": 2}
+    judge_invariant(answer, min(sorted(invariants), key=lambda n: order.get(statuses.get(n, ""), 3)))
 
 
 def judge_verdict(answer: Answer, expected: str) -> Result:

@@ -75,6 +75,9 @@ class Contract(ABC):
     #: Whether a store of another contract may well have unrelated methods with its operations'
     #: names. Such a store is held to it only if all the required ones are there, and fit.
     has_common_names = False
+    #: Whether `invariant_tests` without `contract` makes one test of all its invariants, so that
+    #: adding the contract does not fill the suites of other stores with skipped tests.
+    is_one_test_unless_named = False
     #: For `deadheat load`, the default first.
     workloads: Mapping[str, type[Workload]] = {"mix": Mix}
     #: A narrow type that fits nearly every line of a large history, and is quicker to decode.

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
+from collections import Counter
+from itertools import accumulate
 from typing import Literal
 
 import msgspec
@@ -15,6 +19,14 @@ class Latency(msgspec.Struct, frozen=True):
     p95_ms: float
     p99_ms: float
     max_ms: float
+
+
+def latency(microseconds: Counter[int]) -> Latency:
+    """By nearest rank, so that each figure is a sample that occurred. All 0 if there is none."""
+    total, values = microseconds.total(), sorted(microseconds) or [0]
+    up_to = list(accumulate(microseconds[value] for value in values))
+    ranks = (math.ceil(total * percent / 100) for percent in (50, 95, 99, 100))
+    return Latency(total, *(values[bisect_left(up_to, rank)] / 1000 for rank in ranks))
 
 
 class Slice(msgspec.Struct, frozen=True):

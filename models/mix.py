@@ -67,7 +67,7 @@ class Mix(SharedKeys):
     def look(self, user: User, key: Any) -> None:
         self._send(user, key, filter(self._has_key, self._calls.look()))
 
-    def count(self, operations: Sequence[Operation]) -> None:
+    def count(self, operations: Sequence[Operation], measured: range) -> None:
         self._keys += len({self.contract.key(each.op, each.args, each.ok) for each in operations})
 
     def figures(self) -> dict[str, float]:

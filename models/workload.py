@@ -117,11 +117,13 @@ class Workload(ABC):
         """Whether a contending call won or lost; None if it did neither."""
         return self.contract.surely_wrote(operation) if self.contract.writes(operation) else None
 
-    def count(self, operations: Sequence[Operation]) -> None:  # noqa: B027 - optional
-        """Is given a finished step's history in parts, each with all the calls of its keys."""
+    def count(self, operations: Sequence[Operation], measured: range) -> None:  # noqa: B027
+        """Is given a finished step's history in parts, each with all the calls of its keys. A call
+        is in the measured time if its start is in `measured`."""
 
     def figures(self) -> dict[str, float]:
-        """Figures of its own, from what it has counted."""
+        """Figures of its own, from what it has counted. The reports show a name that ends in
+        `_share` as a percentage, and one that ends in `_ms` with two decimals."""
         return {}
 
     def judge_incomplete(self, operations: Sequence[Operation]) -> Judgement:

@@ -24,6 +24,11 @@ def load_blocks(steps: Sequence[LoadStep]) -> Iterator[list[str]]:
         cells = map(tables.load_step, group)
         totals = ({name: row[name] for name in ("claimers", *_TOTALS)} for row in cells)
         yield [printable(heading), *_lines(totals)]
+        if names := dict.fromkeys(name for step in group for name in step.figures):
+            yield _lines(
+                {"claimers": f"{step.claimers:,}", **tables.figure_cells(step, names)}
+                for step in group
+            )
         yield _lines(row for step in group for row in _latency_rows(step))
         yield [printable(f"  {warning}") for warning in tables.load_warnings(group)]
 

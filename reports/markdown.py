@@ -30,6 +30,7 @@ def render(result: Result) -> str:
         + tables.summary(result),
         _remarks("Not settled", result.reasons),
         _table(tables.load(result)),
+        _table(tables.workload_figures(result.load)),
         _table(tables.verdicts(result)),
     ]
     if result.command != "regressions":
@@ -62,4 +63,5 @@ def _table(table: tables.Table) -> str:
 
     rule = ["--:" if column in table.figures else "---" for column in table.columns]
     body = [[*map(cell, table.columns, row)] for row in table.rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (table.columns, rule, *body)) * bool(body)
+    heading = [*map(_text, table.columns)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body)) * bool(body)

@@ -123,12 +123,38 @@ def load(result: Result) -> Table:
     return table("Load", map(load_step, result.load))
 
 
-def load_step(step: LoadStep) -> dict[str, str]:
-    waits = step.lock_waits
+def workload_figures(steps: Sequence[LoadStep]) -> Table:
+    """The workloads' own figures. It has no rows if no step has any."""
+    names = dict.fromkeys(name for step in steps for name in step.figures)
+    rows = (_place(step) | figure_cells(step, names) for step in steps if step.figures)
+    return table("Workload", rows)
+
+
+def figure_cells(step: LoadStep, names: Iterable[str]) -> dict[str, str]:
+    return {name.replace("_", " "): _figure(name, step.figures.get(name)) for name in names}
+
+
+def _figure(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    if name.endswith("_share"):
+        return f"{value:.1%}"
+    whole = name.endswith("_per_second") or (value % 1 == 0 and not name.endswith("_ms"))
+    return f"{value:,.{0 if whole else 2}f}"
+
+
+def _place(step: LoadStep) -> dict[str, str]:
     return {
         "database": step.database,
         "workload": workload(step) + (f", run {step.repeat}" if step.repeat > 1 else ""),
         "claimers": f"{step.claimers:,}",
+    }
+
+
+def load_step(step: LoadStep) -> dict[str, str]:
+    waits = step.lock_waits
+    return {
+        **_place(step),
         "operations": f"{step.operations:,}",
         "per second": f"{step.per_second:,.0f}",
         "won per second": f"{step.won_per_second:,.0f}",

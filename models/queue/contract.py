@@ -18,6 +18,7 @@ from .check import check_queues
 from .operations import FENCES, OPERATIONS, PUTS, TAKES, deliveries
 from .requests import Queue, receipt_name
 from .sequences import sequences, unpromised_sequences
+from .workloads import ProducersAndWorkers
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -82,8 +83,9 @@ class QueueContract(Contract):
     caller_argument = "worker"
     sticky = True
     has_common_names = True
+    is_one_test_unless_named = True
     #: `mix` draws calls at random, and an ack needs the receipt of a take.
-    workloads = {}
+    workloads = {"queue": ProducersAndWorkers}
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_queues(history, judgement)

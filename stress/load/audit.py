@@ -84,6 +84,8 @@ def audit(
         with suppress(OSError):
             partial.unlink()
     for number, shard in enumerate(shards):
+        if number and not shard:
+            continue
         found.figures.overlapped += _count_overlap(shard, workload.contract)
         _judge([operation for operation, _ in shard], shards.keyless, number == 0, found)
     found.run.overlapped = found.figures.overlapped
@@ -132,7 +134,7 @@ def _judge(
             for invariant in SHARED:
                 judgement.exercised[invariant] -= sum(each.error is None for each in keyless)
         found.run.record(workload.contract, [*(keyless if first else ()), *operations], judgement)
-        workload.count(operations)
+        workload.count(operations, range(found.figures.start, found.figures.end))
     else:
         judgement = workload.judge_incomplete(operations)
     found.violations = judgement.violations | found.violations

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
-from bisect import bisect_left
 from collections import Counter
-from itertools import accumulate
 
 from ...models.history import Operation
-from ...models.load import Latency, LoadStep, Slice
+from ...models.load import LoadStep, Slice, latency
 from ...models.workload import Workload
 from .protocol import Plan
 
@@ -84,11 +81,3 @@ class Figures:
                 for each in map(latency, self._slices)
             ],
         )
-
-
-def latency(microseconds: Counter[int]) -> Latency:
-    """By nearest rank, so that each figure is a sample that occurred. All 0 if there is none."""
-    total, values = microseconds.total(), sorted(microseconds) or [0]
-    up_to = list(accumulate(microseconds[value] for value in values))
-    ranks = (math.ceil(total * percent / 100) for percent in (50, 95, 99, 100))
-    return Latency(total, *(values[bisect_left(up_to, rank)] / 1000 for rank in ranks))

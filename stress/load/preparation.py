@@ -25,8 +25,6 @@ class Preparation:
         """It is for the target's first contract, and by default for that one's first workload."""
         self.env, self.inspected, self._isolate = env, inspected, isolate
         self.contract = contract = inspected.contracts[0]
-        if not contract.workloads:
-            raise UsageError(f"The {contract.name} contract has no workload. Use deadheat check.")
         self.workload = name = workload or next(iter(contract.workloads))
         if name not in contract.workloads:
             raise UsageError(

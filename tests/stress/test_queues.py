@@ -86,11 +86,6 @@ def test_a_claims_store_with_unrelated_methods_keeps_its_verdict(deadheat, tmp_p
     assert ["not held to the queue contract" in note for note in done.json["notes"]] == [True]
 
 
-def test_load_says_that_a_queue_has_no_workload(on):
-    done = on("sqlite", "load", store="Least")
-    assert done.code == 2 and "no workload" in done.err
-
-
 @pytest.mark.parametrize(
     ("methods", "message"),
     [

@@ -8,10 +8,9 @@ import pytest
 
 from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.history_file import read_history
-from deadheat.models.load import Latency
+from deadheat.models.load import Latency, latency
 from deadheat.models.profile import Profile
 from deadheat.stress.load import audit as auditing
-from deadheat.stress.load.figures import latency
 from deadheat.stress.load.protocol import Plan, Problem
 from deadheat.stress.load.recording import Clock, Recording, WorkerLog
 from deadheat.stress.load.sweep import warnings_for
