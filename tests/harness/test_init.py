@@ -98,6 +98,14 @@ def test_the_python_store_passes_its_own_test_on_both_databases(
     assert {run["database"] for run in runs if run["operations"]} == {"sqlite", "postgres"}
 
 
+def test_the_python_queue_keeps_its_promises_on_both_databases(init, deadheat, server_url):
+    init("--contract", "queue")
+    flags = ["--db=sqlite", f"--db={server_url}", "--engine=model", "--seed=1", "--json"]
+    done = deadheat("check", "queue_store.py:Store", *flags)
+    held = {name for name, status in done.json["invariants"].items() if status == "held"}
+    assert done.code == 0 and held >= {"redelivery", "fenced-ack", "fenced-fail", "fenced-extend"}
+
+
 def test_a_contract_of_ones_own_passes_the_commands_that_are_printed(
     init, deadheat, tmp_path, server_url
 ):

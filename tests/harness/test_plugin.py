@@ -7,7 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from paths import DOCS
+from paths import DOCS, STORES
 
 STORE = """
 import os, sqlite3
@@ -103,12 +103,26 @@ def pytest_runtest_setup():
         ("good[progress]", "skipped", "waived"),
         ("good[expiry]", "skipped", "not checked: needs advance"),
         ("good[idempotent]", "skipped", "does not offer its contract"),
+        ("good[queue]", "skipped", "does not offer its contract"),
         ("bad[one-winner]", "failure", "deadheat replay .deadheat/Broken-"),
         ("bad[no-leaked-error]", "passed", ""),
         ("cut[one-winner]", "failure", "INCONCLUSIVE"),
         ("missing[one-winner]", "failure", "has no class Nothing"),
     ]:
         assert got[f"test_{name}"][0] == outcome and words in got[f"test_{name}"][1], name
+
+
+def test_without_a_contract_the_queues_invariants_are_one_test(project):
+    test = f"""
+from deadheat.harness.plugin import invariant_tests
+
+flags = dict(engine="model", db="sqlite", seed=1)
+test_good = invariant_tests("{STORES}/queues.py:Least", **flags)
+test_bad = invariant_tests("{STORES}/queues.py:BrokenNeverRedelivers", **flags)
+"""
+    got = project({"test_it.py": test})
+    assert (got["test_good[queue]"][0], got["test_bad[queue]"][0]) == ("passed", "failure")
+    assert "FAIL redelivery" in got["test_bad[queue]"][1] and "test_good[one-worker]" not in got
 
 
 def test_replay_files_are_tests_of_the_configured_target(project, deadheat, tmp_path):

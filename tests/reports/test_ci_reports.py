@@ -78,6 +78,18 @@ def test_the_summary_has_the_load_figures():
     )
 
 
+def test_a_workloads_own_figures_are_shown_if_it_has_any():
+    result = samples.loaded()
+    assert "wait ms" not in markdown.render(result) and "own figures" not in page.render(result)
+    result.load[1].figures = {"jobs_per_second": 1234.6, "wait_ms": 2, "empty_share": 0.25, "n": 7}
+    assert (
+        "| claimers | jobs per second | wait ms | empty share | n |\n"
+        "| --- | --- | --: | --: | --: | --: | --: |\n"
+        "| postgres | herd | 4 | 1,235 | 2.00 | 25.0% | 7 |\n"
+    ) in markdown.render(result)
+    assert all(f">{text}</t" in page.render(result) for text in ("empty share", "25.0%"))
+
+
 def test_the_summary_has_the_limits_missed_and_the_warnings():
     text = markdown.render(samples.too_slow())
     assert "Limits missed: max-p99." in text and "On postgres, at 1: Nothing overlapped." in text

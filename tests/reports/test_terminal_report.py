@@ -78,6 +78,13 @@ def test_a_load_test_shows_throughput_latency_and_warnings():
     assert "On postgres, at 1: Nothing overlapped." in lines
 
 
+def test_a_load_test_shows_the_workloads_own_figures():
+    result = samples.loaded()
+    result.load[1].figures = {"wait_p50_ms": 2.5, "redeliveries": 1200}
+    lines = [" ".join(line.split()) for line in render(result, io.StringIO()).splitlines()]
+    assert {"claimers wait p50 ms redeliveries", "4 2.50 1,200"} <= set(lines)
+
+
 def test_cells_are_never_markup_and_wide_characters_keep_the_columns():
     rows = [["[bold]:x:", "1"], ["日本", "22"]]
     assert aligned(rows, right=[1]) == ["[bold]:x:   1", "日本       22"]
