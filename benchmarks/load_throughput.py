@@ -222,7 +222,9 @@ def main():
         for workers, rate in enumerate(rates, 1):
             cells = store, workers, f"{rate:,.0f}", rival, f"{theirs:,.0f}", f"{rate / theirs:.2f}"
             print(f"| {' | '.join(map(str, cells))} | {target or ''} |")
-    return int(any(max(rates) / theirs < (least or 0) for _, rates, _, theirs, least in comparisons))
+    return int(
+        any(max(rates) / theirs < (least or 0) for _, rates, _, theirs, least in comparisons)
+    )
 
 
 if __name__ == "__main__":

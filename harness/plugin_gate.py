@@ -124,7 +124,9 @@ def judge_contract(answer: Answer, invariants: Collection[str]) -> None:
     __tracebackhide__ = True
     statuses = {} if isinstance(answer, str) else answer.invariants
     order = {"violated": 0, "held": 1, "not-checked": 2}
-    judge_invariant(answer, min(sorted(invariants), key=lambda n: order.get(statuses.get(n, ""), 3)))
+    judge_invariant(
+        answer, min(sorted(invariants), key=lambda n: order.get(statuses.get(n, ""), 3))
+    )
 
 
 def judge_verdict(answer: Answer, expected: str) -> Result:

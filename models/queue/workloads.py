@@ -186,7 +186,9 @@ class ProducersAndWorkers(Workload):
         first, a, b = queue.take("first", "t1"), queue.take("a", "t-a"), queue.take("b", "t-b")
         ready = [queue.put("j1")]
         workers = [[take, queue.settle("ack", take)] for take in (a, b)]
-        acks = scenario("two workers and a producer", ready, [*workers, [queue.put("j2")]])
+        if violation.invariant == "no-lost-job":
+            workers[1].insert(0, queue.put("j2"))
+        acks = scenario("workers that take and ack", ready, workers)
         expired = [*ready, first, *queue.redeliver()] if queue.expires else ready
         fails = [queue.settle("fail", a)] * ("fail" in queue.settles)
         returns = scenario("workers that fail and stall", expired, [[a, *fails], [b]])

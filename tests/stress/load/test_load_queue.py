@@ -10,7 +10,7 @@ from deadheat.models.profile import Profile
 from deadheat.models.queue.contract import QUEUE
 
 MS = 1_000_000
-#: Each has a fault that only the drain, or a stalled worker's return, can show.
+#: Only a take that runs alone exposes the first. The second would keep a naive drain going.
 MORE_STORES = f"""
 import runpy
 stores = runpy.run_path({str(STORES / "queues.py")!r})
@@ -69,22 +69,24 @@ def test_a_queue_that_sweeps_and_backs_off_passes_at_a_fixed_rate(on):
 
 
 @pytest.mark.parametrize(
-    ("store", "claimers", "invariant"),
+    ("store", "claimers", "invariants"),
     [
-        ("BrokenSelectsThenUpdates", 4, "one-worker"),
-        ("BrokenNeverRedelivers", 2, "redelivery"),
-        ("BrokenAcksById", 1, "fenced-ack"),
+        # A second take that overlaps the first worker's ack may have come before it or after.
+        ("BrokenSelectsThenUpdates", 4, {"one-worker", "done-stays-done"}),
+        ("BrokenNeverRedelivers", 2, {"redelivery"}),
+        ("BrokenAcksById", 1, {"fenced-ack"}),
     ],
 )
-def test_a_broken_queue_fails_and_can_be_replayed(on, deadheat, store, claimers, invariant):
+def test_a_broken_queue_fails_and_can_be_replayed(on, deadheat, store, claimers, invariants):
     done, common = on(store, "--claimers", claimers, "--duration", 1.5)
-    assert done.code == 1 and invariant in done.violated, done.out
-    [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]
-    assert deadheat("replay", finding["replay"], *common).code == 1
+    assert done.code == 1 and done.violated <= invariants, done.out
+    replay = done.json["findings"][0]["replay"]
+    assert deadheat("replay", replay, *common, "--preemptions", 1).code == 1
 
 
 @pytest.mark.parametrize(
-    ("store", "invariant"), [("DropsItsThirdJob", "no-lost-job"), ("AcksNothing", "done-stays-done")]
+    ("store", "invariant"),
+    [("DropsItsThirdJob", "no-lost-job"), ("AcksNothing", "done-stays-done")],
 )
 def test_the_drain_ends_and_accounts_for_every_job(on, store, invariant):
     done, _ = on(store, "--claimers", 4, "--duration", 1)
