@@ -81,7 +81,7 @@ def test_the_summary_has_the_load_figures():
 def test_a_workloads_own_figures_are_shown_if_it_has_any():
     result = samples.loaded()
     assert "wait ms" not in markdown.render(result) and "own figures" not in page.render(result)
-    result.load[1].figures = {"jobs_per_second": 1234.6, "wait_ms": 2, "empty_share": 0.25, "n": 7}
+    result.load[2].figures = {"jobs_per_second": 1234.6, "wait_ms": 2, "empty_share": 0.25, "n": 7}
     assert (
         "| claimers | jobs per second | wait ms | empty share | n |\n"
         "| --- | --- | --: | --: | --: | --: | --: |\n"

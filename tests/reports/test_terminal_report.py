@@ -80,7 +80,7 @@ def test_a_load_test_shows_throughput_latency_and_warnings():
 
 def test_a_load_test_shows_the_workloads_own_figures():
     result = samples.loaded()
-    result.load[1].figures = {"wait_p50_ms": 2.5, "redeliveries": 1200}
+    result.load[2].figures = {"wait_p50_ms": 2.5, "redeliveries": 1200}
     lines = [" ".join(line.split()) for line in render(result, io.StringIO()).splitlines()]
     assert {"claimers wait p50 ms redeliveries", "4 2.50 1,200"} <= set(lines)
 
