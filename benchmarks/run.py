@@ -11,6 +11,7 @@ BENCHMARKS = (
     "explorer",
     "sqlite_programs",
     "load_throughput",
+    "queue_throughput",
     "load_memory",
     "strategies",
 )
