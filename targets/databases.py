@@ -46,6 +46,8 @@ class Databases(ABC):
     kind: str
     #: Each of these is made with one scratch database.
     scheduler: type[Scheduler]
+    #: For calls that share a URL, a pool or a connection. None if those cannot be stepped.
+    shared_scheduler: type[Scheduler] | None = None
     snapshot: type[Snapshot]
     monitor: type[Monitor] = Monitor
     #: The faults that can be injected at a statement.

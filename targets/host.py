@@ -62,7 +62,7 @@ class Host:
             self.holder = database.holder(database.url, self._channel)
         self.store = open_store(target, database.url)
         self.holder.watch_open_connections()
-        self._channel.send("ok", None)
+        self._channel.send("ok", os.getpid())
 
     def _describe(self) -> None:
         self._channel.send("ok", (self.store.describe(), list(sys.modules)))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+import random
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
 from .runner import R
+from .sampling import random_prefix
+from .schedule import Prefix
 from .search import Diverged, Search
 
 NOT_INTERLEAVED = (
@@ -16,6 +19,10 @@ NOT_INTERLEAVED = (
 )
 #: A store may act differently once, as when it fills a cache. The search then starts again.
 _ATTEMPTS = 3
+#: A search is given up for sampling once this many schedules, and a third of all, went astray.
+_MOST_ASTRAY = 20
+#: How long to listen for a poller after the first attempt has failed.
+_BACKGROUND_SECONDS = 1.2
 
 
 @dataclass
@@ -24,7 +31,7 @@ class Exploration(Generic[R]):
 
     #: Plays a prefix from the starting state. Its second argument is true until the search has had
     #: to start again, and allows shortcuts in making that state.
-    play: Callable[[Sequence[int], bool], R]
+    play: Callable[[Prefix, bool], R]
     #: These four are the arguments of `Search`.
     bound: int
     finish_within: int = 0
@@ -32,6 +39,12 @@ class Exploration(Generic[R]):
     alike: int = 0
     #: The search stops after this many schedules, whatever the bound.
     most: float = math.inf
+    #: If the program does not repeat itself, play this many random schedules, drawn from `seed`.
+    #: With none, it is `erratic` instead.
+    samples: int = 0
+    seed: int = 0
+    #: `Scheduler.await_background`.
+    await_background: Callable[[float], None] = lambda seconds: None
     played: int = 0
     exhausted: bool = False
     #: Whether the search stopped at `most`.
@@ -42,8 +55,33 @@ class Exploration(Generic[R]):
     missed: int = 0
     #: Why the search says nothing about the schedules that were not played.
     erratic: str | None = None
+    #: A sentence for the result, if random schedules were played.
+    sampled: str | None = None
+    _actors: int = 0
+    _steps: int = 0
 
     def __iter__(self) -> Iterator[R]:
+        yield from self._search_until_it_repeats()
+        if self.samples and self.bound and (self.erratic or self.missed):
+            self.erratic, self.exhausted, self.missed = None, False, 0
+            self.sampled = (
+                f"It does not act the same each time on one schedule, so {self.samples:,} "
+                f"schedules were sampled at random, with seed {self.seed}. Others may fail."
+            )
+            chance = random.Random(self.seed)
+            for _ in range(self.samples):
+                prefix = random_prefix(chance, self._actors, self._steps, self.bound)
+                yield self._played(prefix, False)
+            self.interleaved = True
+
+    def _played(self, prefix: Prefix, first_attempt: bool) -> R:
+        result = self.play(prefix, first_attempt)
+        result.number = self.played = self.played + 1
+        self._actors = max(self._actors, 1 + max(result.order, default=0))
+        self._steps = max(self._steps, len(result.order))
+        return result
+
+    def _search_until_it_repeats(self) -> Iterator[R]:
         attempt = 0
         while attempt < _ATTEMPTS:
             # Cleared now, since the caller may stop iterating before this attempt ends.
@@ -58,17 +96,23 @@ class Exploration(Generic[R]):
                     f"{difference.step} was once {_step_text(difference.expected)}, and then "
                     f"{_step_text(difference.got)}. Look for randomness, timers or caches."
                 )
+                if attempt == 1:
+                    self.await_background(_BACKGROUND_SECONDS)
 
     def _search(self, first_attempt: bool) -> Generator[R, None, bool]:
         """False if the search must start again."""
         search, partial = Search(self.bound, self.finish_within, self.reduce, self.alike), False
         while not self.cut and (prefix := search.next_prefix()) is not None:
-            result = self.play(prefix, first_attempt)
-            result.number = self.played = self.played + 1
-            yield result
-            if result.schedule.outdated:
-                return False
+            for _ in range(_ATTEMPTS):
+                yield (result := self._played(prefix, first_attempt))
+                if result.schedule.outdated:
+                    return False
+                if not result.schedule.disturbed:
+                    break
             search.learn(result.schedule.turns)
+            if self.samples and search.astray > max(_MOST_ASTRAY, search.schedules / 3):
+                search.missed += 1
+                break
             partial |= result.schedule.partial
             self.cut = search.schedules >= self.most and search.fewest_left <= self.bound
         self.exhausted = search.exhausted and not partial

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -11,7 +11,7 @@ from ...models.result import Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry, Scheduler
-from .schedule import Schedule, play
+from .schedule import Prefix, Schedule, play
 from .search import preemptions
 
 
@@ -96,7 +96,7 @@ class Runner(ABC, Generic[R]):
     def run(self, act: Callable[[], Schedule]) -> R:
         """Make the starting state, let `act` take the actors through their steps, and record."""
 
-    def play(self, prefix: Sequence[int], traced: bool = False) -> R:
+    def play(self, prefix: Prefix, traced: bool = False) -> R:
         """`traced` spends time on what only a report needs, such as source lines."""
         self.scheduler.tracing = traced
         try:

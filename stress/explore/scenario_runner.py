@@ -16,7 +16,7 @@ from ..case_result import CaseResult
 from ..context import EngineContext
 from .exploration import Exploration
 from .runner import Runner
-from .schedule import Schedule, play
+from .schedule import Prefix, Schedule, play
 
 #: The most schedules of a large scenario.
 _LARGE_SCHEDULES = 40
@@ -64,7 +64,7 @@ class ScenarioRunner(Runner[CaseResult]):
         """Make the requests that observe the state, once the actors are done."""
         self.context.perform(case, "last", self.scenario.after)
 
-    def _play_in_search(self, prefix: Sequence[int], first_attempt: bool) -> CaseResult:
+    def _play_in_search(self, prefix: Prefix, first_attempt: bool) -> CaseResult:
         # Cases that were prepared together are spoilt if an operation tidies up after other keys.
         # That shows in its row counts, which `strict` compares, and the search then starts again.
         batched = first_attempt and any(

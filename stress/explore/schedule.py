@@ -10,6 +10,9 @@ from ...targets.stepping.scheduler import Entry, Scheduler, SteppedActor
 from ...targets.stepping.statements import Statement
 from .search import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
 
+#: For each step, the actor that is to take it, or several in order of preference.
+Prefix = Sequence[int | tuple[int, ...]]
+
 _LONGEST_LOOP = 16
 #: A loop is a spin after this many rounds that were alike in every value and changed nothing,
 _IDLE_ROUNDS = 3
@@ -65,10 +68,12 @@ class Schedule:
     partial: bool = False
     #: Whether the scheduler has just found more steps, so that the search must start again.
     outdated: bool = False
+    #: Whether a step may have been background, so that the search should not learn from it.
+    disturbed: bool = False
 
 
 def play(
-    scheduler: Scheduler, prefix: Sequence[int], strict: bool = False, priority: Sequence[int] = ()
+    scheduler: Scheduler, prefix: Prefix, strict: bool = False, priority: Sequence[int] = ()
 ) -> Schedule:
     """Follow `prefix` where it can be followed, then let each actor run for as long as it can.
 
@@ -80,12 +85,16 @@ def play(
     turns, last = schedule.turns, -1
     options = _await_options(scheduler, detectors)
     while options:
-        wanted = prefix[len(turns) : len(turns) + 1]
+        choice = prefix[len(turns)] if len(turns) < len(prefix) else ()
+        wanted = (choice,) if isinstance(choice, int) else choice
         last = next(each for each in (*wanted, last, *priority, *options) if each in options)
         before, starts = len(scheduler.log), not actors[last].acting
         _step(scheduler, detectors, last)
         chance, entries = scheduler.chance, scheduler.log[before:]
-        traits = STARTS * starts | _traits(entries, actors[last])
+        # Even two reads do not commute if they decide who gets which connection of a pool.
+        traits = WRITES
+        if not scheduler.shares_connections:
+            traits = STARTS * starts | _traits(entries, actors[last])
         following = _options(scheduler, detectors)
         schedule.partial |= any(detector.must_yield for detector in detectors)
         if not following and not all(actor.done for actor in actors):
@@ -94,7 +103,7 @@ def play(
         turns.append(Turn(last, options, seen, traits, chance))
         options = following
     schedule.partial |= scheduler.unseen.in_this_schedule
-    schedule.outdated = scheduler.steps_have_changed()
+    schedule.outdated, schedule.disturbed = scheduler.steps_have_changed(), scheduler.disturbed
     return schedule
 
 

@@ -123,6 +123,8 @@ class Search:
         self.schedules = 0
         #: Choices that were given up after `_TRIES`.
         self.missed = 0
+        #: Schedules that went another way before they came to the choice that was asked for.
+        self.astray = 0
         self._bound, self._finish_within, self._reduce = bound, finish_within, reduce
         self._root = _Node()
         #: A heap of choices to play: preemptions, a tie-breaker, the node, the actor, and tries.
@@ -187,6 +189,7 @@ class Search:
         if self._asked_for is not None:
             cost, node, actor, tries = self._asked_for
             if not _was_taken(node, actor):
+                self.astray += 1
                 if tries + 1 < _TRIES:
                     self._push(cost, node, actor, tries + 1)
                 else:

@@ -27,6 +27,8 @@ class ProxiedConnection:
         self.closed = False
         #: While set, the server's answers do not reach the client.
         self.drops_replies = False
+        #: The same, but they are passed on afterwards.
+        self.delays_replies = False
         self._server: socket.socket | None = None
         assert self._client is not None
         self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -46,6 +48,9 @@ class ProxiedConnection:
 
     def run_own_query(self, sql: bytes) -> None:
         """Run a query of our own in the client's idle session. Call `resume` when it is done."""
+        assert self._client is not None
+        # The answer to a poller's statement would be dropped with ours, so the client must wait.
+        self._poller.readers.pop(self._client.fileno(), None)
         self.drops_replies = True
         self.session.from_client(query(sql))
         self._flush()
@@ -53,11 +58,13 @@ class ProxiedConnection:
     def resume(self) -> None:
         self.session.to_client.clear()
         self.drops_replies = False
+        if self._client is not None:
+            self._poller.readers[self._client.fileno()] = self._read_client
 
     def cut(self) -> None:
         """Break the connection as a network fault would: both sides see the end of the stream."""
         self._close_client()
-        self.session.held = None
+        self.session.held, self.delays_replies = None, False
         if self._server is None:
             self.closed = True
         else:
@@ -97,6 +104,7 @@ class ProxiedConnection:
             self.session.from_server(data)
         elif data == b"":
             self.session.server_closed()
+            self.delays_replies = False
         self._flush()
         if data == b"":
             self.close()
@@ -111,7 +119,7 @@ class ProxiedConnection:
                 self._server.setblocking(False)
                 self._poller.readers[self._server.fileno()] = self._read_server
             self._send(self._server, session.to_server)
-        if session.to_client and not self.drops_replies:
+        if session.to_client and not (self.drops_replies or self.delays_replies):
             self._send(self._client, session.to_client)
 
     def _send(self, sock: socket.socket, buffer: bytearray) -> None:

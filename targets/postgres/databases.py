@@ -27,6 +27,7 @@ from .admin import PLAIN_LOOPBACK, connect, set_deadlock_timeout, url_of
 from .monitor import ServerMonitor
 from .private_server import DURABLE, FAST, PrivateServer, private_server
 from .scheduler import PostgresScheduler
+from .shared_scheduler import SharedScheduler
 from .snapshot import PostgresSnapshot
 
 #: A scratch database's name begins with the name of the run that created it.
@@ -45,6 +46,7 @@ def _backend_pids(database: Database) -> list[int]:
 class PostgresDatabases(Databases):
     kind = "postgres"
     scheduler = PostgresScheduler
+    shared_scheduler = SharedScheduler
     snapshot = PostgresSnapshot
     monitor = ServerMonitor
     faults = ("cut", "lose-reply", "kill")

@@ -160,10 +160,12 @@ class PostgresScheduler(Scheduler):
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = self._listeners[actor].accept()
-            session = Session(self, actor, self._inspector, self._on_answer)
-            parts = client, self._upstream.connect, session, self._poller
+            parts = client, self._upstream.connect, self._new_session(actor), self._poller
             pool = self._pool
             own.append(PooledConnection(*parts, pool) if pool else ProxiedConnection(*parts))
+
+    def _new_session(self, actor: SteppedActor) -> Session:
+        return Session(self, actor, self._inspector, self._on_answer)
 
     def _release_statement(self, actor: SteppedActor) -> None:
         held = self._holding(actor)
@@ -223,7 +225,10 @@ class PostgresScheduler(Scheduler):
         self.pins_deadlock_victim = True
 
     def _all_blocked(self) -> bool:
-        busy = [each for actor in self.actors for each in self._connections[actor] if each.busy]
+        own = (each for actor in self.actors for each in self._connections[actor])
+        return self._are_blocked([each for each in own if each.busy])
+
+    def _are_blocked(self, busy: list[ProxiedConnection]) -> bool:
         waits = self._blockers(busy)
         # The backends are asked about one after another, so only two equal answers are trusted.
         if waits is None or (len(busy) > 1 and waits != self._blockers(busy)):
@@ -237,8 +242,9 @@ class PostgresScheduler(Scheduler):
         if not stopped >= waits.keys():
             return False
         for pid, blockers in waits.items():
-            actor = owners[pid]
-            names = sorted({owners[blocker].name for blocker in blockers})
+            if (actor := owners.get(pid)) is None:
+                continue
+            names = sorted({owners[by].name if by in owners else "background" for by in blockers})
             if actor.acting and not actor.waits_for:
                 (actor.entry or self.note(actor)).waits_for = names
                 if self.pins_deadlock_victim:

@@ -20,7 +20,7 @@ from . import wire
 from .inspector import Inspector
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
-_AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
+AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
 _UNKNOWN = "(a statement prepared elsewhere)"
 #: The errors of `lock_timeout` and `statement_timeout`. NOWAIT has the first code too.
 _TIMEOUTS = ("55P03", "57014")
@@ -39,7 +39,7 @@ _IDLE, _FAILED = b"IE"
 
 
 def _autocommit() -> Statement:
-    return Statement("COMMIT (autocommit)", _AUTOCOMMIT, commits=True)
+    return Statement("COMMIT (autocommit)", AUTOCOMMIT, commits=True)
 
 
 class _WireStatement(Statement):
@@ -57,7 +57,7 @@ class Session:
         inspector: Inspector,
         on_answer: Callable[[SteppedActor, Statement, Session], None],
     ) -> None:
-        self._scheduler, self._actor = scheduler, actor
+        self._scheduler, self.actor = scheduler, actor
         self._inspector, self._on_answer = inspector, on_answer
         self.to_client, self.to_server = bytearray(), bytearray()
         self.pid = 0
@@ -96,6 +96,14 @@ class Session:
         return bool(self._answers_due or self._readies_due)
 
     @property
+    def logged_in(self) -> bool:
+        return self._phase == "ready"
+
+    @property
+    def _stepping(self) -> bool:
+        return self.actor.stepping
+
+    @property
     def awaits_autocommit(self) -> bool:
         return self._uncommitted or self._translated
 
@@ -125,7 +133,7 @@ class Session:
     def _parse(self, sql: str) -> ParsedSql:
         """What the statement is to be stepped as."""
         parsed = parse_sql(sql)
-        if self._actor.stepping:
+        if self._stepping:
             return self._inspector.classify(parsed, self.pid)
         return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
 
@@ -135,7 +143,7 @@ class Session:
         Preparing can take locks and a snapshot, and drivers do it only now and then. So preparing
         takes the turn, and the execution that follows shares that turn.
         """
-        actor = self._actor
+        actor = self.actor
         if statement.parsed.kind == "session":
             return True
         if not actor.stepping:
@@ -158,10 +166,10 @@ class Session:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
         if parsed.kind == "read":
             # No other actor can tell when a plain read commits.
-            return self._actor.stepping and not self._scheduler.reduce
+            return self._stepping and not self._scheduler.reduce
         # A binary cursor's rows would come as text if a FETCH were sent as extended messages.
         fetches = parsed.shape.startswith("fetch")
-        return self._actor.stepping and parsed.kind in ("data", "other") and not fetches
+        return self._stepping and parsed.kind in ("data", "other") and not fetches
 
     def _next_request(self) -> bool:
         """Send the client's next request. False if it is incomplete or must wait for a turn."""
@@ -173,7 +181,7 @@ class Session:
             is_query = queue[size - 1][0] == _QUERY
             if is_query and size == 1 and not self._skipping:
                 sql = queue.popleft()[5:-1].decode(errors="surrogateescape")
-                self._simple_query = deque(split(sql) if self._actor.stepping else [sql])
+                self._simple_query = deque(split(sql) if self._stepping else [sql])
                 self._several, self._withheld = len(self._simple_query) > 1, self._withheld or []
                 return True
             # A simple query that follows other messages is a request of its own.
@@ -185,7 +193,7 @@ class Session:
         if last == _SYNC and self._uncommitted:
             statement = _autocommit()
         if statement is not None and not self._skipping:
-            executes = last in (_EXECUTE, _CALL) or statement.parsed is _AUTOCOMMIT
+            executes = last in (_EXECUTE, _CALL) or statement.parsed is AUTOCOMMIT
             if not self._take_turn(statement, executes):
                 return False
         self._request = None
@@ -349,7 +357,7 @@ class Session:
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
             self.running, statement.left_open = None, self.in_block or self.awaits_autocommit
-            self._on_answer(self._actor, statement, self)
+            self._on_answer(self.actor, statement, self)
 
     def _send_withheld(self) -> None:
         if self._withheld is not None:

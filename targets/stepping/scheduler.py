@@ -19,6 +19,7 @@ from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
 from ..database import Database, Pace
 from ..stores.store import TargetDied
 from .poller import Poller
+from .rest import Processes
 from .silences import SilenceLimits
 from .statements import Statement
 from .unseen import Unseen
@@ -98,6 +99,9 @@ class SteppedActor:
 
 
 class Scheduler(ExitStack, ABC):
+    #: Whether the actors may share connections, and with them a process and its memory.
+    shares_connections = False
+
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__()
         self.database, self.timeout = database, timeout
@@ -114,6 +118,10 @@ class Scheduler(ExitStack, ABC):
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()
+        #: Whether this schedule had a step that may have been background, and should be run again.
+        self.disturbed = False
+        #: With shared connections: what must be at rest between steps. Actors are added to it.
+        self.processes = Processes()
         #: Whether to give a silent actor the longest limit. A serial order must not switch early.
         self.waits_longest = False
         #: Called when actors are found to be waiting outside the database.
@@ -169,6 +177,9 @@ class Scheduler(ExitStack, ABC):
     def steps_have_changed(self) -> bool:
         """Whether the last schedule let statements pass that must be steps from now on."""
         return False
+
+    def await_background(self, seconds: float) -> None:
+        """Between schedules: learn which statements the program sends when nobody calls it."""
 
     def cut(self, actor: SteppedActor) -> None:
         """Break the actor's connections. With an embedded database, that means killing it."""
@@ -288,13 +299,16 @@ class Scheduler(ExitStack, ABC):
             return False
         if time.monotonic() - last_message < max(map(self._silence_limit, silent)):
             return False
+        self._note_client_wait(silent)
+        return True
+
+    def _note_client_wait(self, silent: list[SteppedActor]) -> None:
         for actor in silent:
             self._limits.exceeded(self._place(actor), self._is_alone(actor))
             actor.waits_in_client, actor.may_step, self.chance = True, False, True
         if not all(actor.waits_for for actor in silent):
             self.unseen.gap(_CLIENT_WAIT)
             self.on_client_wait()
-        return True
 
     def _silence_limit(self, actor: SteppedActor) -> float:
         most = self.timeout * _LONGEST_SILENCE

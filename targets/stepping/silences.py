@@ -14,6 +14,8 @@ _BESIDE_OTHERS = 0.4
 _ALONE = 2.0
 #: The limit at a place in an operation where the actor has been seen to wait for the others.
 _KNOWN_WAIT = 0.05
+#: The limit for a program that is asleep, at a place where it has never been seen to pause.
+_AT_REST = 0.001
 
 
 class SilenceLimits:
@@ -29,6 +31,12 @@ class SilenceLimits:
 
     def exceeded(self, place: Hashable, alone: bool) -> None:
         self._waits.add((place, alone))
+
+    def limit_at_rest(self, place: Hashable) -> float:
+        """For an actor that is beside others, in a program that is known to be asleep."""
+        if place in self._slow or (place, False) in self._waits:
+            return _AT_REST + 3 * self._slow.get(place, 0)
+        return _KNOWN_WAIT
 
     def limit(self, place: Hashable, alone: bool, listens: bool) -> float:
         if (place, alone) in self._waits:

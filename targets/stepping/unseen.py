@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .statements import Statement
+from .statements import ParsedSql, Statement
 
 PARALLEL_STATEMENTS = (
     "One call sent statements on several connections at once. They were stepped in one order only."
@@ -22,6 +22,8 @@ class Unseen:
     first_stray: tuple[str, str, str] | None = None
     #: Databases that actors have opened beside the scratch one.
     other_databases: set[str] = field(default_factory=set)
+    #: By shape, the statements that were sent while no call was moving, as by a poller.
+    background: dict[str, ParsedSql] = field(default_factory=dict)
     #: False between schedules, when any connection may be used.
     racing: bool = True
     #: Whether the current schedule has had a gap.
@@ -32,6 +34,15 @@ class Unseen:
 
     def doubt(self, text: str) -> None:
         self.doubts[text] = None
+
+    def add_background(self, parsed: ParsedSql) -> None:
+        named = any(each.kind != "begin" for each in self.background.values())
+        self.background[parsed.shape] = parsed
+        if parsed.kind != "begin" and not named:
+            self.gap(
+                f"Statements that no call was waiting for, such as `{parsed.shape[:80]}`, were "
+                "taken for background and not stepped."
+            )
 
     def stray(self, owner: str, statement: Statement, how: str = "") -> None:
         """Record SQL from an actor that is in no operation. Transaction control does not count,
