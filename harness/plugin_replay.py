@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from ..models.contracts import CONTRACTS
 from ..models.errors import UsageError
+from ..models.files import read_document
 from ..reports.text import printable
+from ..stress.races.replay_file import is_race_replay
 from .plugin_gate import chosen_database, fail, judge_verdict, located, run_replay, setting
-from .replay_file import parse_replay
+from .replay_file import FORMAT, parse_replay
 
 _REMEDY = (
     "Name it as deadheat_{0} in pytest's configuration, as {0} in [tool.deadheat], or with "
@@ -22,7 +25,11 @@ _REMEDY = (
 
 class ReplayFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        # It is read only when it runs, so that a broken file does not stop the other tests.
+        # A broken file fails as a test, so that it does not stop the other tests.
+        with suppress(UsageError):
+            # A race's file is played by the test that passes it to `race()`.
+            if is_race_replay(read_document(self.path, "replay file", FORMAT)):
+                return
         yield ReplayTest.from_parent(self, name="replay")
 
 

@@ -21,6 +21,7 @@ from ..models.result import Fault, Finding
 from ..models.scenario import Scenario
 from ..models.signature import ID
 from ..reports.files import write_file
+from ..stress.races.replay_file import is_race_replay
 
 if TYPE_CHECKING:
     from ..stress.context import Settings
@@ -115,8 +116,14 @@ def _laid_out(value: Any, indent: str = "") -> str:
 
 def parse_replay(path: Path) -> Replay:
     """Its fields, for choosing a target and a contract. Only `read_replay` makes it safe to run."""
+    document = read_document(path, "replay file", FORMAT)
+    if is_race_replay(document):
+        raise UsageError(
+            f"{path} is a race's finding, and names no code. Pass it with the same functions: "
+            f"race(…, replay={str(path)!r})"
+        )
     try:
-        return msgspec.convert(read_document(path, "replay file", FORMAT), Replay)
+        return msgspec.convert(document, Replay)
     except msgspec.ValidationError as error:
         raise _invalid(path, error) from None
 

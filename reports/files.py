@@ -11,6 +11,8 @@ from ..models import jsontext
 from ..models.errors import UsageError
 from ..models.result import Result
 
+REPORTS = ("report.json", "report.html", "junit.xml")
+
 
 def prepare_folder(out: Path) -> None:
     """Fail before the work rather than after it, and leave no older verdict to be mistaken."""
@@ -18,7 +20,7 @@ def prepare_folder(out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         if not os.access(out, os.W_OK):
             raise PermissionError(13, "Permission denied")
-        for name in ("report.json", "report.html", "junit.xml"):
+        for name in REPORTS:
             (out / name).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(
@@ -26,13 +28,13 @@ def prepare_folder(out: Path) -> None:
         ) from None
 
 
-def write_reports(result: Result, out: Path) -> None:
+def write_reports(result: Result, out: Path, step_summary: bool = True) -> None:
     from . import junit, markdown, page
 
     write_file(out / "report.json", jsontext.pretty(result))
     write_file(out / "junit.xml", junit.render(result))
     write_file(out / "report.html", page.render(result))
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+    if step_summary and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
         _append(Path(summary), markdown.render(result))
 
 

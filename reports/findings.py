@@ -75,7 +75,7 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
 
 def is_limit(finding: Finding) -> bool:
     """A load step that missed a limit, such as `max-p99`. No two of these are the same fault."""
-    return finding.invariant not in INVARIANTS
+    return finding.invariant not in INVARIANTS and not finding.steps
 
 
 def findings_for(result: Result, regression: str) -> list[Finding]:

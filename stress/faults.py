@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from ..models.history import Error, Operation
-from ..models.result import Fault, FaultKind
+from ..models.result import Fault
 from ..models.scenario import Request, Scenario
 from ..targets.case import Case
 from ..targets.stepping.scheduler import Scheduler
@@ -21,12 +21,8 @@ from .explore.scenario_runner import (
     run_scripts,
 )
 from .explore.schedule import Schedule
+from .injection import can_strike, inject
 
-_NOTES = {
-    "kill": "the process is killed",
-    "cut": "the connection is cut",
-    "lose-reply": "the reply to that is lost",
-}
 #: A write that takes more steps than this, with nobody else running, is in an endless loop. A
 #: batch is allowed `_PER_ITEM` more for each of its items.
 _MOST_STEPS, _PER_ITEM = 100, 6
@@ -54,25 +50,14 @@ class FaultRunner(ScenarioRunner):
         for step in range(1, _MOST_STEPS + _PER_ITEM * _batch_size(self.scenario.actors[0][0]) + 1):
             if (statement := scheduler.held(actor)) is None:
                 break
-            if step >= fault.step and (fault.kind != "lose-reply" or statement.commits):
+            if step >= fault.step and can_strike(fault.kind, statement):
                 self.injected = Fault(fault.kind, step)
-                self._inject(fault.kind)
+                inject(scheduler, actor, fault.kind)
                 break
             scheduler.step(actor)
         if actor.acting:
             scheduler.set_free(actor)
         return _run_to_the_end(scheduler)
-
-    def _inject(self, kind: FaultKind) -> None:
-        scheduler, [actor] = self.scheduler, self.scheduler.actors
-        if kind == "lose-reply":
-            scheduler.run_losing_reply(actor)
-        if actor.acting:
-            scheduler.note(actor, note=_NOTES[kind])
-            if kind == "kill":
-                scheduler.kill(actor, Error("unknown"))
-            else:
-                scheduler.cut(actor)
 
     def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
         contract = self.context.contract

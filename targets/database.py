@@ -34,6 +34,9 @@ class StatementHolder:
     def end_call(self) -> None:
         pass
 
+    def fail_statement(self, after: bool) -> None:
+        """Make the held statement raise an I/O error, before it runs or `after` it has."""
+
     def roll_back(self) -> None:
         """End the transactions that the actor has left open."""
 

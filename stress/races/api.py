@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from ...models.errors import UsageError
+from ...models.result import Fault
 from ...models.scenario import actor_name
 from ...reports.text import printable
+from ...targets.database_choice import kind_of
 from ...targets.secrets import hide
+from .files import RaceFiles
+from .functions import TERMS, Code, FunctionRunner
 from .judge import Judge
-from .runner import Race, RaceRunner
+from .replay_file import RaceReplay, read_race_replay
+from .result import name_of
+from .runner import Race
 from .servers import databases, forget
 from .verdicts import Coverage, Inconclusive, RaceFound
 
@@ -34,6 +42,9 @@ def race(
     reset: Callable[[], Any] | None = None,
     timeout: float = 10.0,
     budget: float | None = None,
+    faults: bool = False,
+    replay: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Coverage:
     """Run the functions against each other through the interleavings of their SQL statements.
 
@@ -42,14 +53,32 @@ def race(
     those of some serial order. `db` is `postgres` (a private server), `sqlite`, or the URL of a
     server. `schedule` is played first, and `reset` is called before every schedule.
 
+    With `faults`, connections are also cut and replies to commits lost, and one function is enough.
+    A finding is written to `out` or under `.deadheat`, with a file that `replay` plays first.
+
     Raises RaceFound for a schedule that goes wrong, and Inconclusive if the search proves nothing.
     """
     # pytest would print the arguments of each frame, and a URL holds a password.
     __tracebackhide__ = True
     try:
-        given = Race(setup, _named(functions), timeout, reset, preemptions, budget)
+        played, folder = _path(replay, "replay"), _path(out, "out")
+        saved = read_race_replay(played) if played else None
+        if not isinstance(faults, bool):
+            raise UsageError(f"faults must be True or False, not {faults!r:.60}.")
+        faults = faults or bool(saved and saved.fault)
+        code = Code(setup, _named(functions, least=1 if faults else 2), reset)
+        given = Race(
+            labels={actor: name_of(function) for actor, function in code.functions.items()},
+            terms=TERMS,
+            timeout=timeout,
+            preemptions=preemptions,
+            budget=budget,
+            faults=faults,
+            has_check=check is not None,
+            has_reset=reset is not None,
+        )
         if check is not None:
-            given.check, given.check_takes_results = _with_two_arguments(check)
+            code.check, given.check_takes_results = _with_two_arguments(check)
         if setup is not None:
             _must_take(setup, "setup", "url")
         if reset is not None:
@@ -61,7 +90,23 @@ def race(
         for name, value in (("timeout", timeout), ("budget", 1 if budget is None else budget)):
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a positive number of seconds, not {value!r}.")
-        covered = _search(given, db, _steps(schedule, list(given.functions)))
+        pinned = _steps(schedule, list(given.labels))
+        if saved is not None:
+            _must_fit(saved, given, kind_of(db), has_schedule=pinned is not None)
+            pinned = saved.order
+        files = RaceFiles(given.labels, kind_of(db), folder)
+        try:
+            covered = _search(given, code, db, pinned, saved.fault if saved else None)
+        except RaceFound as found:
+            assert found.finding is not None
+            same = saved and (saved.schedule, saved.fault) == (found.schedule, found.finding.fault)
+            where = files.write_finding(found.finding, played if same else None)
+            found.args = (f"{found}\n{printable(where, lines=True)}",)
+            raise
+        except Inconclusive as error:
+            files.write_ending(hide(str(error)))
+            raise
+        files.write_ending(covered)
     except (RaceFound, Inconclusive, UsageError) as error:
         error.args = (hide(str(error)),)
         raise error.with_traceback(None) from None
@@ -70,19 +115,45 @@ def race(
     return covered
 
 
-def _search(race: Race, db: str, pinned: list[int] | None) -> Coverage:
+def _search(
+    race: Race, code: Code, db: str, pinned: list[int] | None, fault: Fault | None
+) -> Coverage:
     with databases(db) as source, ExitStack() as stack:
         try:
-            return Judge(race, source, RaceRunner(race, source, stack)).search(pinned)
+            return Judge(FunctionRunner(race, code, source, stack)).search(pinned, fault)
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the functions.
             if outage := source.outage(str(error)):
                 forget(source)
-                raise Inconclusive(outage) from None
+                raise Inconclusive(f"{outage}\nRun it again once that is put right.") from None
             raise
 
 
-def _named(given: Iterable[Any]) -> dict[str, Function]:
+def _path(given: Any, name: str) -> Path | None:
+    if given is not None and (not isinstance(given, str | os.PathLike) or "\0" in str(given)):
+        raise UsageError(f"{name} must be a path, not {given!r:.60}.")
+    return None if given is None else Path(given)
+
+
+def _must_fit(saved: RaceReplay, race: Race, kind: str, has_schedule: bool) -> None:
+    if has_schedule:
+        raise UsageError("A replay file has a schedule of its own. Pass replay or schedule.")
+    if saved.calls.keys() != race.labels.keys():
+        raise UsageError(
+            f"The replay file is of {len(saved.calls)} functions "
+            f"({printable(', '.join(saved.calls.values())):.200}), and race() was given "
+            f"{len(race.labels)}. Pass the same ones, in the same order."
+        )
+    # On another kind of database, a finding might pass unfixed.
+    if saved.database != kind:
+        raise UsageError(
+            f"The replay file was found on another database. Pass db={saved.database!r}."
+        )
+    if saved.fault is not None and saved.fault.kind == "kill":
+        raise UsageError("The replay file kills a service. Play it with `deadheat replay`.")
+
+
+def _named(given: Iterable[Any], least: int) -> dict[str, Function]:
     functions = [
         function
         for each in given
@@ -90,10 +161,10 @@ def _named(given: Iterable[Any]) -> dict[str, Function]:
     ]
     for number, function in enumerate(functions, 1):
         _must_take(function, f"Function {number}", "url")
-    if not 2 <= len(functions) <= _MOST_FUNCTIONS:
+    if not least <= len(functions) <= _MOST_FUNCTIONS:
         raise UsageError(
-            f"race() takes a set-up and then 2 to {_MOST_FUNCTIONS} functions, and was given "
-            f"{len(functions)}. To race a function against itself, pass it twice."
+            f"race() takes a set-up and then {least} to {_MOST_FUNCTIONS} functions, and was "
+            f"given {len(functions)}. To race a function against itself, pass it twice."
         )
     return {actor_name(index): function for index, function in enumerate(functions)}
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
+from ...models.result import Fault
 from ...models.user_code import summary, users_line
 from ...reports.text import clipped
 from ...targets.secrets import hide
@@ -25,7 +26,7 @@ _MOST_TEXT = 200
 class RaceResult(ScheduleResult):
     """Functions are known by their actors' names: a, b, c and so on."""
 
-    functions: dict[str, Callable[[str], Any]]
+    labels: dict[str, str]
     #: What each function returned or raised. What was raised is in `errors` too.
     results: dict[str, Any]
     errors: dict[str, BaseException]
@@ -35,6 +36,8 @@ class RaceResult(ScheduleResult):
     cut_off: set[str]
     #: Functions whose statement timed out while the scheduler was holding another function.
     timed_out: set[str]
+    #: The fault that was injected. Its step is a position in the schedule, from 1.
+    fault: Fault | None = None
     #: Why the user's check failed, if it did.
     check_failure: str | None = None
     changes: dict[str, Change] = field(default_factory=dict)
@@ -46,8 +49,22 @@ class RaceResult(ScheduleResult):
         """Those of one actor, or of all."""
         return [e.statement for e in self.log if e.statement and actor in (None, e.actor)]
 
+    @property
+    def struck(self) -> str | None:
+        """The actor that the fault was injected at."""
+        return self.fault and list(self.labels)[self.order[self.fault.step - 1]]
+
+    def without_results_of(self, actors: Collection[str]) -> RaceResult:
+        """A copy whose outcome leaves out what these actors returned or raised."""
+
+        def blanked(outcome: Outcome) -> Outcome:
+            kept = {actor: node for actor, node in outcome.results.items() if actor not in actors}
+            return outcome._replace(results=kept)
+
+        return replace(self, literal=blanked(self.literal), outcome=blanked(self.outcome))
+
     def call_text(self, entry: Entry) -> str:
-        return name_of(self.functions[entry.actor])
+        return self.labels[entry.actor]
 
     def returned_text(self, entry: Entry) -> str:
         if entry.actor in self.cut_off:

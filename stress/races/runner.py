@@ -1,123 +1,165 @@
-"""Running a race's functions through one schedule, from the database that the set-up left."""
+"""Running a race's calls through one schedule, from the database that the set-up left.
+
+A call is a Python function, a request or a command. A subclass of `RaceRunner` makes the calls.
+"""
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...models.errors import UsageError
-from ...models.user_code import summary
-from ...targets.actor import Actor
-from ...targets.database import Database
-from ...targets.database_choice import KINDS
+from ...models.result import FaultKind
 from ...targets.databases import Databases
+from ...targets.snapshot import Snapshot
 from ...targets.stepping.scheduler import SteppedActor
 from ..explore.runner import Runner
 from ..explore.schedule import Schedule, play
 from ..explore.search import Turn
+from ..injection import inject
 from .outcome import outcome_of
-from .result import RaceResult, check_failure_text
-from .threads import ActorThread, SharedThreads
+from .result import RaceResult
 from .verdicts import Inconclusive
 
-OWN_URL = "Each function must send all its SQL through the URL that it is given"
-#: The actor that runs the set-up, `reset` and the check, on one thread and with one URL.
-_SETUP = "setup"
-_SCRIPT: list[tuple[str, dict[str, Any]]] = [("run", {})]
-#: The set-up gets this many timeouts, since migrations take longer than any one operation.
-_SETUP_TIMEOUTS = 12
+
+class Terms(NamedTuple):
+    """How messages name what the user wrote, so that a remedy fits how the race was given."""
+
+    #: What is raced, such as "function".
+    call: str
+    #: A sentence, without its full stop, that asks for a judge other than the serial orders.
+    give_a_check: str
+    #: Completes "Clear it …" and "Undo that …".
+    in_reset: str
+    #: A sentence, without its full stop, on how to reach the database.
+    use_the_url: str
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Race:
-    """The arguments of `race()`, checked."""
+    """What is raced, and how far to search."""
 
-    setup: Callable[[str], Any] | None
-    #: By the names of their actors.
-    functions: dict[str, Callable[[str], Any]]
+    #: What to call each actor's call in a report, by the actors' names: a, b, c and so on.
+    labels: dict[str, str]
+    terms: Terms
     timeout: float
-    reset: Callable[[], Any] | None = None
-    preemptions: int = 0
+    preemptions: int = 2
     budget: float | None = None
-    #: It takes the URL and the results, and passes on those that the user's check asks for.
-    check: Callable[[str, list[Any]], Any] | None = None
+    faults: bool = False
+    #: Whether a check judges each run in place of the serial orders, and whether it sees results.
+    has_check: bool = False
     check_takes_results: bool = False
+    #: Whether the user puts back, before each run, what the snapshot does not.
+    has_reset: bool = False
 
 
 class RaceRunner(Runner[RaceResult]):
-    """It records what each run leaves behind. The caller fills in the run's `failures`."""
+    """It records what each run leaves behind. The caller fills in the run's `failures`.
 
-    def __init__(self, race: Race, source: Databases, stack: ExitStack) -> None:
-        self._race, self._source = race, source
-        self._threads: dict[str, ActorThread] = {}
-        self._proxy_variables: list[str] = []
-        database = stack.enter_context(source.scratch())
-        stack.enter_context(_without_variables(database.environment))
-        self._thread_stops = stack.enter_context(ExitStack())
-        self.snapshot = stack.enter_context(closing(source.snapshot(database)))
-        self.scheduler = stack.enter_context(source.scheduler(database, self._start, race.timeout))
-        self._shared_threads = SharedThreads(self.scheduler)
-        self.scheduler.reuse_sessions()
-        *self._actors, self._setup_actor = self.scheduler.ensure_actors([*race.functions, _SETUP])
-        self.scheduler.actors = self._actors
-        self._set_up()
+    A subclass sets `scheduler`, with an actor for each label, and `snapshot`. It then calls
+    `_set_up`.
+    """
+
+    snapshot: Snapshot
+
+    def __init__(self, race: Race, source: Databases) -> None:
+        self.race, self.source = race, source
+        #: The faults that `inject` knows.
+        self.faults: Sequence[FaultKind] = ("cut", "lose-reply")
+
+    @abstractmethod
+    def _set_up(self) -> None:
+        """Fill the empty database, and take the snapshot."""
+
+    @abstractmethod
+    def _make_calls(self, act: Callable[[], Schedule]) -> Schedule:
+        """Give each actor its script with `Scheduler.reset`, and then `act`."""
+
+    @abstractmethod
+    def _results(self) -> tuple[dict[str, Any], dict[str, BaseException]]:
+        """What each call returned or raised, and apart from that, the errors of those that failed.
+
+        Under a fault, a call that has an error may have done nothing.
+        """
+
+    @abstractmethod
+    def _check(self, run: RaceResult) -> str | None:
+        """Why the user's check fails, if it does."""
+
+    @abstractmethod
+    def refuse_unstepped_sql(self) -> None:
+        """Raise Inconclusive if a call's SQL has gone round the scheduler."""
+
+    def _reset(self) -> None:
+        """Run the user's own reset, after the database has been restored."""
+
+    def _reset_sessions(self, rows_only: bool = False) -> None:
+        """End the transactions, and free the locks, of connections that were left open."""
+        self.scheduler.reset_sessions(self.snapshot.caches_ids, unlock=not rows_only)
+
+    def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
+        """Strike the actor's held statement. Its call goes on, with whatever retry it has."""
+        inject(self.scheduler, actor, kind)
 
     def run(self, act: Callable[[], Schedule], shift: int = 0, trusted: bool = True) -> RaceResult:
         """`shift` is for `Snapshot.restore`. If the statements' text is `trusted` and shows that
         only rows changed, the schema is not compared."""
         self._restore(shift)
-        threads = {name: self._threads[name] for name in self._race.functions}
-        for name, thread in threads.items():
-            thread.assign(partial(self._race.functions[name], thread.url))
-        self.scheduler.reset([_SCRIPT] * len(threads))
-        self._shared_threads.begin()
-        with _without_variables(self._proxy_variables):
-            schedule = act()
-        hangs = {actor.name: why for actor in self._actors if (why := _why_stuck(actor))}
+        schedule, actors = self._make_calls(act), self.scheduler.actors
+        hangs = {actor.name: why for actor in actors if (why := why_stuck(actor))}
+        results, errors = self._results()
         run = RaceResult(
             schedule=schedule,
             log=self.scheduler.log,
             cycle=self.scheduler.cycle,
             stuck=bool(hangs),
-            functions=self._race.functions,
-            results={name: thread.result for name, thread in threads.items()},
-            errors={name: thread.result for name, thread in threads.items() if thread.raised},
+            labels=self.race.labels,
+            results=results,
+            errors=errors,
             hangs=hangs,
-            cut_off={actor.name for actor in self._actors if not actor.alive},
-            timed_out={actor.name for actor in self._actors if actor.timed_out},
+            cut_off={actor.name for actor in actors if not actor.alive},
+            timed_out={actor.name for actor in actors if actor.timed_out},
         )
-        self.refuse_stray_sql()
-        self._shared_threads.refuse()
+        self.refuse_unstepped_sql()
         if not run.stuck:
             self._refuse_lasting_changes(run)
             rows_only = trusted and all(map(self.snapshot.touches_only_rows, run.statements()))
             self._reset_sessions(rows_only)
             # A check's statements are not logged, so they might change anything.
-            self.snapshot.rows_only = rows_only and self._race.check is None
+            self.snapshot.rows_only = rows_only and not self.race.has_check
             self._record_outcome(run)
         return run
 
     def run_serially(self, order: Sequence[int], shift: int) -> RaceResult:
-        """If a function waits for a later one, they are interleaved after all.
+        """An actor that is not in `order` makes no call. If a call waits for a later one, they are
+        interleaved after all.
 
         These runs come first and are not trusted, to reveal any hidden change of the schema.
         """
-        if self._race.check is None:
-            return self.run(partial(self._play_in_order, order), shift, trusted=False)
-        return self.run(partial(play, self.scheduler, (), priority=order), shift, trusted=False)
+
+        def act() -> Schedule:
+            self._leave_out_all_but(order)
+            if self.race.has_check:
+                return play(self.scheduler, (), priority=order)
+            return self._play_in_order(order)
+
+        return self.run(act, shift, trusted=False)
+
+    def _leave_out_all_but(self, indices: Collection[int]) -> None:
+        for index, actor in enumerate(self.scheduler.actors):
+            if index not in indices:
+                actor.script = ()
 
     def _play_in_order(self, order: Sequence[int]) -> Schedule:
-        """Unlike `play`, this leaves a function that repeats itself or is silent only at the
-        timeout. The schedule is then marked as partial, for it is no serial order."""
+        """Unlike `play`, this leaves a call that repeats itself or is silent only at the timeout.
+        The schedule is then marked as partial, for it is no serial order."""
         scheduler, turns = self.scheduler, []
         scheduler.waits_longest = True
         for index in order:
-            actor, deadline = self._actors[index], time.monotonic() + scheduler.timeout
+            actor, deadline = scheduler.actors[index], time.monotonic() + scheduler.timeout
             while not (actor.done or actor.waits_in_client) and time.monotonic() < deadline:
                 if scheduler.enabled(actor):
                     scheduler.step(actor)
@@ -130,122 +172,41 @@ class RaceRunner(Runner[RaceResult]):
         rest = play(scheduler, ()).turns
         return Schedule([*turns, *rest], partial=bool(rest))
 
-    def refuse_stray_sql(self) -> None:
-        self.scheduler.catch_up()
-        if (stray := self.scheduler.unseen.first_stray) is None:
-            return
-        owner, sql, how = stray
-        where = f"on a connection of function {owner}, while that function was not running"
-        if owner == _SETUP:
-            where = (
-                "through the URL that the set-up got, or a connection that the set-up had opened"
-            )
-        raise Inconclusive(
-            f"SQL went round the scheduler: `{sql}` was sent {how or where}. {OWN_URL}, and wait "
-            "for the answer before it returns."
-        )
-
     def _refuse_lasting_changes(self, run: RaceResult) -> None:
-        if self._race.reset is not None and self._race.check is not None:
+        if self.race.has_reset and self.race.has_check:
             return
         lasting = [f"the second database {name}" for name in self.scheduler.unseen.other_databases]
         writes = [each for each in run.statements() if each.parsed.kind in ("other", "data")]
         lasting += [f"what `{it}` changes" for it in map(self.snapshot.cannot_undo, writes) if it]
         if lasting:
+            terms = self.race.terms
             raise Inconclusive(
-                f"race() cannot restore or compare {lasting[0]}. Put it back in reset=, and judge "
-                "it in a check."
+                f"deadheat cannot restore or compare {lasting[0]}. {terms.give_a_check} that "
+                f"judges it, and put it back {terms.in_reset}."
             )
 
     def _record_outcome(self, run: RaceResult) -> None:
-        if self._race.check is None:
-            run.changes, moves = self.snapshot.changes(), self.snapshot.moves
-            tree = partial(
-                outcome_of, run.results, run.changes, moves, self._source.error_attributes
-            )
-            run.literal = tree({})
-            run.outcome = tree(keys) if (keys := self.snapshot.keys()) else run.literal
+        if self.race.has_check:
+            run.check_failure = self._check(run)
             return
-        thread = self._threads[_SETUP]
-        if why := self._run_alone(partial(self._race.check, thread.url, [*run.results.values()])):
-            raise Inconclusive(f"The check did not end. {why}")
-        if thread.raised or (thread.result is not None and not thread.result):
-            run.check_failure = check_failure_text(thread.result)
-        self._reset_sessions()
-
-    def _start(self, name: str, database: Database, stepped: bool) -> Actor:
-        self._proxy_variables = list(database.environment)
-        thread = self._threads[name] = ActorThread(name, database)
-        self._thread_stops.callback(thread.stop)
-        return thread.actor
-
-    def _set_up(self) -> None:
-        if (setup := self._race.setup) is not None:
-            others = " or ".join(f"db={kind!r}" for kind in KINDS if kind != self._source.kind)
-            hint = f" It was given a {self._source.kind} URL; for another kind, pass {others}."
-            self._prepare("setup", partial(setup, self._threads[_SETUP].url), hint)
-            self._reset_sessions()
-        # The set-up may have changed the database's defaults, which only new sessions see.
-        self.scheduler.reuse_sessions()
-        for thread in self._threads.values():
-            thread.holder.watch_open_connections()
-        self.snapshot.take()
+        run.changes, moves = self.snapshot.changes(), self.snapshot.moves
+        tree = partial(outcome_of, run.results, run.changes, moves, self.source.error_attributes)
+        run.literal = tree({})
+        run.outcome = tree(keys) if (keys := self.snapshot.keys()) else run.literal
 
     def _restore(self, shift: int) -> None:
         if not self.snapshot.restore(shift):
             self._set_up()
             self.snapshot.restore(shift)
-        if self._race.reset is not None:
-            self._prepare("reset", self._race.reset)
+        if self.race.has_reset:
+            self._reset()
         elif self.snapshot.left_over:
             raise Inconclusive(
                 "The database could not be put back as the set-up had left it: "
-                f"{self.snapshot.left_over}. Undo that in reset=."
+                f"{self.snapshot.left_over}. Undo that {self.race.terms.in_reset}."
             )
 
-    def _prepare(self, what: str, job: Callable[[], Any], hint: str = "") -> None:
-        if why := self._run_alone(job, _SETUP_TIMEOUTS):
-            raise UsageError(f"{what} did not end. {why} If it is slow, raise timeout.{hint}")
-        if self._threads[_SETUP].raised:
-            raise UsageError(f"{what} raised {summary(self._threads[_SETUP].result)}.{hint}")
 
-    def _run_alone(self, job: Callable[[], Any], timeouts: int = 1) -> str:
-        """Returns why the job never ended, if it did not."""
-        self._threads[_SETUP].assign(job)
-        self.scheduler.timeout = self._race.timeout * timeouts
-        with self._between_schedules(), _without_variables(self._proxy_variables):
-            self.scheduler.call_freely(self._setup_actor, _SCRIPT)
-        self.scheduler.timeout = self._race.timeout
-        # Its statements are not logged, so the sentence about the last one would be wrong.
-        return _why_stuck(self._setup_actor).partition(" It had sent")[0]
-
-    def _reset_sessions(self, rows_only: bool = False) -> None:
-        """End the transactions, and free the locks, of connections that were left open."""
-        with self._between_schedules():
-            for thread in self._threads.values():
-                thread.holder.roll_back()
-            self.scheduler.reset_sessions(self.snapshot.caches_ids, unlock=not rows_only)
-
-    @contextmanager
-    def _between_schedules(self) -> Iterator[None]:
-        """Nothing races then, so any connection may be used."""
-        self.scheduler.catch_up()
-        self.scheduler.unseen.racing = False
-        yield
-        self.scheduler.catch_up()
-        self.scheduler.unseen.racing = True
-
-
-def _why_stuck(actor: SteppedActor) -> str:
+def why_stuck(actor: SteppedActor) -> str:
     errors = [reply.error for reply in actor.replies if reply.error is not None]
     return next((error.message for error in errors if error.kind != "unknown"), "")
-
-
-@contextmanager
-def _without_variables(variables: Iterable[str]) -> Iterator[None]:
-    """Unset what the environment says about the user's own servers, such as that they need TLS."""
-    unset = {name: os.environ.pop(name) for name in variables if name in os.environ}
-    try:
-        yield
-    finally:
-        os.environ.update(unset)

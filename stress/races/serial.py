@@ -9,11 +9,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from ...models.scenario import actor_name
 from ...targets.snapshot import Row
-from ..explore.schedule import play
 from .blind_spots import blind_spots
 from .equivalence import Equivalence
 from .outcome import FLOAT_DIGITS
@@ -35,9 +33,16 @@ Round = list[RaceResult]
 
 class SerialOutcomes:
     def __init__(
-        self, runner: RaceRunner, run_round: Callable[[int], Round], first: Round, began: float
+        self,
+        runner: RaceRunner,
+        run_round: Callable[[int], Round],
+        run_moved: Callable[[RaceResult], RaceResult],
+        first: Round,
+        began: float,
     ) -> None:
-        """`run_round` takes the `shift` of `Snapshot.restore`. `first` had the real ids."""
+        """`run_round` takes the `shift` of `Snapshot.restore`. `first` had the real ids.
+        `run_moved` plays a run again with a `shift` of 1."""
+        self._run_moved = run_moved
         self._runner, self._run_round, self._first, self._began = runner, run_round, first, began
         #: Whether the rounds in `_rounds`, from which `_equivalence` is learnt, have moved ids.
         self._moved = runner.snapshot.has_counters
@@ -67,19 +72,19 @@ class SerialOutcomes:
             self._add_round()
         return True
 
-    def explain(self, run: RaceResult) -> str:
+    def explain(self, run: RaceResult, reason: str) -> str:
         """What a run that is not admitted has left, beside what the serial orders leave."""
         others = {
-            " then ".join(map(actor_name, dict.fromkeys(each.order))): each
+            " then ".join(map(actor_name, dict.fromkeys(each.order))) or "not at all": each
             for each in self._first[:_MOST_ORDERS]
         }
         differing = [self._literal.differences(run.literal, it.literal) for it in others.values()]
         # If no table differs by itself, it is the ids that tie them together that do.
         tables = sorted(set().union(*differing)) or sorted(run.changes)
-        lines = ["No serial order gives this outcome."]
+        lines = [reason]
         for title, each in {"this schedule": run, **others}.items():
-            results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in each.results)
-            lines.append(f"  {title}: {', '.join(results)}")
+            results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in _callers(each))
+            lines.append(f"  {title}: {', '.join(results)}".rstrip())
             for table in tables:
                 rows = _row_lines(*each.changes.get(table, ([], [])))
                 lines += [f"      {table} {row}" for row in rows]
@@ -95,23 +100,25 @@ class SerialOutcomes:
 
     def need_for_a_check(self) -> str | None:
         """Why it proves nothing that all outcomes seemed serial, if so."""
+        terms = self._runner.race.terms
         for actor, kind in self.unreadable.items():
             return (
-                f"The result of {actor} cannot be compared whole, since it holds a {kind}. Return "
-                "plain values, or pass a check."
+                f"The result of {actor} cannot be compared whole, since it holds a {kind}. "
+                f"{terms.give_a_check}, or return plain values."
             )
         found = (blind_spots(run, self._equivalence, self._began) for run in self._rounds[0])
         if spots := sorted(set().union(*found)):
             return (
-                f"What the functions write to {', '.join(spots[:6])} differs from run to run, so a "
-                "lost update there would not show. Pass a check, or write fixed values."
+                f"What the {terms.call}s write to {', '.join(spots[:6])} differs from run to run, "
+                f"so a lost update there would not show. {terms.give_a_check}, or write fixed "
+                "values."
             )
         return None
 
     def _admits_but_for_ids(self, run: RaceResult) -> bool:
         if not self._moved:
             return self._equivalence.admits(run.outcome)
-        shifted = self._runner.run(partial(play, self._runner.scheduler, run.order), shift=1)
+        shifted = self._run_moved(run)
         if shifted.stuck or not self._equivalence.admits(shifted.outcome):
             return False
         if _statements(shifted) == _statements(run):
@@ -126,6 +133,10 @@ class SerialOutcomes:
     def _add_round(self) -> None:
         self._rounds.append(self._run_round(len(self._rounds) + 1 if self._moved else 0))
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._rounds])
+
+
+def _callers(run: RaceResult) -> list[str]:
+    return [actor for index, actor in enumerate(run.results) if index in run.order]
 
 
 def _row_lines(added: list[Row], removed: list[Row]) -> list[str]:

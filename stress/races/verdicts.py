@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...models.result import Finding
+
+#: A race has no contract, so all its failures count against one invariant of this name.
+INVARIANT = "race"
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -23,13 +28,23 @@ class Coverage:
     generated: tuple[str, ...] = ()
     #: What else the search could not step, play or compare exactly.
     notes: tuple[str, ...] = ()
+    #: How many runs had a fault injected.
+    faults: int = 0
+
+    @property
+    def reach(self) -> str:
+        bound = f"all with up to {self.preemptions} preemption{'s' * (self.preemptions != 1)}"
+        text = f"{self.schedules:,} schedule{'s' * (self.schedules != 1)} on {self.database}: "
+        text += "all there are" if self.exhaustive else bound
+        return text + f"; and {self.faults:,} runs with a fault" * bool(self.faults)
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        masked = [f"Masked as generated: {', '.join(self.generated)}."] * bool(self.generated)
+        return (*masked, *self.notes)
 
     def __str__(self) -> str:
-        bound = f"all with up to {self.preemptions} preemption{'s' * (self.preemptions != 1)}"
-        reach = "all there are" if self.exhaustive else bound
-        text = f"{self.schedules:,} schedules on {self.database}: {reach}"
-        masked = [f"Masked as generated: {', '.join(self.generated)}."] * bool(self.generated)
-        return " ".join([f"{text}.", *masked, *self.notes]) if masked or self.notes else text
+        return " ".join([f"{self.reach}.", *self.remarks]) if self.remarks else self.reach
 
 
 class RaceFound(AssertionError):
@@ -41,6 +56,7 @@ class RaceFound(AssertionError):
         schedule: str = "",
         results: Sequence[Any] = (),
         repeated: tuple[int, int] | None = None,
+        finding: Finding | None = None,
     ) -> None:
         super().__init__(text)
         #: Who took each step, as letters. `race(schedule=…)` plays it again.
@@ -49,6 +65,13 @@ class RaceFound(AssertionError):
         self.results = list(results)
         #: How many reruns failed again, and how many there were. A hang is not rerun.
         self.repeated = repeated
+        #: As in `report.json`.
+        self.finding = finding
+
+    @property
+    def replay(self) -> str | None:
+        """The path of its replay file, for `race(replay=…)`. None if none could be written."""
+        return self.finding.replay if self.finding else None
 
 
 class Inconclusive(Exception):

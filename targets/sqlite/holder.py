@@ -30,6 +30,7 @@ _LOCAL = re.compile(
     re.IGNORECASE,
 )
 _RETRY_SECONDS = 0.002
+_IO_ERROR = "disk I/O error"
 _RETRIED = (
     "This Python does not let deadheat be SQLite's busy handler, so a statement that had to wait "
     "was run again. With a rollback journal, it gave up its own locks meanwhile."
@@ -52,6 +53,8 @@ class SqliteHolder(StatementHolder):
         self._turn = threading.RLock()
         #: The id of the connection that the last statement left in a transaction.
         self._left_open = 0
+        #: Whether the held statement is to fail "before" it runs, or "after".
+        self._fails = ""
 
     def begin_call(self, pace: Pace) -> None:
         self.thread = threading.get_ident()
@@ -59,6 +62,10 @@ class SqliteHolder(StatementHolder):
 
     def end_call(self) -> None:
         self.holding, self.idle = False, True
+        self._fails = ""
+
+    def fail_statement(self, after: bool) -> None:
+        self._fails = "after" if after else "before"
 
     def roll_back(self) -> None:
         for connection in list(self.connections):
@@ -85,6 +92,10 @@ class SqliteHolder(StatementHolder):
             except Exception as error:
                 self._report_result(db, sql, str(error), -1)
                 raise
+            if self._fails and isinstance(result, sqlite3.Cursor):
+                # A statement with RETURNING commits only once its rows have been read.
+                sqlite3.Cursor.fetchall(result)
+            self._fail_if_due("after", db, sql)
             self.last_cursor = id(result)
             self._report_result(db, sql, None, getattr(result, "rowcount", -1))
             return result
@@ -93,6 +104,7 @@ class SqliteHolder(StatementHolder):
 
     def run_again(self, db: ConnectionState, sql: str, parameters: Any) -> None:
         """From within `run`: the statement has ended, and is about to run with other values."""
+        self._fail_if_due("after", db, sql)
         self._report_result(db, sql, None, -1)
         self._await_turn(db, sql, parameters)
 
@@ -117,6 +129,16 @@ class SqliteHolder(StatementHolder):
             kept_its_locks = alone and self._left_open == id(db) and db.in_transaction
             self.channel.send("statement", sql, _as_text(parameters), kept_its_locks)
             self._await_go()
+            self._fail_if_due("before", db, sql)
+
+    def _fail_if_due(self, moment: str, db: ConnectionState, sql: str) -> None:
+        """As on a real I/O error, the open transaction is rolled back."""
+        if self._fails != moment:
+            return
+        self._fails = ""
+        db.end_transaction()
+        self._report_result(db, sql, f"{_IO_ERROR}, injected {moment} it took effect", -1)
+        raise _io_error()
 
     def _await_go(self) -> bool:
         """Whether the scheduler says "go", and not "wait" (for the lock) or "free" (run on)."""
@@ -210,6 +232,12 @@ class ConnectionState:
             self._handler = busy_handler.set_handler(
                 self._sqlite(), lambda count: self.holder.wait(self, count)
             )
+
+
+def _io_error() -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError(_IO_ERROR)
+    error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_IOERR, "SQLITE_IOERR"
+    return error
 
 
 def _as_text(parameters: Any) -> list[str]:
