@@ -52,7 +52,7 @@ class RaceResult(ScheduleResult):
     @property
     def struck(self) -> str | None:
         """The actor that the fault was injected at."""
-        return self.fault and list(self.labels)[self.order[self.fault.step - 1]]
+        return list(self.labels)[self.order[self.fault.step - 1]] if self.fault else None
 
     def without_results_of(self, actors: Collection[str]) -> RaceResult:
         """A copy whose outcome leaves out what these actors returned or raised."""
