@@ -1,6 +1,7 @@
 """Install each version of each example's package, and see that deadheat gives the right verdict."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,12 +16,13 @@ HERE = Path(__file__).resolve().parent
 @dataclass
 class Example:
     requirement: str
-    broken: str
+    #: None for a package that is only meant to pass.
+    broken: str | None
     fixed: str
     #: A file of race() tests, or a target for `deadheat check`.
     subject: str
     #: What the broken version's failure must say.
-    sign: str
+    sign: str = "FAIL"
     also: tuple[str, ...] = ()
 
 
@@ -41,6 +43,14 @@ EXAMPLES = {
         "openai_agents/session_store.py:Sessions",
         "FAIL no-leaked-error",
     ),
+    "procrastinate": Example("procrastinate", None, "3.10.0", "race_procrastinate.py"),
+    "langgraph": Example(
+        "langgraph-checkpoint-postgres",
+        None,
+        "3.2.0",
+        "race_langgraph.py",
+        also=("langgraph==1.3.6",),
+    ),
 }
 
 
@@ -51,7 +61,13 @@ def verdict_on(example: Example, python: Path, folder: Path) -> tuple[str, str]:
         # The first import of a large package has to compile it.
         command = ["deadheat.harness", "check", example.subject, "--timeout=30"]
         command += ["--out", str(folder / "reports")]
-    done = subprocess.run([python, "-P", "-m", *command], cwd=HERE, capture_output=True, text=True)
+    done = subprocess.run(
+        [python, "-P", "-m", *command],
+        cwd=HERE,
+        env={**os.environ, "LANGSMITH_TRACING": "false"},
+        capture_output=True,
+        text=True,
+    )
     output = done.stdout + done.stderr
     if done.returncode == 1 and example.sign in output:
         return "fail", output
@@ -71,6 +87,8 @@ def main() -> int:
         for name in args.names or EXAMPLES:
             example = EXAMPLES[name]
             for version, expected in ((example.broken, "fail"), (example.fixed, "pass")):
+                if version is None:
+                    continue
                 folder = (args.keep or Path(scratch)).resolve() / f"{name}-{version}"
                 python = environment_with(
                     folder, f"{example.requirement}=={version}", *example.also

@@ -45,6 +45,21 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return ReplayFile.from_parent(parent, path=file_path)
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """pytest-django would keep the test's rows in a transaction, where no function can see them."""
+    if isinstance(item, pytest.Function) and "race" in item.fixturenames and _uses_django(item):
+        ours = item._fixtureinfo.name2fixturedefs["race"][-1].func.__module__ == __name__
+        if ours and "transactional_db" not in item.fixturenames:
+            item.fixturenames.append("transactional_db")
+
+
+def _uses_django(item: pytest.Function) -> bool:
+    marked = item.get_closest_marker("django_db") is not None
+    return item.config.pluginmanager.hasplugin("django") and (
+        marked or "_django_db_helper" in item.fixturenames
+    )
+
+
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """pytest hides what a passing test prints, and with it what a pass of `race()` left out."""
     lines = [
@@ -122,13 +137,24 @@ def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
 
 @pytest.fixture
 def race(request: pytest.FixtureRequest) -> Callable[..., Any]:
-    """`deadheat.stress.race`, on the configured database."""
+    """`deadheat.stress.race`, on the configured database, or else on Django's test database."""
     from ..stress import race
     from .plugin_gate import chosen_database
 
-    def configured(*functions: Any, db: str | None = None, **options: Any) -> Any:
+    django = None
+    if _uses_django(request.node):
+        from .plugin_django import django_for_this_thread
+
+        django = django_for_this_thread()
+
+    def configured(*functions: Any, db: Any = None, **options: Any) -> Any:
         __tracebackhide__ = True
-        return race(*functions, db=chosen_database(request.config, db) or "postgres", **options)
+        with ExitStack() as stack:
+            if django is not None and db is None:
+                db = stack.enter_context(django())
+            else:
+                db = chosen_database(request.config, db) or "postgres"
+            return race(*functions, db=db, **options)
 
     return configured
 

@@ -20,6 +20,9 @@ class StatementHolder:
     the actor, so this class does nothing.
     """
 
+    #: Whether another actor in its process has used a connection that was opened with its URL.
+    lends_connections = False
+
     def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
         """`thread_name` is given for an actor that shares its process with others."""
         #: The URL that the actor must connect with.

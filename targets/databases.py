@@ -65,6 +65,10 @@ class Databases(ABC):
     def scratch(self) -> AbstractContextManager[Database]:
         """A new, empty database, which is dropped on exit."""
 
+    def copy_of(self, name: str) -> AbstractContextManager[Database]:
+        """A scratch database that starts as a copy of the user's one, which is only read."""
+        raise NotImplementedError
+
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.
 

@@ -102,16 +102,18 @@ class Host:
 
     def _frames(self) -> Iterator[tuple[str, int]]:
         """Where the store is now, innermost first, be it in a thread or in a coroutine."""
-        loop = getattr(getattr(self, "store", None), "loop", None)
-        if loop is not None and loop.is_running():
+        store = getattr(self, "store", None)
+        tasks = getattr(store, "tasks", ())
+        if (loop := getattr(store, "loop", None)) is not None and loop.is_running():
             import asyncio
 
-            for task in asyncio.all_tasks(loop):
-                frames, awaited = [], task.get_coro()
-                while (frame := getattr(awaited, "cr_frame", None)) is not None:
-                    frames.append((frame.f_code.co_filename, frame.f_lineno))
-                    awaited = awaited.cr_await  # type: ignore[union-attr]
-                yield from reversed(frames)
+            tasks = asyncio.all_tasks(loop)
+        for task in tasks:
+            frames, awaited = [], task.get_coro()
+            while (frame := getattr(awaited, "cr_frame", None)) is not None:
+                frames.append((frame.f_code.co_filename, frame.f_lineno))
+                awaited = awaited.cr_await
+            yield from reversed(frames)
         if (top := sys._current_frames().get(self._thread)) is not None:
             for frame, line in traceback.walk_stack(top):
                 yield frame.f_code.co_filename, line

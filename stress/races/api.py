@@ -18,7 +18,7 @@ from ...reports.text import printable
 from ...targets.database_choice import kind_of
 from ...targets.secrets import hide
 from .files import RaceFiles
-from .functions import TERMS, Code, FunctionRunner
+from .functions import TERMS, Code, Framework, FunctionRunner
 from .judge import Judge
 from .replay_file import RaceReplay, read_race_replay
 from .result import name_of
@@ -43,6 +43,7 @@ def race(
     timeout: float = 10.0,
     budget: float | None = None,
     faults: bool = False,
+    seed: int = 0,
     replay: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Coverage:
@@ -55,6 +56,7 @@ def race(
 
     With `faults`, connections are also cut and replies to commits lost, and one function is enough.
     A finding is written to `out` or under `.deadheat`, with a file that `replay` plays first.
+    `seed` is for code that does not repeat itself, whose schedules are sampled.
 
     Raises RaceFound for a schedule that goes wrong, and Inconclusive if the search proves nothing.
     """
@@ -66,14 +68,24 @@ def race(
         if not isinstance(faults, bool):
             raise UsageError(f"faults must be True or False, not {faults!r:.60}.")
         faults = faults or bool(saved and saved.fault)
-        code = Code(setup, _named(functions, least=1 if faults else 2), reset)
+        # The pytest plugin passes a framework as `db`.
+        chosen: object = db
+        framework = chosen if isinstance(chosen, Framework) else None
+        listed = _listed(functions)
+        labels = {actor_name(index): name_of(each) for index, each in enumerate(listed)}
+        if framework is not None:
+            db, setup = framework.server, _with_a_url(setup)
+            listed = list(map(_with_a_url, listed))
+        _must_be_functions(listed, least=1 if faults else 2)
+        code = Code(setup, dict(zip(labels, listed, strict=True)), reset, framework=framework)
         given = Race(
-            labels={actor: name_of(function) for actor, function in code.functions.items()},
+            labels=labels,
             terms=TERMS,
             timeout=timeout,
             preemptions=preemptions,
             budget=budget,
             faults=faults,
+            seed=seed,
             has_check=check is not None,
             has_reset=reset is not None,
         )
@@ -85,8 +97,9 @@ def race(
             _must_take(reset, "reset")
         if not isinstance(db, str):
             raise UsageError("db must be 'postgres', 'sqlite' or a postgresql://… URL, as a str.")
-        if type(preemptions) is not int or preemptions < 0:
-            raise UsageError(f"preemptions must be a whole number, not {preemptions!r}.")
+        for name, number in (("preemptions", preemptions), ("seed", seed)):
+            if type(number) is not int or number < 0:
+                raise UsageError(f"{name} must be a whole number, not {number!r}.")
         for name, value in (("timeout", timeout), ("budget", 1 if budget is None else budget)):
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise UsageError(f"{name} must be a positive number of seconds, not {value!r}.")
@@ -153,12 +166,24 @@ def _must_fit(saved: RaceReplay, race: Race, kind: str, has_schedule: bool) -> N
         raise UsageError("The replay file kills a service. Play it with `deadheat replay`.")
 
 
-def _named(given: Iterable[Any], least: int) -> dict[str, Function]:
-    functions = [
+def _listed(given: Iterable[Any]) -> list[Any]:
+    return [
         function
         for each in given
         for function in (each if isinstance(each, Iterable) and not callable(each) else [each])
     ]
+
+
+def _with_a_url(function: Any) -> Any:
+    """A framework's code has no use for the URL, so it need not take one."""
+    try:
+        _must_take(function, "")
+    except UsageError:
+        return function
+    return lambda url: function()
+
+
+def _must_be_functions(functions: list[Any], least: int) -> None:
     for number, function in enumerate(functions, 1):
         _must_take(function, f"Function {number}", "url")
     if not least <= len(functions) <= _MOST_FUNCTIONS:
@@ -166,7 +191,6 @@ def _named(given: Iterable[Any], least: int) -> dict[str, Function]:
             f"race() takes a set-up and then {least} to {_MOST_FUNCTIONS} functions, and was "
             f"given {len(functions)}. To race a function against itself, pass it twice."
         )
-    return {actor_name(index): function for index, function in enumerate(functions)}
 
 
 def _must_take(function: Any, what: str, *arguments: str) -> None:

@@ -30,9 +30,7 @@ def _play_with(runner: RaceRunner, order: Sequence[int], fault: Fault, victim: i
             continue
         turns.append(Turn(index, (index,), None))
         if index == victim and len(turns) >= fault.step:
-            if not actor.acting:
-                scheduler.begin(actor)
-                scheduler.settle()
+            scheduler.go_to_statement(actor)
             if (held := scheduler.held(actor)) is not None and can_strike(fault.kind, held):
                 runner.inject(actor, fault.kind)
                 scheduler.settle()
@@ -97,13 +95,13 @@ class FaultRuns:
         if fault is not None:
             victim = order[fault.step - 1] if victim is None else victim
             act = partial(_play_with, runner, order, fault, victim)
-        runner.scheduler.tracing = traced
+        runner.scheduler.tracing, self._broken = traced, fault is not None
         try:
             run = runner.run(act, shift)
         finally:
             runner.scheduler.tracing = False
-        if isinstance(run.schedule, _Struck):
-            run.fault, self._broken = run.schedule.fault, True
+        run.fault = run.schedule.fault if isinstance(run.schedule, _Struck) else None
+        self._broken = run.fault is not None
         return run
 
     def recover(self) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from ...models.errors import UsageError
 from ...models.result import FaultKind
@@ -17,10 +19,13 @@ from ...targets.database import Database
 from ...targets.database_choice import KINDS
 from ...targets.databases import Databases
 from ...targets.stepping.scheduler import SteppedActor
-from ..explore.schedule import Schedule
+from ...targets.stepping.unseen import PARALLEL_STATEMENTS, Unseen
+from ..explore.schedule import Schedule, play
+from .loops import EventLoops
 from .result import RaceResult, check_failure_text
-from .runner import Race, RaceRunner, Terms, why_stuck
-from .threads import ActorThread, SharedThreads
+from .runner import Race, RaceRunner, StartAgain, Terms, why_stuck
+from .shared_threads import SharedThreads
+from .threads import ActorThread
 from .verdicts import Inconclusive
 
 TERMS = Terms(
@@ -34,6 +39,29 @@ _SETUP = "setup"
 _SCRIPT: list[tuple[str, dict[str, Any]]] = [("run", {})]
 #: The set-up gets this many timeouts, since migrations take longer than any one operation.
 _SETUP_TIMEOUTS = 12
+_SAMPLES = 200
+_MOST_STEPS_WATCHED = 100
+#: What asyncio raises when a connection, a lock or a queue is used from a second loop.
+_OTHER_LOOP = re.compile("(attached|bound) to a different (event )?loop")
+
+
+class Framework(ABC):
+    """A framework that owns its connections, and has a database with the test's rows in it."""
+
+    #: As for `db`, and the name of the database there that the scratch one is a copy of.
+    server: str
+    template: str
+
+    @abstractmethod
+    def point_at(self, url: str) -> None:
+        """Make this the database of any thread that has not been given another."""
+
+    @abstractmethod
+    def call(self, job: Callable[[], Any], url: str) -> Any:
+        """Run the job, with this thread's connections leading to `url`."""
+
+    @abstractmethod
+    def refuse_unstepped_sql(self) -> None: ...
 
 
 @dataclass
@@ -46,6 +74,7 @@ class Code:
     reset: Callable[[], Any] | None = None
     #: It takes the URL and the results, and passes on those that the user's check asks for.
     check: Callable[[str, list[Any]], Any] | None = None
+    framework: Framework | None = None
 
 
 class FunctionRunner(RaceRunner):
@@ -54,15 +83,23 @@ class FunctionRunner(RaceRunner):
         self._code = code
         self._threads: dict[str, ActorThread] = {}
         self._proxy_variables: list[str] = []
-        database = stack.enter_context(source.scratch())
+        self._loops = EventLoops(self._connections_are_shared)
+        self._has_set_up = False
+        framework = code.framework
+        scratch = source.copy_of(framework.template) if framework else source.scratch()
+        database = stack.enter_context(scratch)
         stack.enter_context(_without_variables(database.environment))
         self._thread_stops = stack.enter_context(ExitStack())
         self.snapshot = stack.enter_context(closing(source.snapshot(database)))
         self.scheduler = stack.enter_context(source.scheduler(database, self._start, race.timeout))
-        self._shared_threads = SharedThreads(self.scheduler)
+        self._shared_threads = SharedThreads(self.scheduler, self._threads, self._loops)
+        stack.enter_context(self._shared_threads)
+        stack.callback(self._loops.close_shared)
         self.scheduler.reuse_sessions()
         *actors, self._setup_actor = self.scheduler.ensure_actors([*code.functions, _SETUP])
         self.scheduler.actors = actors
+        if framework is not None:
+            framework.point_at(self._threads[_SETUP].url)
         self._set_up()
 
     def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
@@ -75,23 +112,86 @@ class FunctionRunner(RaceRunner):
 
     def refuse_unstepped_sql(self) -> None:
         self.scheduler.catch_up()
+        if self._code.framework is not None:
+            self._code.framework.refuse_unstepped_sql()
+        can_go_on = all(actor.alive for actor in self.scheduler.actors)
         if (stray := self.scheduler.unseen.first_stray) is not None:
-            owner, sql, how = stray
-            where = f"on a connection of function {owner}, while that function was not running"
-            if owner == _SETUP:
-                where = (
-                    "through the URL that the set-up got, or a connection that the set-up had "
-                    "opened"
-                )
+            if can_go_on and self._share_connections():
+                self._start_again()
+            _, sql, how = stray
             raise Inconclusive(
-                f"SQL went round the scheduler: `{sql}` was sent {how or where}. "
-                f"{TERMS.use_the_url}, and wait for the answer before the function returns."
+                f"SQL went round the scheduler: `{sql}` was sent "
+                f"{how or 'on a shared connection, in a run that never ended'}. The code must "
+                f"connect {self.source.how_to_connect}, and wait for each answer before it returns."
             )
-        self._shared_threads.refuse()
+        if can_go_on and self._shared_threads.make_way():
+            self._start_again()
+        for actor, error in self._results()[1].items():
+            if isinstance(error, RuntimeError) and _OTHER_LOOP.search(str(error)):
+                raise Inconclusive(
+                    f"Function {actor} used a connection, lock or queue of another event loop. "
+                    "Open the pool in an async set-up, which gives all functions its loop, and "
+                    "send no blocking SQL on that loop."
+                )
+
+    def allow_for_timing(self) -> None:
+        """Only a function that runs things side by side has an excuse. In any other, the cause is
+        state that is kept between schedules, which could hide a race from every sample."""
+        if not self.samples and self._runs_things_side_by_side():
+            self._share_connections()
+            self.samples = _SAMPLES
+            self._start_again()
+
+    def _runs_things_side_by_side(self) -> bool:
+        """Plays one more schedule, and looks after each step for other threads and tasks."""
+        scheduler = self.scheduler
+        seen = [PARALLEL_STATEMENTS in scheduler.unseen.gaps]
+
+        def act() -> Schedule:
+            for actor in scheduler.actors:
+                for _ in range(_MOST_STEPS_WATCHED):
+                    if scheduler.enabled(actor):
+                        scheduler.step(actor)
+                        tasks = self._loops.tasks(actor.name)
+                        seen.append(len(tasks) > 1 or self._shared_threads.any_is_working())
+            return play(scheduler, ())
+
+        return not self.run(act).stuck and any(seen)
+
+    def why_inconclusive(self) -> str | None:
+        if (thread := self._shared_threads.occupied) is None:
+            return None
+        return (
+            "No schedule failed, but one function could not go on while another's statement was "
+            f"held on the thread {thread}, so many could not be played. Give each function a "
+            "connection and a thread of its own."
+        )
+
+    def _connections_are_shared(self) -> bool:
+        if self.scheduler.shares_connections or self.scheduler.unseen.first_stray is not None:
+            return True
+        return any(thread.holder.lends_connections for thread in self._threads.values())
+
+    def _share_connections(self) -> bool:
+        """Stop telling the functions apart by their URLs, if the database allows that."""
+        if self.source.shared_scheduler is None or self.scheduler.shares_connections:
+            return False
+        self.source.shared_scheduler.take_over(self.scheduler)
+        self.samples = _SAMPLES
+        return True
+
+    def _start_again(self) -> NoReturn:
+        self._reset_sessions()
+        self.scheduler.unseen = Unseen()
+        raise StartAgain
+
+    def _assign(self, name: str, job: Callable[[], Any]) -> None:
+        thread, framework = self._threads[name], self._code.framework
+        thread.assign(partial(framework.call, job, thread.url) if framework else job)
 
     def _make_calls(self, act: Callable[[], Schedule]) -> Schedule:
         for name, function in self._code.functions.items():
-            self._threads[name].assign(partial(function, self._threads[name].url))
+            self._assign(name, partial(function, self._threads[name].url))
         self.scheduler.reset([_SCRIPT] * len(self._code.functions))
         self._shared_threads.begin()
         with _without_variables(self._proxy_variables):
@@ -113,16 +213,24 @@ class FunctionRunner(RaceRunner):
 
     def _start(self, name: str, database: Database, stepped: bool) -> Actor:
         self._proxy_variables = list(database.environment)
-        thread = self._threads[name] = ActorThread(name, database)
+        thread = self._threads[name] = ActorThread(name, database, self._loops)
         self._thread_stops.callback(thread.stop)
         return thread.actor
 
     def _set_up(self) -> None:
-        if (setup := self._code.setup) is not None:
-            others = " or ".join(f"db={kind!r}" for kind in KINDS if kind != self.source.kind)
-            hint = f" It was given a {self.source.kind} URL; for another kind, pass {others}."
-            self._prepare("setup", partial(setup, self._threads[_SETUP].url), hint)
-            self._reset_sessions()
+        if self._has_set_up and self._code.framework is not None:
+            raise Inconclusive(
+                "A function alters or drops a part of the test database's schema, which race() "
+                "cannot put back. Pass db=, and create the schema in the set-up."
+            )
+        self._has_set_up = True
+        others = " or ".join(f"db={kind!r}" for kind in KINDS if kind != self.source.kind)
+        hint = f" It was given a {self.source.kind} URL; for another kind, pass {others}."
+        # Even an empty set-up is run. SQL on the URL of an actor that never ran is not noticed.
+        job = partial(self._code.setup or str, self._threads[_SETUP].url)
+        self._prepare("setup", job, "" if self._code.framework else hint)
+        self._loops.share_if_in_use(_SETUP)
+        self._reset_sessions()
         # The set-up may have changed the database's defaults, which only new sessions see.
         self.scheduler.reuse_sessions()
         for thread in self._threads.values():
@@ -141,7 +249,7 @@ class FunctionRunner(RaceRunner):
 
     def _run_alone(self, job: Callable[[], Any], timeouts: int = 1) -> str:
         """Returns why the job never ended, if it did not."""
-        self._threads[_SETUP].assign(job)
+        self._assign(_SETUP, job)
         self.scheduler.timeout = self.race.timeout * timeouts
         with self._between_schedules(), _without_variables(self._proxy_variables):
             self.scheduler.call_freely(self._setup_actor, _SCRIPT)

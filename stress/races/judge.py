@@ -7,6 +7,7 @@ import math
 import shutil
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -20,7 +21,7 @@ from ..explore.exploration import NOT_INTERLEAVED, Exploration
 from ..minimise import rerun
 from .faults import FaultRuns
 from .result import RaceResult
-from .runner import RaceRunner
+from .runner import RaceRunner, StartAgain
 from .serial import EXTRA_ROUNDS, SerialOutcomes
 from .verdicts import INVARIANT, Coverage, Inconclusive, RaceFound
 
@@ -38,7 +39,7 @@ class Judge:
     def __init__(self, runner: RaceRunner) -> None:
         self._race, self._source, self._runner = runner.race, runner.source, runner
         self._deadline = time.monotonic() + (self._race.budget or math.inf)
-        self._orders = list(itertools.permutations(range(len(self._race.labels))))
+        self._orders: list[tuple[int, ...]] = []
         #: The first run of each order.
         self._first: list[RaceResult] = []
         self._faults = FaultRuns(runner, [])
@@ -49,24 +50,39 @@ class Judge:
 
     def search(self, pinned: Sequence[int] | None = None, fault: Fault | None = None) -> Coverage:
         """`pinned` is played first, with `fault`. Raises RaceFound or Inconclusive."""
+        while True:
+            # The runner has only so many ways of stepping, and never goes back to one.
+            with suppress(StartAgain):
+                return self._search(pinned, fault)
+
+    def _search(self, pinned: Sequence[int] | None, fault: Fault | None) -> Coverage:
         runner, race, scheduler = self._runner, self._race, self._runner.scheduler
         self._run_serially()
         if pinned is not None:
             self._examine(self._faults.play(pinned, fault), "the pinned schedule")
             self._faults.recover()
         start = time.monotonic()
-        exploration = Exploration(lambda p, _: runner.play(p), race.preemptions, _FINISH_WITHIN)
+        exploration = Exploration(
+            lambda prefix, _: runner.play(prefix),
+            race.preemptions,
+            _FINISH_WITHIN,
+            samples=runner.samples,
+            seed=race.seed,
+            await_background=scheduler.await_background,
+        )
         for run in exploration:
             self._examine(run)
             if self._serial is not None:
                 self._serial.unreadable.update(run.outcome.unreadable)
             self._keep_to_budget(f"{exploration.played} schedules")
+        if exploration.erratic:
+            runner.allow_for_timing()
         faults = self._inject_faults() if race.faults else 0
         seconds = time.monotonic() - start
         runner.refuse_unstepped_sql()
         if why := self._why_inconclusive(exploration):
             raise Inconclusive(why)
-        notes = [*scheduler.unseen.gaps]
+        notes = [*scheduler.unseen.gaps, *filter(None, [exploration.sampled])]
         notes += [missed_choices(exploration.missed)] * bool(exploration.missed)
         return Coverage(
             self._source.kind,
@@ -106,6 +122,8 @@ class Judge:
                 "Something connected to the scratch database by another address than the URLs that "
                 f"deadheat gave out, so its statements were not stepped. {terms.use_the_url}."
             )
+        if why := self._runner.why_inconclusive():
+            return why
         if exploration.erratic:
             return f"{exploration.erratic} A cache can be emptied {terms.in_reset}."
         for doubt in self._runner.scheduler.unseen.doubts:
@@ -116,6 +134,8 @@ class Judge:
 
     def _run_serially(self) -> None:
         """This also fills the functions' pools and caches, so that all schedules start alike."""
+        self._orders = list(itertools.permutations(range(len(self._race.labels))))
+        self._serial, self._serial_without = None, {}
         began, self._first = time.time(), self._run_orders(0)
         self._refuse_idle_functions()
         if self._race.has_check:
@@ -182,7 +202,8 @@ class Judge:
             if len(errors) == len(runs) and (not sent_sql or all(map(self._is_mistake, errors))):
                 raise UsageError(
                     f"{terms.call.capitalize()} {actor}: {label} fails even with nobody to race: "
-                    f"{summary(errors[0])}. Fix that first, and see that the set-up commits."
+                    f"{summary(errors[0])}. Fix that first. See that the set-up commits, and "
+                    "points any pool that outlives a race at the URL that it is given."
                 )
             if not sent_sql:
                 raise Inconclusive(

@@ -22,6 +22,9 @@ _DEEPEST, _DEEPEST_PUBLIC = 100, 9
 _MOST_OBJECTS = 50_000
 #: Py_TPFLAGS_IMMUTABLETYPE, which only types written in C have.
 _IMMUTABLE_TYPE = 1 << 8
+_RESPONSES = {("django", "HttpResponse"), ("httpx", "Response"), ("requests", "Response")}
+#: Headers that would differ wherever an id in the body has another length, or a clock ticks.
+_FOLLOW_FROM_THE_REST = {"content-length", "etag", "date"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,6 +174,8 @@ class _Trees:
             if any(hasattr(value, name) for name in self._error_attributes):
                 return record(kind, self.of(str(value).strip().partition("\n")[0]))
             return record(kind, self.of(str(value)), self.of(fields))
+        if (response := _as_response(value)) is not None:
+            return self.of(response)
         if (items := self._items(value)) is not None:
             # Slots are left out: a driver's row keeps its cursor's bookkeeping in them.
             extra = {key: fields[key] for key in fields.keys() & getattr(value, "__dict__", ())}
@@ -244,6 +249,25 @@ class _Trees:
                 parts += [text[start : match.start()], name]
                 start = match.end()
         return record(*parts, text[start:]) if parts else text
+
+
+def _as_response(value: Any) -> dict[str, Any] | None:
+    """What a test client's response has sent. The object also holds the whole application."""
+    names = {(each.__module__.partition(".")[0], each.__name__) for each in type(value).__mro__}
+    if names.isdisjoint(_RESPONSES):
+        return None
+    try:
+        body = value.content
+    except Exception:
+        # It is a stream, or a template that has not been rendered.
+        return None
+    headers = {name.lower(): text for name, text in value.headers.items()}
+    return {
+        "status": value.status_code,
+        "headers": {name: headers[name] for name in headers.keys() - _FOLLOW_FROM_THE_REST},
+        "cookies": {name: getattr(each, "value", each) for name, each in value.cookies.items()},
+        "body": body.decode(errors="backslashreplace"),
+    }
 
 
 def _is_native(kind: type) -> bool:

@@ -49,11 +49,17 @@ class Race:
     preemptions: int = 2
     budget: float | None = None
     faults: bool = False
+    #: For schedules that are sampled at random.
+    seed: int = 0
     #: Whether a check judges each run in place of the serial orders, and whether it sees results.
     has_check: bool = False
     check_takes_results: bool = False
     #: Whether the user puts back, before each run, what the snapshot does not.
     has_reset: bool = False
+
+
+class StartAgain(Exception):
+    """The runner now steps the calls in another way, so the runs so far do not count."""
 
 
 class RaceRunner(Runner[RaceResult]):
@@ -69,6 +75,8 @@ class RaceRunner(Runner[RaceResult]):
         self.race, self.source = race, source
         #: The faults that `inject` knows.
         self.faults: Sequence[FaultKind] = ("cut", "lose-reply")
+        #: How many random schedules to play if the calls do not repeat themselves.
+        self.samples = 0
 
     @abstractmethod
     def _set_up(self) -> None:
@@ -91,7 +99,15 @@ class RaceRunner(Runner[RaceResult]):
 
     @abstractmethod
     def refuse_unstepped_sql(self) -> None:
-        """Raise Inconclusive if a call's SQL has gone round the scheduler."""
+        """Raise Inconclusive if a call's SQL has gone round the scheduler, or StartAgain if that
+        SQL can be stepped from now on."""
+
+    def allow_for_timing(self) -> None:
+        """The calls did not repeat themselves. Raise StartAgain if there is a way to go on."""
+
+    def why_inconclusive(self) -> str | None:
+        """Why it proves nothing that no schedule failed, if so."""
+        return None
 
     def _reset(self) -> None:
         """Run the user's own reset, after the database has been restored."""

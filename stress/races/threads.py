@@ -6,7 +6,6 @@ import asyncio
 import contextvars
 import ctypes
 import inspect
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -17,22 +16,23 @@ from ...targets.actor import Actor
 from ...targets.channel import Channel
 from ...targets.database import Database
 from ...targets.host import Host
-from ...targets.stepping.scheduler import Scheduler
 from ...targets.stores.store import Answer
-from .verdicts import Inconclusive
+from .loops import EventLoops
 
-_NAME = "race "
+THREAD_PREFIX = "race "
 
 
 class ActorThread:
-    """A thread with an event loop of its own. To its `Host` it is a store with one operation."""
+    """To its `Host`, it is a store with one operation."""
 
-    def __init__(self, name: str, database: Database) -> None:
+    def __init__(self, name: str, database: Database, loops: EventLoops | None = None) -> None:
         self.assign(lambda: None)
-        self.loop: asyncio.AbstractEventLoop | None = None
+        self._name, self._loops = name, loops or EventLoops()
         self._busy = False
+        self._resumed = threading.Semaphore(0)
         ours, theirs = zip(Channel.pair(), Channel.pair(), strict=True)
         self.actor = Actor(name, ours[0], ours[1], None)
+        self._channel = theirs[0]
         host = Host(theirs[0], theirs[1])
         host.store = self
         self.holder = host.holder = database.holder(database.url, theirs[0], name)
@@ -40,7 +40,7 @@ class ActorThread:
         self._thread = threading.Thread(
             target=contextvars.copy_context().run,
             args=(self._serve, host, theirs),
-            name=_NAME + name,
+            name=THREAD_PREFIX + name,
             # A function that never ends must not keep the process alive.
             daemon=True,
         )
@@ -50,6 +50,18 @@ class ActorThread:
         """The actor's next operation runs `job`. `result` is then what it returned or raised."""
         self.result: Any = None
         self._job, self.raised = job, False
+
+    @property
+    def is_current(self) -> bool:
+        return self._thread is threading.current_thread()
+
+    def pause(self) -> None:
+        """On its own thread: wait until the scheduler gives it a step."""
+        self._channel.send("paused")
+        self._resumed.acquire()
+
+    def resume(self) -> None:
+        self._resumed.release()
 
     def _serve(self, host: Host, channels: tuple[Channel, ...]) -> None:
         try:
@@ -69,9 +81,7 @@ class ActorThread:
         try:
             result = self._job()
             if inspect.isawaitable(result):
-                self.loop = self.loop or asyncio.new_event_loop()
-                asyncio.set_event_loop(self.loop)
-                result = self.loop.run_until_complete(result)
+                result = self._loops.run(self._name, result)
             self.result = result
         except BaseException as error:
             # BaseException, since `pytest.fail` raises one that is no Exception.
@@ -80,14 +90,13 @@ class ActorThread:
         self._busy = False
         return None, None
 
+    @property
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        """For its `Host`, which tells from them where the function is."""
+        return self._loops.tasks(self._name)
+
     def close(self) -> None:
-        if (loop := self.loop) is not None and not loop.is_closed():
-            if tasks := asyncio.all_tasks(loop):
-                for task in tasks:
-                    task.cancel()
-                # Bounded, since a task may ignore being cancelled.
-                loop.run_until_complete(asyncio.wait(tasks, timeout=1))
-            loop.close()
+        self._loops.close_own(self._name)
 
     def stop(self) -> None:
         """After its actor has ended. A thread cannot be killed, but it can be asked to unwind."""
@@ -95,55 +104,11 @@ class ActorThread:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(self._thread.ident), ctypes.py_object(SystemExit)
             )
-            if self.loop is not None:
-                with suppress(RuntimeError):
-                    self.loop.call_soon_threadsafe(lambda: None)
+            self.resume()
+            with suppress(RuntimeError):
+                self._loops.wake(self._name)
         self._thread.join(0.2 if self._busy else 2)
         self.holder.close()
-
-
-class SharedThreads:
-    """Notices a function that cannot go on because another's statement is held on its thread.
-
-    Without the scheduler, that thread would be free between any two statements, and the functions
-    would interleave. While a statement is held on it, they can only run one after the other.
-    """
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._at_rest: dict[threading.Thread, tuple[object, int]] = {}
-        self._occupied: str | None = None
-        scheduler.on_client_wait = self._find_occupied
-
-    def begin(self) -> None:
-        self._at_rest = _thread_positions()
-
-    def _find_occupied(self) -> None:
-        scheduler = self._scheduler
-        waiting = any(actor.waits_in_client and not actor.listens for actor in scheduler.actors)
-        if waiting and any(map(scheduler.held, scheduler.actors)):
-            for thread, position in _thread_positions().items():
-                if self._at_rest.get(thread, position) != position:
-                    self._occupied = thread.name
-
-    def refuse(self) -> None:
-        if self._occupied is not None:
-            raise Inconclusive(
-                f"One function could not go on while another's statement was held on the thread "
-                f"{self._occupied}, so they cannot be interleaved. Let each send its SQL from its "
-                "own thread."
-            )
-
-
-def _thread_positions() -> dict[threading.Thread, tuple[object, int]]:
-    """Where each thread is in its code, apart from the caller's and the functions' own."""
-    frames = sys._current_frames()
-    return {
-        thread: (frame.f_code, frame.f_lasti)
-        for thread in threading.enumerate()
-        if thread is not threading.current_thread() and not thread.name.startswith(_NAME)
-        if (frame := frames.get(thread.ident or 0)) is not None
-    }
 
 
 def _clear_frames(error: BaseException | None) -> None:

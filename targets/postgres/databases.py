@@ -99,11 +99,14 @@ class PostgresDatabases(Databases):
                 )
                 self._drop_abandoned(admin)
 
+    def copy_of(self, name: str) -> AbstractContextManager[Database]:
+        return self.scratch(template=name)
+
     @contextmanager
-    def scratch(self) -> Iterator[Database]:
+    def scratch(self, template: str | None = None) -> Iterator[Database]:
         name = f"{self._run_name}_{secrets.token_hex(4)}"
         with connect(self._given, application_name=self._run_name) as admin:
-            self._create(admin, name)
+            self._create(admin, name, template)
         try:
             # The URL is built anew, so that no part of the user's can lead to their own database.
             yield replace(self._given, url=url_of(**self._parts | {"dbname": name}))
@@ -168,9 +171,13 @@ class PostgresDatabases(Databases):
                 return str(refusal).partition(". Check")[0]
         return None
 
-    def _create(self, admin: psycopg.Connection[Any], name: str) -> None:
-        create = sql.SQL("CREATE DATABASE {} TEMPLATE template0").format(sql.Identifier(name))
+    def _create(self, admin: psycopg.Connection[Any], name: str, template: str | None) -> None:
+        names = map(sql.Identifier, (name, template or "template0"))
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*names)
         try:
+            if template is not None:
+                admin.execute(create)
+                return
             try:
                 admin.execute(create + sql.SQL(" ENCODING 'UTF8'"))
             except psycopg.errors.InvalidParameterValue:
@@ -180,6 +187,11 @@ class PostgresDatabases(Databases):
             raise UsageError(
                 f"The role {role} may not create the scratch database that deadheat works in. "
                 f"Have a superuser grant that: ALTER ROLE {role} CREATEDB;"
+            ) from None
+        except psycopg.errors.ObjectInUse:
+            raise UsageError(
+                f"Cannot copy the database {template or 'template0'} while something is connected "
+                "to it. Close the connections that other threads and programs have open."
             ) from None
         except psycopg.Error as error:
             raise UsageError(

@@ -21,7 +21,7 @@ from ..actor import Reply
 from ..database import Database
 from ..stepping.habits import Habits
 from ..stepping.rest import SILENCE
-from ..stepping.scheduler import Script, StartActor, SteppedActor
+from ..stepping.scheduler import Scheduler, Script, StartActor, SteppedActor
 from ..stepping.statements import Statement
 from ..stepping.unseen import PARALLEL_STATEMENTS
 from .connection import ProxiedConnection
@@ -47,6 +47,18 @@ class SharedScheduler(PostgresScheduler):
 
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__(database, start_actor, timeout)
+        self._begin_sharing()
+
+    @classmethod
+    def take_over(cls, scheduler: Scheduler) -> None:
+        scheduler.__class__ = cls
+        assert isinstance(scheduler, cls)
+        scheduler._begin_sharing()
+        scheduler.processes.watch(os.getpid())
+        for connection in scheduler._open_connections():
+            SharedSession.take_over(connection.session, scheduler._on_unstepped)
+
+    def _begin_sharing(self) -> None:
         self._habits = Habits()
         self._movers: list[SteppedActor] = []
         #: The actors that wait inside the program, in the order in which they began to.
@@ -144,6 +156,11 @@ class SharedScheduler(PostgresScheduler):
         self._move(actor)
         for connection in self._owned_by(actor):
             connection.cut()
+
+    def _resume(self, actor: SteppedActor) -> None:
+        if actor.paused:
+            self._move(actor)
+        super()._resume(actor)
 
     def _move(self, actor: SteppedActor) -> None:
         if actor.acting and actor not in self._movers:
@@ -253,7 +270,8 @@ class SharedScheduler(PostgresScheduler):
         )
 
     def _is_silent(self, actor: SteppedActor) -> bool:
-        return actor.acting and actor not in self._replies and not self._has_statement(actor)
+        going = actor.acting and not actor.paused and actor not in self._replies
+        return going and not self._has_statement(actor)
 
     def _silent_movers(self) -> list[SteppedActor]:
         return [each for each in self._movers if not each.waits_in_client and self._is_silent(each)]

@@ -15,6 +15,15 @@ class SharedSession(Session):
 
     def __init__(self, *parts: Any, on_unstepped: Callable[[Statement], None]) -> None:
         super().__init__(*parts)
+        self._begin_sharing(on_unstepped)
+
+    @classmethod
+    def take_over(cls, session: Session, on_unstepped: Callable[[Statement], None]) -> None:
+        session.__class__ = cls
+        assert isinstance(session, cls)
+        session._begin_sharing(on_unstepped)
+
+    def _begin_sharing(self, on_unstepped: Callable[[Statement], None]) -> None:
         self._on_unstepped = on_unstepped
         #: The actor whose URL it was opened with.
         self.opener = self.actor

@@ -52,6 +52,17 @@ class SqliteDatabases(Databases):
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    @contextmanager
+    def copy_of(self, name: str) -> Iterator[Database]:
+        """`name` is a path, or a `file:` URI, as of a database in this process's memory."""
+        with self.scratch() as database:
+            with (
+                closing(sqlite3.Connection(name, uri=True)) as original,
+                closing(sqlite3.Connection(path_of(database.url))) as copy,
+            ):
+                original.backup(copy)
+            yield database
+
     def outage(self, error: str | None = None) -> str | None:
         if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):
             return full_folder(self._folder.parent)

@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from ..channel import Channel
@@ -50,6 +50,8 @@ class SqliteHolder(StatementHolder):
         #: The holders of this process for the same database, this one among them.
         self.peers = [self]
         self.connections: weakref.WeakSet[ConnectionState] = weakref.WeakSet()
+        #: When it last began a call or got a turn, and whether it is waiting for a turn now.
+        self._moved_at, self._awaits_turn = 0, False
         self._turn = threading.RLock()
         #: The id of the connection that the last statement left in a transaction.
         self._left_open = 0
@@ -59,9 +61,24 @@ class SqliteHolder(StatementHolder):
     def begin_call(self, pace: Pace) -> None:
         self.thread = threading.get_ident()
         self.holding, self.traced, self.idle = pace != "free", pace == "traced", False
+        self._moved_at = time.monotonic_ns()
+
+    def borrower(self) -> SqliteHolder:
+        """The actor that is using one of this one's connections, on the current thread."""
+        thread = threading.get_ident()
+        user = next((peer for peer in self.peers if peer.thread == thread), None)
+        if user is None and (self.lends_connections or not self.holding):
+            # Only one actor moves at a time, so any other thread is working for that one.
+            calling = [peer for peer in self.peers if peer.holding]
+            user = max(calling, key=lambda p: (not p._awaits_turn, p._moved_at), default=None)
+        if user is not None and user is not self and user.holding:
+            self.lends_connections = True
+        return user or self
 
     def end_call(self) -> None:
-        self.holding, self.idle = False, True
+        # Another thread may be waiting for a turn, on the channel that this one reads next.
+        with self._turn if len(self.peers) > 1 else nullcontext():
+            self.holding, self.idle = False, True
         self._fails = ""
 
     def fail_statement(self, after: bool) -> None:
@@ -142,7 +159,9 @@ class SqliteHolder(StatementHolder):
 
     def _await_go(self) -> bool:
         """Whether the scheduler says "go", and not "wait" (for the lock) or "free" (run on)."""
+        self._awaits_turn = True
         command = self.channel.receive()[0]
+        self._moved_at, self._awaits_turn = time.monotonic_ns(), False
         self.holding &= command in ("go", "wait")
         return bool(command == "go")
 
@@ -176,10 +195,7 @@ class ConnectionState:
     @property
     def holder(self) -> SqliteHolder:
         """A connection that two actors share is stepped as the one that is using it."""
-        thread = threading.get_ident()
-        return next(
-            (holder for holder in self._owner.peers if holder.thread == thread), self._owner
-        )
+        return self._owner.borrower()
 
     @property
     def in_transaction(self) -> bool:

@@ -9,7 +9,7 @@ from ..database import Database
 from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
 from ..stepping.statements import Statement, parse_sql
 
-_UNHELD = "past sqlite3.connect, or on a thread that was not running a function"
+_UNHELD = "past sqlite3.connect, or while no function was running"
 _BYPASS = (
     "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
     "not be stepped."

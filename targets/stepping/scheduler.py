@@ -75,6 +75,8 @@ class SteppedActor:
     #: Whether it has been silent for so long that it is taken to wait for another actor, as on a
     #: lock in the client.
     waits_in_client: bool = False
+    #: Whether it has stopped in its own code and asked for a step, with no statement to hold yet.
+    paused: bool = False
     #: The actors that block its statement in the database.
     waits_for: Sequence[str] = ()
     #: Whether it has asked for notifications, and so may be waiting for one.
@@ -126,11 +128,21 @@ class Scheduler(ExitStack, ABC):
         self.waits_longest = False
         #: Called when actors are found to be waiting outside the database.
         self.on_client_wait: Callable[[], None] = lambda: None
+        #: Lets a paused actor go on.
+        self.on_resume: Callable[[SteppedActor], None] = lambda actor: None
         self._start_actor = start_actor
         self._started_actors: list[SteppedActor] = []
         self._poller = Poller()
         self._limits = SilenceLimits()
         self.callback(lambda: dismiss(each.process for each in self._started_actors if each.alive))
+
+    @classmethod
+    def take_over(cls, scheduler: Scheduler) -> None:
+        """Of a shared scheduler: between schedules, turn an ordinary one into one of this class.
+
+        Its ports and sessions stay, since a program connects its pool only once.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def held(self, actor: SteppedActor) -> Statement | None:
@@ -217,7 +229,7 @@ class Scheduler(ExitStack, ABC):
             actor.script, actor.replies, actor.entry = script, [], None
 
     def enabled(self, actor: SteppedActor) -> bool:
-        return not actor.done and (not actor.acting or self.held(actor) is not None)
+        return not actor.done and (not actor.acting or actor.paused or self.held(actor) is not None)
 
     def begin(self, actor: SteppedActor, stepping: bool = True) -> None:
         """Start the actor's next operation. `settle` then takes it as far as it may go."""
@@ -233,8 +245,23 @@ class Scheduler(ExitStack, ABC):
             self.begin(actor)
         actor.may_step = True
         self._release_statement(actor)
+        self._resume(actor)
         self.settle()
         actor.may_step = False
+
+    def go_to_statement(self, actor: SteppedActor) -> None:
+        """Take an enabled actor as far as its next statement, which stays held."""
+        if not actor.acting:
+            self.begin(actor)
+            self.settle()
+        while actor.paused:
+            self._resume(actor)
+            self.settle()
+
+    def _resume(self, actor: SteppedActor) -> None:
+        if actor.paused:
+            actor.paused = False
+            self.on_resume(actor)
 
     def call_freely(self, actor: SteppedActor, calls: Script) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
@@ -259,6 +286,7 @@ class Scheduler(ExitStack, ABC):
         """Let the rest of the actor's operation run without being held."""
         actor.stepping = False
         self._release_statement(actor)
+        self._resume(actor)
 
     def settle(self) -> None:
         """Wait until nothing runs, or end the schedule at the timeout."""
@@ -266,6 +294,7 @@ class Scheduler(ExitStack, ABC):
         pause, waiters = _FIRST_PAUSE, [actor for actor in self.actors if actor.waits_in_client]
         while True:
             running, silent = self._activity()
+            silent = [actor for actor in silent if not actor.paused]
             if not running and not silent:
                 break
             if pause > _FIRST_PAUSE and self._is_stalled(running, silent, last_message):
@@ -347,7 +376,7 @@ class Scheduler(ExitStack, ABC):
         By default, the suspects are the actors that are not just waiting for a turn.
         """
         acting = [actor for actor in self.actors if actor.acting]
-        suspects = suspects or [actor for actor in acting if self.held(actor) is None] or acting
+        suspects = suspects or [actor for actor in acting if not self.enabled(actor)] or acting
         for actor in acting:
             if actor in suspects:
                 waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
@@ -392,6 +421,11 @@ class Scheduler(ExitStack, ABC):
             self._poller.forget(actor.process.channel.fileno())
         if message[0] == "gone":
             actor.process.end()
+        if message[0] == "paused":
+            actor.paused = True
+            if actor.may_step or not actor.stepping:
+                self._resume(actor)
+            return
         if not actor.acting or message[0] not in ("done", "gone", "died", "fatal"):
             self._on_message(actor, message)
             return
@@ -409,7 +443,7 @@ class Scheduler(ExitStack, ABC):
             reply = reply._replace(error=Error("unknown", reply.error.message))
         actor.replies.append(reply)
         actor.acting = actor.stepping = actor.may_step = actor.waits_in_client = False
-        actor.waits_for = ()
+        actor.waits_for, actor.paused = (), False
         self._on_end(actor)
 
     def _until(self, condition: Callable[[], bool], seconds: float) -> bool:

@@ -6,7 +6,6 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -32,22 +31,10 @@ def app():
     return setup
 
 
-@pytest.mark.parametrize("elsewhere", [read_then_write, count])
-def test_sql_through_the_url_of_the_setup(server_url, app, elsewhere):
-    with pytest.raises(Inconclusive, match="the URL that the set-up got"):
-        race(app, [lambda url: (count(url), elsewhere(app.url))] * 2, db=server_url)
-
-
-def test_on_sqlite_that_url_is_stepped_on_a_functions_own_thread_alone(app):
+def test_the_url_of_the_setup_is_stepped_beside_a_functions_own(db, app):
     with pytest.raises(RaceFound):
-        race(app, [lambda url: read_then_write(app.url)] * 2, db="sqlite")
-
-    def on_a_thread(url):
-        with ThreadPoolExecutor() as threads:
-            return count(url), threads.submit(read_then_write, app.url).result()
-
-    with pytest.raises(Inconclusive, match="went round the scheduler"):
-        race(app, on_a_thread, on_a_thread, db="sqlite")
+        race(app, [lambda url: (count(url), read_then_write(app.url))] * 2, db=db)
+    assert race(app, [lambda url: (increment(url), increment(app.url))[0]] * 2, db=db).schedules
 
 
 def test_a_check_and_reset_may_use_any_connection(db, app):
@@ -62,7 +49,7 @@ def test_sql_on_a_connection_that_another_function_opened(server_url):
         shared.extend([] if shared else [psycopg.connect(url, autocommit=True)])
         shared[0].execute("update counter set n = %s", [count(url) + 1])
 
-    with pytest.raises(Inconclusive, match="a connection of function a"):
+    with pytest.raises(RaceFound):
         race(counter, partly, partly, db=server_url)
     shared[0].close()
 
@@ -114,15 +101,6 @@ def test_sqlite_opened_another_way_by_the_setup():
     with pytest.raises(Inconclusive, match="select n from counter"):
         race(setup, partly, partly, db="sqlite")
     opened[0].close()
-
-
-def test_functions_that_share_one_thread_for_their_sql(db):
-    def bump(url):
-        n = worker.submit(count, url).result()
-        worker.submit(script(f"update counter set n = {n + 1}"), url).result()
-
-    with ThreadPoolExecutor(1) as worker, pytest.raises((Inconclusive, RaceFound)):
-        race(counter, bump, bump, db=db)
 
 
 def test_a_lock_in_the_client_passes_but_not_as_exhaustive(db):

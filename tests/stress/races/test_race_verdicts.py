@@ -201,19 +201,7 @@ def test_a_function_that_blocks_in_python_is_a_finding(db):
     never.set()
 
 
-def test_sql_that_goes_round_the_scheduler_is_inconclusive(server_url):
-    opened = []
-
-    def setup(url):
-        counter(url)
-        opened.append(psycopg.connect(url, autocommit=True))
-
-    def partly(url):
-        opened[-1].execute("update counter set n = %s", [count(url) + 1])
-
-    with pytest.raises(Inconclusive, match="the set-up had opened"):
-        race(setup, partly, partly, db=server_url)
-    opened[-1].close()
+def test_a_function_that_sends_no_sql_is_inconclusive():
     with pytest.raises(Inconclusive, match="None of the SQL of function b"):
         race(counter, increment, lambda url: None, db="sqlite")
     assert not issubclass(Inconclusive, AssertionError)
