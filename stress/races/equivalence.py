@@ -102,6 +102,24 @@ class Equivalence:
         theirs = [node for _, node in _roots(unmoved)]
         return len(ours) == len(theirs) and _pieces(ours) <= _pieces(theirs)
 
+    def blanked(self, outcome: Outcome) -> Outcome:
+        """For a reader: the outcome with one mark in place of each generated value."""
+
+        def blank(place: Place, leaf: Node) -> Node:
+            masked = self._masked(place, leaf)
+            if isinstance(masked, Group):
+                return "".join(_ANY.text if _is_masked(it) else str(it) for it in masked.items)
+            return _ANY if _is_masked(masked) else masked
+
+        def rows(table: str, side: list[Node]) -> list[Node]:
+            return [self._map(row, (table,), blank) for row in side]
+
+        placed = zip(outcome.results, results_of(outcome), strict=True)
+        return Outcome(
+            {actor: self._map(node, root, blank) for actor, (root, node) in placed},
+            {t: (rows(t, added), rows(t, removed)) for t, (added, removed) in outcome.tables.items()},
+        )
+
     def differences(self, outcome: Outcome, other: Outcome) -> set[str]:
         """The tables that differ, when each is compared by itself."""
         ours, theirs = (

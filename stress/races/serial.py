@@ -13,6 +13,7 @@ from collections.abc import Callable
 from ...models.scenario import actor_name
 from ...targets.snapshot import Row
 from .blind_spots import blind_spots
+from .differences import differences
 from .equivalence import Equivalence
 from .outcome import FLOAT_DIGITS
 from .result import RaceResult, brief
@@ -20,8 +21,10 @@ from .runner import RaceRunner
 
 #: How many more times the serial orders are run before an outcome counts as none of theirs.
 EXTRA_ROUNDS = 5
-#: How much of the serial orders a finding shows.
-_MOST_ORDERS, _MOST_ROWS = 6, 6
+#: How much of the outcomes a finding shows.
+_MOST_DIFFERENCES, _MOST_ROWS = 8, 6
+_ONLY_GENERATED = "generated values differ in which others they equal, as when ids are mixed up"
+_LEGEND = "  (- is a row from the set-up that is gone or has changed, and + a row as it is now.)"
 _UNREPEATED = (
     "A schedule that depended on the server's choice went differently with its ids moved, and only "
     "that second outcome was compared."
@@ -73,22 +76,25 @@ class SerialOutcomes:
         return True
 
     def explain(self, run: RaceResult, reason: str) -> str:
-        """What a run that is not admitted has left, beside what the serial orders leave."""
-        others = {
-            " then ".join(map(actor_name, dict.fromkeys(each.order))) or "not at all": each
-            for each in self._first[:_MOST_ORDERS]
-        }
-        differing = [self._literal.differences(run.literal, it.literal) for it in others.values()]
+        """How a run that is not admitted differs from the nearest serial order, and what each of
+        the two has left."""
+        ours = self._literal.blanked(run.literal)
+        found = [differences(ours, self._literal.blanked(each.literal)) for each in self._first]
+        differing, nearest = min(zip(found, self._first, strict=True), key=lambda it: len(it[0]))
+        if len(differing) > _MOST_DIFFERENCES:
+            differing[_MOST_DIFFERENCES - 1 :] = [f"and {len(differing) - _MOST_DIFFERENCES + 1} more"]
+        title = " then ".join(map(actor_name, dict.fromkeys(nearest.order))) or "not at all"
+        lines = [reason, f"  Against the nearest order ({title}):"]
+        lines += [f"      {line}" for line in differing or [_ONLY_GENERATED]]
         # If no table differs by itself, it is the ids that tie them together that do.
-        tables = sorted(set().union(*differing)) or sorted(run.changes)
-        lines = [reason]
-        for title, each in {"this schedule": run, **others}.items():
+        tables = sorted(self._literal.differences(run.literal, nearest.literal) or run.changes)
+        for name, each in (("this schedule", run), (title, nearest)):
             results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in _callers(each))
-            lines.append(f"  {title}: {', '.join(results)}".rstrip())
+            lines.append(f"  {name}: {', '.join(results)}".rstrip())
             for table in tables:
                 rows = _row_lines(*each.changes.get(table, ([], [])))
                 lines += [f"      {table} {row}" for row in rows]
-        return "\n".join(lines)
+        return "\n".join([*lines, *[_LEGEND] * bool(tables)])
 
     def generated(self) -> list[str]:
         runs = self._rounds[0]

@@ -34,6 +34,27 @@ def test_a_lost_update_fails_with_its_lanes_and_can_be_pinned(db):
         race(counter, read_then_write, read_then_write, db=db, schedule=found.schedule)
 
 
+def test_a_finding_names_the_fields_and_columns_that_differ():
+    setup = script(
+        "create table account (id int, note text, balance int)",
+        f"insert into account values (7, '{'x' * 500}', 0)",
+    )
+
+    def deposit(url):
+        with session(url) as run:
+            ((balance,),) = run("select balance from account")
+            run("update account set balance = %s", balance + 10)
+        return {"padding": "x" * 500, "account": {"balance": balance + 10}}
+
+    with pytest.raises(RaceFound) as caught:
+        race(setup, deposit, deposit, db="sqlite")
+    assert str(caught.value).splitlines()[2:5] == [
+        "  Against the nearest order (a then b):",
+        "      result of b.account.balance is 10 here, and 20 there",
+        "      account.balance is 10 here, and 20 there, where id=7",
+    ]
+
+
 def test_a_pinned_schedule_that_passes_is_followed_by_the_search():
     with pytest.raises(RaceFound, match=r"schedule \d"):
         race(counter, read_then_write, read_then_write, db="sqlite", schedule="aabb")
