@@ -17,7 +17,7 @@ _ABSENT = Fixed("(absent)")
 
 def differences(ours: Outcome, theirs: Outcome) -> list[str]:
     """Both have had their generated values blanked."""
-    lines = []
+    lines: list[str] = []
     for actor, node in ours.results.items():
         lines += _in_values(f"result of {actor}", node, theirs.results.get(actor, _ABSENT))
     for table in sorted(ours.tables.keys() | theirs.tables.keys()):
@@ -84,7 +84,9 @@ def _in_order(node: Node) -> Node:
     if not isinstance(node, Group):
         return node
     items = [_in_order(item) for item in node.items]
-    return Group(node.kind, tuple(sorted(items, key=repr) if node.kind in ("map", "set") else items))
+    return Group(
+        node.kind, tuple(sorted(items, key=repr) if node.kind in ("map", "set") else items)
+    )
 
 
 def _text(node: Node) -> str:
@@ -104,5 +106,4 @@ def _full_text(node: Node) -> str:
     parts = list(map(_full_text, node.items))
     if _is_object(node):
         return f"{parts[0]}({', '.join(part for part in parts[1:] if part != '{}')})"
-    opening, closing = {"record": "()", "list": "[]", "set": "{}"}[node.kind]
-    return f"{opening}{', '.join(parts)}{closing}"
+    return ", ".join(parts).join({"record": "()", "list": "[]", "set": "{}"}[node.kind])

@@ -117,7 +117,10 @@ class Equivalence:
         placed = zip(outcome.results, results_of(outcome), strict=True)
         return Outcome(
             {actor: self._map(node, root, blank) for actor, (root, node) in placed},
-            {t: (rows(t, added), rows(t, removed)) for t, (added, removed) in outcome.tables.items()},
+            {
+                t: (rows(t, added), rows(t, removed))
+                for t, (added, removed) in outcome.tables.items()
+            },
         )
 
     def differences(self, outcome: Outcome, other: Outcome) -> set[str]:

@@ -82,7 +82,9 @@ class SerialOutcomes:
         found = [differences(ours, self._literal.blanked(each.literal)) for each in self._first]
         differing, nearest = min(zip(found, self._first, strict=True), key=lambda it: len(it[0]))
         if len(differing) > _MOST_DIFFERENCES:
-            differing[_MOST_DIFFERENCES - 1 :] = [f"and {len(differing) - _MOST_DIFFERENCES + 1} more"]
+            differing[_MOST_DIFFERENCES - 1 :] = [
+                f"and {len(differing) - _MOST_DIFFERENCES + 1} more"
+            ]
         title = " then ".join(map(actor_name, dict.fromkeys(nearest.order))) or "not at all"
         lines = [reason, f"  Against the nearest order ({title}):"]
         lines += [f"      {line}" for line in differing or [_ONLY_GENERATED]]
@@ -110,7 +112,7 @@ class SerialOutcomes:
         for actor, kind in self.unreadable.items():
             return (
                 f"The result of {actor} cannot be compared whole, since it holds a {kind}. "
-                f"{terms.give_a_check}, or return plain values."
+                f"Return plain values, or {terms.give_a_check[0].lower()}{terms.give_a_check[1:]}."
             )
         found = (blind_spots(run, self._equivalence, self._began) for run in self._rounds[0])
         if spots := sorted(set().union(*found)):

@@ -15,7 +15,8 @@ from racing import counter, read_then_write, script
 
 from deadheat.stress import RaceFound, race
 from deadheat.stress.explore.schedule import Schedule
-from deadheat.stress.races.runner import Race, RaceRunner
+from deadheat.stress.races.functions import TERMS, Code, FunctionRunner
+from deadheat.stress.races.runner import Race
 from deadheat.stress.races.servers import databases
 from deadheat.targets.sqlite import busy_handler
 
@@ -102,7 +103,8 @@ def under_the_harness(programs, journal, order):
     functions = {"abcdef"[index]: partial(function, index) for index in range(len(programs))}
     with ExitStack() as stack:
         source = stack.enter_context(databases("sqlite"))
-        runner = RaceRunner(Race(prepare(journal), functions, 60), source, stack)
+        given = Race(labels=dict.fromkeys(functions, ""), terms=TERMS, timeout=60)
+        runner = FunctionRunner(given, Code(prepare(journal), functions), source, stack)
         scheduler = runner.scheduler
         run = runner.run(act)
     assert not run.errors
