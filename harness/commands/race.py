@@ -1,0 +1,36 @@
+"""`deadheat race`: race an application's requests."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import options
+
+
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.option(
+    "--db",
+    multiple=True,
+    help="sqlite, postgres (a private server), or the postgresql://… URL of a server on which to "
+    "create a scratch database. By default, the file's database.",
+)
+@click.option(
+    "--preemptions",
+    type=options.whole_number(0),
+    default=2,
+    help="Try every schedule with up to this many.",
+)
+@options.seed
+@click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
+@options.timeout
+@options.out
+@options.as_json
+def race(file: Path, **flags: Any) -> int:
+    """Start the service that a TOML file names, and race each pair of its requests."""
+    from ..race_run import run_race_file
+
+    return run_race_file(file, **flags)

@@ -1,0 +1,80 @@
+"""One run of `race`, or of `replay` with a race file, from reading the file to the exit code."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..models.errors import UsageError
+from ..models.result import Run
+from ..reports.files import prepare_folder
+from ..reports.progress import say
+from ..stress.applications.pairs import TERMS, PairRaces
+from ..stress.applications.race_file import read_race_file
+from ..stress.races.replay_file import read_race_replay
+from ..stress.races.report import write_replay
+from ..stress.races.runner import Race
+from ..targets.database_choice import open_databases
+from . import options
+from .signals import ignore_signals
+
+
+def run_race_file(
+    path: Path,
+    *,
+    db: Sequence[str],
+    preemptions: int,
+    timeout: float,
+    out: Path,
+    as_json: bool,
+    seed: int = 0,
+    budget: float | None = None,
+    replay_path: Path | None = None,
+) -> int:
+    file, replay = read_race_file(path), replay_path and read_race_replay(replay_path)
+    if len(db) > 1:
+        raise UsageError("An application runs on one database. Give --db once.")
+    race = Race(
+        labels={},
+        terms=TERMS,
+        timeout=timeout,
+        preemptions=preemptions,
+        budget=budget,
+        seed=seed,
+        faults=replay.fault is not None if replay else file.faults,
+        has_check=bool(file.invariants),
+        # The invariants alone judge, so a request may fail.
+        check_takes_results=bool(file.invariants),
+    )
+    races = PairRaces(path, file, race)
+    races.pairs(replay)
+    prepare_folder(out)
+    try:
+        with open_databases(db[0] if db else replay.database if replay else file.database) as source:
+            races.search(source, _say_run, replay)
+    except KeyboardInterrupt:
+        races.reasons.append(options.INTERRUPTED)
+    ignore_signals()
+    result = races.result("replay" if replay else "race")
+    # So that racing another file does not overwrite a finding that is yet to be committed.
+    mark = hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
+    for finding, labels in races.findings:
+        names = "-".join(label.partition(":")[0] for label in labels.values())
+        written = replay_path or out / f"race-{names}-{mark}.replay.json"
+        try:
+            if replay_path is None:
+                write_replay(finding, str(path), labels, written)
+        except UsageError as error:
+            result.notes.append(str(error))
+        else:
+            finding.replay = str(written)
+            finding.command = shlex.join(["deadheat", "replay", str(written), str(path)])
+    return options.deliver(result, as_json, out)
+
+
+def _say_run(run: Run, failed: bool) -> None:
+    status = "FAIL" if failed else "cut" if run.inconclusive else "ok"
+    say(f"{status:5}{run.seconds:5.1f} s  {run.covered}")

@@ -1,0 +1,1 @@
+"""`deadheat race FILE`: racing the requests of a running application, with no adapter."""

@@ -1,0 +1,256 @@
+"""The runner for `deadheat race`, whose calls are requests to a service, or commands."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ...models.errors import UsageError
+from ...models.result import FaultKind
+from ...models.scenario import actor_name
+from ...reports.text import clipped
+from ...targets.actor import Actor
+from ...targets.database import Database
+from ...targets.databases import Databases
+from ...targets.sql_session import SqlError
+from ...targets.stepping.scheduler import SteppedActor
+from ..explore.schedule import Schedule
+from ..injection import NOTES
+from ..races.result import RaceResult, brief
+from ..races.runner import Race, RaceRunner, why_stuck
+from ..races.threads import ActorThread
+from .application import Application
+from .client import Answer, Failure, Prepared
+from .race_file import Call, RaceFile
+
+#: The actor that starts the service, and makes the calls that race with nothing.
+_SETUP = "setup"
+#: Each of those gets this many timeouts, since migrations take longer than any one request.
+_SETUP_TIMEOUTS = 12
+#: How long a service that has dropped a connection may take to be seen to have died.
+_DYING_SECONDS = 0.5
+_IGNORES_URL = "It must use the database in $DATABASE_URL, and may have changed another."
+
+
+class ApplicationRunner(RaceRunner):
+    def __init__(
+        self, race: Race, file: RaceFile, folder: Path, source: Databases, stack: ExitStack
+    ) -> None:
+        super().__init__(race, source)
+        self.file, self.faults = file, (*self.faults, "kill")
+        #: Whether the statements of one service can be held. If not, calls only run freely.
+        self.steps = source.shared_scheduler is not None
+        self.calls: dict[str, Call] = {}
+        #: By name, the calls that have ever succeeded. For the current calls, how often each has
+        #: failed with no fault, and whether their statements have ever been interleaved.
+        self.succeeded: set[str] = set()
+        self.failures: Counter[str] = Counter()
+        self.interleaved = False
+        self._threads: dict[str, ActorThread] = {}
+        self._prepared: dict[str, Prepared] = {}
+        self._delays: dict[str, float] = {}
+        #: Whether a fault may have ended the service.
+        self._struck = False
+        database = stack.enter_context(source.scratch())
+        self._thread_stops = stack.enter_context(ExitStack())
+        self.snapshot = stack.enter_context(closing(source.snapshot(database)))
+        self._sql = stack.enter_context(closing(source.sql_session(database)))
+        self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
+        scheduler = (source.shared_scheduler or source.scheduler)(database, self._start, race.timeout)
+        self.scheduler = stack.enter_context(scheduler)
+        *self._actors, self._setup_actor = scheduler.ensure_actors([*map(actor_name, (0, 1)), _SETUP])
+        self._url = self._threads[_SETUP].url
+        log = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        self.application = Application(file, folder, log, self._variables, scheduler.processes.watch)
+        stack.callback(self.application.close)
+        self._set_up()
+
+    def choose(self, calls: Sequence[Call]) -> None:
+        """These are raced from now on."""
+        self.calls = {actor_name(index): call for index, call in enumerate(calls)}
+        labels = {actor: call.label for actor, call in self.calls.items()}
+        self.race = replace(self.race, labels=labels)
+        self.scheduler.actors = self._actors[: len(calls)]
+        self.failures, self.interleaved = Counter(), False
+
+    def burst(self, chance: random.Random, spread: float, shift: int) -> RaceResult:
+        """Start all calls within `spread` seconds, and let them run freely."""
+
+        def act() -> Schedule:
+            for actor in self.scheduler.actors:
+                self.scheduler.begin(actor, stepping=False)
+            self.scheduler.settle()
+            while any(actor.acting for actor in self.scheduler.actors):
+                self.scheduler.wait_out()
+            return Schedule([])
+
+        self._delays = {actor: chance.uniform(0, spread) for actor in self.calls}
+        try:
+            return self.run(act, shift, trusted=False)
+        finally:
+            self._delays = {}
+
+    def run(self, act: Callable[[], Schedule], shift: int = 0, trusted: bool = True) -> RaceResult:
+        run = super().run(act, shift, trusted)
+        senders = [entry.actor for entry in run.log if entry.statement is not None]
+        self.interleaved |= len(list(groupby(senders))) > len(self.calls)
+        return run
+
+    def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
+        self._struck = True
+        if kind != "kill":
+            super().inject(actor, kind)
+            return
+        self.scheduler.note(actor, note=NOTES[kind])
+        if self.calls[actor.name].run:
+            self.application.kill_command(actor.name)
+        else:
+            self.application.stop()
+        self.scheduler.cut(actor)
+
+    def refuse_unstepped_sql(self) -> None:
+        """With shared connections, a statement outside any call is background."""
+
+    def _start(self, name: str, database: Database, stepped: bool) -> Actor:
+        self._variables = database.environment
+        thread = self._threads[name] = ActorThread(name, database)
+        self._thread_stops.callback(thread.stop)
+        return thread.actor
+
+    def _set_up(self) -> None:
+        file, application = self.file, self.application
+        application.stop()
+        if file.setup:
+            run_setup = partial(application.run, _SETUP, file.setup, self._url, logs_output=True)
+            self._must_succeed("setup", run_setup)
+            if not self._sql.has_tables():
+                raise UsageError(f"setup made no table. {_IGNORES_URL}{application.end_of_log()}")
+        # Without a set-up, it is the service that makes the tables.
+        steps = [self._seed, self._start_service]
+        for step in steps if file.setup else reversed(steps):
+            step()
+        for call in file.before:
+            if call.run:
+                answer = self._must_succeed(call.label, self._job(_SETUP, call))
+                application.client.keep(call, answer)
+            else:
+                self._must_succeed(call.label, partial(application.client.send_and_keep, call))
+        requests = (call for call in file.request if not call.run)
+        self._prepared = {call.name: application.client.prepare(call) for call in requests}
+        self._reset_sessions()
+        self.snapshot.take()
+
+    def _seed(self) -> None:
+        try:
+            self._sql.run_script(self.file.seed)
+        except SqlError as error:
+            if self.file.setup or self._sql.has_tables():
+                raise UsageError(f"seed failed: {error}. Correct its SQL.") from None
+            raise UsageError(
+                f"seed failed: {error}. The database has no tables. Make them in setup, or see that "
+                f"the service uses $DATABASE_URL.{self.application.end_of_log()}"
+            ) from None
+
+    def _start_service(self) -> None:
+        if self.file.serve:
+            self._alone("serve", partial(self.application.start, self._url, self.race.timeout))
+
+    def _must_succeed(self, what: str, job: Callable[[], Answer]) -> Answer:
+        answer = self._alone(what, job)
+        if not (isinstance(answer, Answer) and answer.succeeded):
+            how = brief(answer) if isinstance(answer, Answer) else answer
+            raise UsageError(f"{what} failed: {how}{self.application.end_of_log()}")
+        return answer
+
+    def _alone(self, what: str, job: Callable[[], Any]) -> Any:
+        """The job's result, or its Failure."""
+        thread, scheduler = self._threads[_SETUP], self.scheduler
+        thread.assign(job)
+        scheduler.timeout = limit = self.race.timeout * _SETUP_TIMEOUTS
+        scheduler.call_freely(self._setup_actor, [("run", {})])
+        scheduler.timeout = self.race.timeout
+        if why_stuck(self._setup_actor):
+            raise UsageError(
+                f"{what} did not end within {limit:g} s. If it is just slow, raise --timeout."
+                f"{self.application.end_of_log()}"
+            )
+        if thread.raised and not isinstance(thread.result, Failure):
+            raise thread.result
+        return thread.result
+
+    def _restore(self, shift: int) -> None:
+        service = self.application.service
+        died = self._struck and (service is None or service.process.ending() is not None)
+        self._struck = False
+        if died or self.file.restart:
+            self.application.stop()
+            self._reset_sessions()
+        super()._restore(shift)
+        if self.application.service is None:
+            self._start_service()
+
+    def _job(self, actor: str, call: Call) -> Callable[[], Answer]:
+        if call.run:
+            return partial(self.application.run, actor, call.run, self._threads[actor].url)
+        return partial(self.application.client.send, self._prepared[call.name])
+
+    def _make_calls(self, act: Callable[[], Schedule]) -> Schedule:
+        for actor, call in self.calls.items():
+            self._threads[actor].assign(partial(_after, self._delays.get(actor), self._job(actor, call)))
+        self.scheduler.reset([[(call.name, {})] for call in self.calls.values()])
+        return act()
+
+    def _results(self) -> tuple[dict[str, Any], dict[str, BaseException]]:
+        results = {actor: self._threads[actor].result for actor in self.calls}
+        errors = {actor: results[actor] for actor in results if self._threads[actor].raised}
+        for actor, result in results.items():
+            if actor in errors and not isinstance(result, Failure):
+                raise result
+            if isinstance(result, Answer) and result.succeeded:
+                self.succeeded.add(self.calls[actor].name)
+            elif isinstance(result, Answer) and self.calls[actor].run and self._struck:
+                errors[actor] = results[actor] = Failure(result.status)
+        self.failures.update(self.calls[actor].name for actor in errors if not self._struck)
+        self._notice_death(unanswered=any(str(error) == "no answer" for error in errors.values()))
+        return results, errors
+
+    def _notice_death(self, unanswered: bool) -> None:
+        service = self.application.service
+        ending = service and service.process.ending(_DYING_SECONDS * unanswered)
+        if ending and not self._struck:
+            during = " with ".join(self.race.labels.values())
+            raise UsageError(f"The service {ending} during {during}.{self.application.end_of_log()}")
+
+    def _check(self, run: RaceResult) -> str | None:
+        for query in self.file.invariants:
+            if (value := self.value_of(query)) is None or not value:
+                shown = "NULL" if value is None else "false"
+                return f"The invariant is {shown}: {clipped(' '.join(query.split()), 300)}"
+        return None
+
+    def value_of(self, invariant: str) -> bool | None:
+        """An invariant may give a row for each thing that it is about. None stands for NULL."""
+        named = f"The invariant `{clipped(' '.join(invariant.split()), 100)}`"
+        try:
+            rows = self._sql.read(invariant)
+        except SqlError as error:
+            raise UsageError(f"{named} failed: {error}. Correct its SQL.") from None
+        if any(len(row) != 1 or row[0] not in (True, False, None) for row in rows):
+            raise UsageError(f"{named} must select one column that is true or false.")
+        values = {row[0] for row in rows}
+        return None if not rows or None in values else False not in values
+
+
+def _after(delay: float | None, job: Callable[[], Answer]) -> Answer:
+    if delay:
+        time.sleep(delay)
+    return job()

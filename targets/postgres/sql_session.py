@@ -1,0 +1,44 @@
+"""Running the user's own SQL on PostgreSQL."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psycopg
+
+from ..database import Database
+from ..sql_session import SqlError, SqlSession
+from .admin import connect
+
+#: The proxy stands still meanwhile, so a lock that the service holds would never be freed.
+_SETTINGS = "SET lock_timeout = '5s'; SET statement_timeout = '120s'"
+
+
+class PostgresSqlSession(SqlSession):
+    def __init__(self, database: Database) -> None:
+        self._db = connect(database, prepare_threshold=None, client_encoding="utf8")
+        self._db.execute(_SETTINGS)
+        self._db.read_only = True
+        self.sessions = [self._db.info.backend_pid]
+
+    def run_script(self, sql: str) -> None:
+        try:
+            self._db.execute(sql)
+            # A dump sets the search path, and a script may leave a transaction open.
+            self._db.execute(f"COMMIT; RESET ALL; {_SETTINGS}")
+        except psycopg.Error as error:
+            self._db.rollback()
+            raise SqlError(str(error).partition("\n")[0]) from None
+
+    def read(self, query: str) -> list[tuple[Any, ...]]:
+        try:
+            with self._db.transaction():
+                return self._db.execute(query).fetchall()
+        except psycopg.Error as error:
+            raise SqlError(str(error).partition("\n")[0]) from None
+
+    def has_tables(self) -> bool:
+        return bool(self.read("SELECT 1 FROM pg_class WHERE oid >= 16384 AND relkind = 'r' LIMIT 1"))
+
+    def close(self) -> None:
+        self._db.close()

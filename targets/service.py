@@ -1,0 +1,64 @@
+"""A web service that deadheat starts, on a port of the loopback interface."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import IO, Any
+
+from .processes import Program
+
+HOST = "127.0.0.1"
+#: Runs a command, and kills all that it has started as soon as our end of its input closes, which
+#: also happens if the harness is killed.
+_GUARDED = 'exec 3<&0 </dev/null; { read -r _ <&3; kill -9 0; } >&- 2>&- & exec sh -c "$1" 3<&-'
+_RETRY_SECONDS = 0.02
+
+
+def shell_command(command: str, variables: Mapping[str, str], **options: Any) -> Program:
+    """`options` are those of Popen."""
+    # Python would hold back what it prints, and the end of the log would lack the last lines.
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **variables}
+    return Program(["sh", "-c", _GUARDED, "sh", command], env=environment, **options)
+
+
+class Service:
+    def __init__(
+        self,
+        command: str,
+        variables: Mapping[str, str],
+        log: IO[bytes] | None = None,
+        folder: os.PathLike[str] | None = None,
+    ) -> None:
+        """With no `log`, it writes to our own output."""
+        with socket.create_server((HOST, 0)) as spare:
+            self.port: int = spare.getsockname()[1]
+        variables = {**variables, "PORT": str(self.port)}
+        self.process = shell_command(command, variables, cwd=folder, stdout=log, stderr=log)
+
+    def why_not_up(self, seconds: float) -> str | None:
+        """Wait until it answers a request. If it does not, this completes "The service …"."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if ending := self.process.ending():
+                return f"{ending} before it answered. Its command must stay in the foreground."
+            # A port may be open long before any worker is ready, so only an answer counts.
+            with (
+                closing(http.client.HTTPConnection(HOST, self.port, left)) as connection,
+                suppress(OSError, http.client.HTTPException),
+            ):
+                connection.request("OPTIONS", "/")
+                connection.getresponse().read()
+                return None
+            time.sleep(_RETRY_SECONDS)
+        return (
+            f"did not answer HTTP on {HOST}:{self.port} within {seconds:g} s. It must listen on "
+            "the port in $PORT. If it is just slow, raise --timeout."
+        )
+
+    def stop(self) -> None:
+        self.process.stop()

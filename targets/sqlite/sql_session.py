@@ -1,0 +1,42 @@
+"""Running the user's own SQL on SQLite."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from ..database import Database
+from ..sql_session import SqlError, SqlSession
+from .paths import path_of
+
+
+class SqliteSqlSession(SqlSession):
+    def __init__(self, database: Database) -> None:
+        self._path = path_of(database.url)
+
+    def run_script(self, sql: str) -> None:
+        with self._connection() as db:
+            db.executescript(sql)
+            db.commit()
+
+    def read(self, query: str) -> list[tuple[Any, ...]]:
+        with self._connection() as db:
+            db.execute("PRAGMA query_only = ON")
+            return db.execute(query).fetchall()
+
+    def has_tables(self) -> bool:
+        return bool(self.read("SELECT 1 FROM sqlite_master WHERE type = 'table'"))
+
+    def close(self) -> None:
+        """Each call has a connection of its own."""
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        try:
+            # Not `sqlite3.connect`, which holds statements for as long as a race lasts.
+            with closing(sqlite3.Connection(self._path, isolation_level=None)) as db:
+                yield db
+        except (sqlite3.Error, ValueError) as error:
+            raise SqlError(str(error)) from None
