@@ -20,6 +20,7 @@ from .signals import interrupt_on_signals
 
 COMMANDS = {
     "check": "check a store against the contracts",
+    "race": "race a web service's requests, with no adapter",
     "replay": "play a finding again; 0 once it is fixed",
     "regressions": "show that each known fault is caught",
     "verify": "judge a recorded history",

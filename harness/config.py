@@ -23,6 +23,7 @@ from ..models.spelling import nearest
 #: engines, `regressions` would pass with some of them untried.
 _SHARING = {
     "check": (),
+    "race": ("db",),
     "replay": ("db", "preemptions"),
     "regressions": ("engine",),
     "verify": (),

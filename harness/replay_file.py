@@ -119,7 +119,8 @@ def parse_replay(path: Path) -> Replay:
     document = read_document(path, "replay file", FORMAT)
     if is_race_replay(document):
         raise UsageError(
-            f"{path} is a race's finding, and names no code. Pass it with the same functions: "
+            f"{path} is a race's finding, and names no code. Name its race file, as in "
+            f"`deadheat replay {path} race.toml`, or pass it with the same functions: "
             f"race(…, replay={str(path)!r})"
         )
     try:

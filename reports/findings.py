@@ -64,6 +64,9 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
     """For each invariant, the finding that is easiest to act on, and the others."""
 
     def subject(finding: Finding) -> object:
+        if not finding.contract and finding.steps:
+            # Races of an application's calls are the same fault if they have the same statements.
+            return frozenset(step.sql for step in finding.steps if step.sql) or id(finding)
         return id(finding) if is_limit(finding) else (finding.contract, finding.invariant)
 
     for group in grouped_by(findings, subject):
@@ -88,6 +91,8 @@ def context(finding: Finding) -> str:
 
 
 def also_found(others: Sequence[Finding]) -> str:
+    if others and not others[0].contract:
+        return f"Also found for {', '.join(f.where.partition(',')[0] for f in others)}."
     places = dict.fromkeys(" on ".join(filter(None, (f.engine, f.database))) for f in others)
     return f"Also found by {', '.join(places)}." if others else ""
 

@@ -10,6 +10,7 @@ from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .database import Database
 from .snapshot import Snapshot
+from .sql_session import SqlSession
 from .stepping.scheduler import Scheduler
 from .target import Target
 
@@ -49,6 +50,7 @@ class Databases(ABC):
     #: For calls that share a URL, a pool or a connection. None if those cannot be stepped.
     shared_scheduler: type[Scheduler] | None = None
     snapshot: type[Snapshot]
+    sql_session: type[SqlSession]
     monitor: type[Monitor] = Monitor
     #: The faults that can be injected at a statement.
     faults: tuple[FaultKind, ...] = ()

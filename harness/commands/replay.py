@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +32,7 @@ def replay(**flags: Any) -> int:
     """Play the finding in a replay file again, and exit 0 once it is fixed.
 
     TARGET is as for `check`. It is needed unless the file names the reference or a regression.
+    For a finding of `race`, it is the race file.
     """
     from ...models.contracts import CONTRACTS, find_contract
     from ...models.errors import UsageError
@@ -46,6 +48,8 @@ def replay(**flags: Any) -> int:
     from ..session import Session
 
     args = SimpleNamespace(**flags)
+    if args.target is not None and _is_of_a_race(args.file):
+        return _replay_race(args)
     given = args.contract and find_contract(args.contract)
     replay = read_replay(args.file, given)
     if args.target is None and not is_built_in(replay.target):
@@ -89,3 +93,25 @@ def replay(**flags: Any) -> int:
         finding.replay = str(args.file)
         finding.command = command_for(args.file, result.target, contract)
     return options.deliver(result, args.as_json, args.out)
+
+
+def _is_of_a_race(file: Path) -> bool:
+    from ...models.files import STDIN, read_document
+    from ...stress.races.replay_file import FORMAT, is_race_replay
+
+    # Standard input can be read only once.
+    return file != STDIN and is_race_replay(read_document(file, "replay file", FORMAT))
+
+
+def _replay_race(args: SimpleNamespace) -> int:
+    from ..race_run import run_race_file
+
+    return run_race_file(
+        Path(args.target),
+        db=args.db,
+        preemptions=2 if args.preemptions is None else args.preemptions,
+        timeout=args.timeout,
+        out=args.out,
+        as_json=args.as_json,
+        replay_path=args.file,
+    )

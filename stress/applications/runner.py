@@ -22,7 +22,7 @@ from ...targets.actor import Actor
 from ...targets.database import Database
 from ...targets.databases import Databases
 from ...targets.sql_session import SqlError
-from ...targets.stepping.scheduler import SteppedActor
+from ...targets.stepping.scheduler import CLIENT_WAIT, SteppedActor
 from ..explore.schedule import Schedule
 from ..injection import NOTES
 from ..races.result import RaceResult, brief
@@ -38,6 +38,8 @@ _SETUP = "setup"
 _SETUP_TIMEOUTS = 12
 #: How long a service that has dropped a connection may take to be seen to have died.
 _DYING_SECONDS = 0.5
+#: Random schedules of each pair, if the application does not repeat itself.
+_SAMPLES = 200
 _IGNORES_URL = "It must use the database in $DATABASE_URL, and may have changed another."
 
 
@@ -54,7 +56,8 @@ class ApplicationRunner(RaceRunner):
         #: failed with no fault, and whether their statements have ever been interleaved.
         self.succeeded: set[str] = set()
         self.failures: Counter[str] = Counter()
-        self.interleaved = False
+        self._interleaved = self._waited = False
+        self.samples = _SAMPLES
         self._threads: dict[str, ActorThread] = {}
         self._prepared: dict[str, Prepared] = {}
         self._delays: dict[str, float] = {}
@@ -80,7 +83,8 @@ class ApplicationRunner(RaceRunner):
         labels = {actor: call.label for actor, call in self.calls.items()}
         self.race = replace(self.race, labels=labels)
         self.scheduler.actors = self._actors[: len(calls)]
-        self.failures, self.interleaved = Counter(), False
+        self.failures, self._interleaved, self._waited = Counter(), False, False
+        self.scheduler.unseen.gaps.pop(CLIENT_WAIT, None)
 
     def burst(self, chance: random.Random, spread: float, shift: int) -> RaceResult:
         """Start all calls within `spread` seconds, and let them run freely."""
@@ -102,8 +106,15 @@ class ApplicationRunner(RaceRunner):
     def run(self, act: Callable[[], Schedule], shift: int = 0, trusted: bool = True) -> RaceResult:
         run = super().run(act, shift, trusted)
         senders = [entry.actor for entry in run.log if entry.statement is not None]
-        self.interleaved |= len(list(groupby(senders))) > len(self.calls)
+        self._interleaved |= len(list(groupby(senders))) > len(self.calls)
+        # Two calls of one statement each cannot be interleaved in any case.
+        waited = CLIENT_WAIT in self.scheduler.unseen.gaps
+        self._waited |= waited and len(senders) > len(self.calls)
         return run
+
+    def ran_one_at_a_time(self) -> bool:
+        """Whether one of the current calls has always had to wait until the other had ended."""
+        return self._waited and not self._interleaved
 
     def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
         self._struck = True
@@ -134,6 +145,8 @@ class ApplicationRunner(RaceRunner):
             self._must_succeed("setup", run_setup)
             if not self._sql.has_tables():
                 raise UsageError(f"setup made no table. {_IGNORES_URL}{application.end_of_log()}")
+        # The set-up may have changed the database's defaults, which only new sessions see.
+        self.scheduler.reuse_sessions()
         # Without a set-up, it is the service that makes the tables.
         steps = [self._seed, self._start_service]
         for step in steps if file.setup else reversed(steps):

@@ -22,11 +22,11 @@ def result_of(target: str, ending: Coverage | Finding | str) -> Result:
         result.invariants[INVARIANT], result.evidence[INVARIANT] = "not-checked", "not settled"
     else:
         result.invariants[INVARIANT], result.evidence[INVARIANT] = "held", ending.reach
-        result.runs, result.notes = [_run_of(ending)], list(ending.remarks)
+        result.runs, result.notes = [run_of(ending)], list(ending.remarks)
     return result
 
 
-def _run_of(covered: Coverage) -> Run:
+def run_of(covered: Coverage) -> Run:
     return Run(
         "explore",
         "",

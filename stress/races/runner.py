@@ -5,6 +5,7 @@ A call is a Python function, a request or a command. A subclass of `RaceRunner` 
 
 from __future__ import annotations
 
+import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ...models.result import FaultKind
 from ...targets.databases import Databases
-from ...targets.snapshot import Snapshot
+from ...targets.snapshot import Change, Snapshot
 from ...targets.stepping.scheduler import SteppedActor
 from ..explore.runner import Runner
 from ..explore.schedule import Schedule, play
@@ -205,10 +206,22 @@ class RaceRunner(Runner[RaceResult]):
         if self.race.has_check:
             run.check_failure = self._check(run)
             return
-        run.changes, moves = self.snapshot.changes(), self.snapshot.moves
+        run.changes, moves = self._changes(run), self.snapshot.moves
         tree = partial(outcome_of, run.results, run.changes, moves, self.source.error_attributes)
         run.literal = tree({})
         run.outcome = tree(keys) if (keys := self.snapshot.keys()) else run.literal
+
+    def _changes(self, run: RaceResult) -> dict[str, Change]:
+        """Without the tables that only background statements write, as a heartbeat does."""
+        changes, unseen = self.snapshot.changes(), self.scheduler.unseen
+        background = [each.words for each in unseen.background.values() if each.kind == "data"]
+        own = [each.parsed.words for each in run.statements() if each.parsed.kind != "read"]
+        for table in [*changes] if background else ():
+            name = re.findall(r"\w+", table.lower())[-1:]
+            if any(w.issuperset(name) for w in background) and not any(w.issuperset(name) for w in own):
+                del changes[table]
+                unseen.gap(f"Only background statements write to {table}, so it was not compared.")
+        return changes
 
     def _restore(self, shift: int) -> None:
         if not self.snapshot.restore(shift):

@@ -65,6 +65,10 @@ class SerialOutcomes:
         self._moved, self._rounds = False, real
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in real])
 
+    @property
+    def moves_ids(self) -> bool:
+        return self._moved
+
     def admits(self, run: RaceResult, extra_rounds: int) -> bool:
         """Up to `extra_rounds` more are run before saying no, as a clock may have just ticked."""
         if self._moved and self._literal.admits(run.literal):

@@ -29,6 +29,7 @@ from .private_server import DURABLE, FAST, PrivateServer, private_server
 from .scheduler import PostgresScheduler
 from .shared_scheduler import SharedScheduler
 from .snapshot import PostgresSnapshot
+from .sql_session import PostgresSqlSession
 
 #: A scratch database's name begins with the name of the run that created it.
 _SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
@@ -48,6 +49,7 @@ class PostgresDatabases(Databases):
     scheduler = PostgresScheduler
     shared_scheduler = SharedScheduler
     snapshot = PostgresSnapshot
+    sql_session = PostgresSqlSession
     monitor = ServerMonitor
     faults = ("cut", "lose-reply", "kill")
     error_attributes = ("sqlstate", "pgcode")

@@ -300,7 +300,7 @@ class SharedScheduler(PostgresScheduler):
         return [actor for actor in self._waiters if actor.waits_in_client]
 
     def _silence_limit(self, actor: SteppedActor) -> float:
-        if self._is_alone(actor) or self.waits_longest:
+        if self._is_alone(actor) or self.waits_longest or self._restless:
             return super()._silence_limit(actor)
         return min(self._limits.limit_at_rest(self._place(actor)), self.timeout / 2)
 
@@ -367,7 +367,8 @@ class SharedScheduler(PostgresScheduler):
     ) -> SteppedActor:
         opener = session.opener
         acting = {actor for actor in self.actors if actor.acting}
-        if opener in acting and acting <= self._use_own_url and opener not in self._lend_url:
+        has_own_url = opener in candidates or (opener in acting and acting <= self._use_own_url)
+        if has_own_url and opener not in self._lend_url:
             return opener
 
         def likelihood(actor: SteppedActor) -> tuple[bool, ...]:

@@ -19,6 +19,7 @@ from .install import InstalledHolder
 from .paths import path_of, url_of
 from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
+from .sql_session import SqliteSqlSession
 
 
 class _FileMonitor(Monitor):
@@ -35,6 +36,7 @@ class SqliteDatabases(Databases):
     kind = "sqlite"
     scheduler = SqliteScheduler
     snapshot = SqliteSnapshot
+    sql_session = SqliteSqlSession
     monitor = _FileMonitor
     faults = ("lose-reply", "kill")
     is_embedded = True

@@ -38,8 +38,8 @@ class Processes:
         try:
             # The id that the system gave out last changes with each new thread or process.
             if (newest := _read("/proc/loadavg").split()[-1]) != self._newest_id:
-                self._list_threads()
                 self._newest_id = newest
+                self._list_threads()
             # A thread may wake one that was already looked at, and then fall asleep. It has used
             # CPU time if so.
             before = list(map(time.clock_gettime_ns, self._clocks))

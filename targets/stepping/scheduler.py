@@ -37,7 +37,7 @@ _LONGEST_SILENCE = 0.7
 _MOST_PENDING = 1000
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
-_CLIENT_WAIT = (
+CLIENT_WAIT = (
     "An actor waited outside the database, as on a lock in the client, and the others went on "
     "meanwhile. Orders in which it goes first there were not played."
 )
@@ -336,7 +336,7 @@ class Scheduler(ExitStack, ABC):
             self._limits.exceeded(self._place(actor), self._is_alone(actor))
             actor.waits_in_client, actor.may_step, self.chance = True, False, True
         if not all(actor.waits_for for actor in silent):
-            self.unseen.gap(_CLIENT_WAIT)
+            self.unseen.gap(CLIENT_WAIT)
             self.on_client_wait()
 
     def _silence_limit(self, actor: SteppedActor) -> float:
