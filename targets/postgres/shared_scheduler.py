@@ -334,7 +334,10 @@ class SharedScheduler(PostgresScheduler):
             shape, candidates = statement.parsed.shape, [*self._still_waiting(), *self._movers]
             if not candidates:
                 self._learn_background(statement)
-            if shape in known:
+            if shape in known and statement.parsed.kind == "begin":
+                # It takes no lock and no snapshot, and nothing would tell a poller's from a call's.
+                candidates = []
+            elif shape in known:
                 candidates = [each for each in candidates if self._waits_for(each, shape)]
                 if not candidates and self._may_yet_need_it():
                     continue

@@ -38,7 +38,9 @@ class Unseen:
     def add_background(self, parsed: ParsedSql) -> None:
         named = any(each.kind != "begin" for each in self.background.values())
         self.background[parsed.shape] = parsed
-        if parsed.kind != "begin" and not named:
+        if parsed.kind == "begin":
+            self.gap("BEGIN was not a step of its own, since background statements send it too.")
+        elif not named:
             self.gap(
                 f"Statements that no call was waiting for, such as `{parsed.shape[:80]}`, were "
                 "taken for background and not stepped."

@@ -1,0 +1,45 @@
+"""The three example applications: each spends a coupon twice, and passes with the page's fix."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from node_packages import node_modules
+from paths import ROOT
+
+EXAMPLES = ROOT / "examples" / "applications"
+PAGE = ROOT / "docs" / "race-your-application.md"
+
+
+def recipe(framework):
+    """The race file that the page shows, and the file, old line and new line of its fix."""
+    section = PAGE.read_text().split(f"\n## {framework}")[1].split("\n## ")[0]
+    fix = re.search(r"```diff\n--- (.*)\n-(.*)\n\+(.*)\n```", section)
+    return re.search(r"```toml\n(.*?)```", section, re.DOTALL)[1], *fix.groups()
+
+
+@pytest.mark.parametrize("framework", ["Django", "FastAPI", "Express"])
+def test_the_recipe_finds_the_double_spend(framework, deadheat, tmp_path, server_url, monkeypatch):
+    example, (shown, file, old, new) = EXAMPLES / f"{framework.lower()}_shop", recipe(framework)
+    assert shown == (example / "race.toml").read_text()
+    copy = shutil.copytree(example, tmp_path / "app", ignore=shutil.ignore_patterns("node_modules"))
+    if framework == "Express":
+        (copy / "node_modules").symlink_to(node_modules(example))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    flags = ["--db", server_url, "--json"]
+
+    found = deadheat("race", "app/race.toml", *flags)
+    assert found.code == 1, found.out + found.err
+    finding = found.json["findings"][0]
+    assert re.search("a ⇒ 201 .* b ⇒ 201", finding["summary"])
+    assert finding["repeated"] == [10, 10]
+
+    source = (copy / file).read_text()
+    assert old in source
+    (copy / file).write_text(source.replace(old, new))
+    fixed = deadheat(*finding["command"].split()[1:], *flags)
+    assert fixed.code == 0, fixed.out + fixed.err
+    assert "taken for background" in fixed.out
