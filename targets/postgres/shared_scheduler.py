@@ -40,6 +40,8 @@ _LONGEST_BACKGROUND = 0.05
 _MOST_PASSED = 8
 #: A lone call that stays silent for so long is waiting for the statement that is being held.
 _NEEDS_IT = 0.5
+#: After a disturbed schedule: how long to listen for the poller that may have done it, and how often.
+_LISTEN_SECONDS, _LISTENS = 1.2, 2
 
 
 class SharedScheduler(PostgresScheduler):
@@ -69,6 +71,9 @@ class SharedScheduler(PostgresScheduler):
         self._use_own_url: set[SteppedActor] = set()
         self._lend_url: set[SteppedActor] = set()
         self._found_background = False
+        #: The shapes that have disturbed this schedule.
+        self._suspects: set[str] = set()
+        self._listens_left = _LISTENS
         #: Set while statements are expected that are neither a call's nor background.
         self._housekeeping = False
         self._restless = 0
@@ -102,6 +107,12 @@ class SharedScheduler(PostgresScheduler):
 
     def reset(self, scripts: Sequence[Script]) -> None:
         self.catch_up()
+        self._let_background_finish()
+        suspects, self._suspects = self._suspects, set()
+        if suspects and self._listens_left:
+            self._listens_left -= 1
+            self._until(lambda: not suspects.isdisjoint(self.unseen.background), _LISTEN_SECONDS)
+            self._let_background_finish()
         super().reset(scripts)
         self._found_background = self.disturbed = False
 
@@ -111,11 +122,14 @@ class SharedScheduler(PostgresScheduler):
     def await_background(self, seconds: float) -> None:
         self._until(lambda: False, seconds)
 
-    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
-        def background_is_idle() -> bool:
+    def _let_background_finish(self) -> None:
+        def is_idle() -> bool:
             return not any(c.busy or (s.in_block and not s.owner) for c, s in self._sessions())
 
-        self._until(background_is_idle, _LONGEST_BACKGROUND)
+        self._until(is_idle, _LONGEST_BACKGROUND)
+
+    def reset_sessions(self, forget_ids: bool, unlock: bool) -> None:
+        self._let_background_finish()
         self._housekeeping = True
         super().reset_sessions(forget_ids, unlock)
         self._housekeeping = False
@@ -393,7 +407,9 @@ class SharedScheduler(PostgresScheduler):
         else:
             # It may be a poller's that is not known yet, which a second run will not have here.
             shapes = [shape, *(_held_order(each)[0] for each in self._holding(actor))]
-            self.disturbed |= self._habits.is_new_surplus(actor, shapes)
+            if self._habits.is_new_surplus(actor, shapes):
+                self.disturbed = True
+                self._suspects.update(set(shapes).difference(self.unseen.background))
         if self._still_waiting():
             self.chance = True
         else:
