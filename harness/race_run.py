@@ -53,7 +53,9 @@ def run_race_file(
     races.pairs(replay)
     prepare_folder(out)
     try:
-        with open_databases(db[0] if db else replay.database if replay else file.database) as source:
+        with open_databases(
+            db[0] if db else replay.database if replay else file.database
+        ) as source:
             races.search(source, _say_run, replay)
     except KeyboardInterrupt:
         races.reasons.append(options.INTERRUPTED)

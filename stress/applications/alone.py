@@ -57,7 +57,7 @@ class LoneRuns:
 
 
 def wrote(run: RaceResult) -> list[str]:
-    """The tables that its statements name as they write. If those were not seen, all that changed."""
+    """Its statements that wrote. If none were seen, the tables that changed."""
     statements = [each for each in run.statements() if each.parsed.kind in ("data", "other")]
     if not run.statements():
         return sorted(run.changes)

@@ -47,7 +47,9 @@ class Bursts:
             if runs[-1].stuck:
                 self._examine(self._judged(runs[-1]), "a serial order")
         replies = [reply for actor in self._runner.scheduler.actors for reply in actor.replies]
-        self._call_seconds = max((reply.end or reply.start) - reply.start for reply in replies) / 1e9
+        self._call_seconds = (
+            max((reply.end or reply.start) - reply.start for reply in replies) / 1e9
+        )
         return runs
 
     def _burst(self, extra_rounds: int = 0) -> RaceResult:

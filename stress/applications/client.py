@@ -116,7 +116,9 @@ class Client:
             # Its body is left out: a debugging page lists the settings, and differs each time.
             raise Failure(f"HTTP {response.status}")
         plain = partial(_without_address, port=self.port)
-        answer = Answer(str(response.status), plain(body), plain(response.getheader("location", "")))
+        answer = Answer(
+            str(response.status), plain(body), plain(response.getheader("location", ""))
+        )
         remember_credentials(_parsed(answer))
         return answer, response.headers
 

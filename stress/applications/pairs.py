@@ -81,7 +81,9 @@ class PairRaces:
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the application.
             outage = source.outage(str(error))
-            known = isinstance(error, Inconclusive) or (isinstance(error, UsageError) and self.findings)
+            known = isinstance(error, Inconclusive) or (
+                isinstance(error, UsageError) and self.findings
+            )
             if not (outage or known):
                 raise
             self.reasons.append(outage or str(error))
@@ -163,7 +165,8 @@ class PairRaces:
                     f"{names}: {count} calls ended in a server error, which the invariants allow."
                 )
         except RaceFound as found:
-            assert (finding := found.finding) is not None
+            finding = found.finding
+            assert finding is not None
             run.covered, finding.where = finding.where, f"{names}, {finding.where}"
         except Inconclusive as why:
             run.inconclusive, run.exhaustive = str(why), False

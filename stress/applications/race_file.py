@@ -116,7 +116,9 @@ def _check_keys(document: dict[str, Any]) -> None:
 def _complete(file: RaceFile) -> None:
     """Fill in names and methods, and refuse what cannot be run."""
     if file.database not in DATABASES:
-        raise ValueError(f"unknown database {file.database!r:.40}. {nearest(file.database, DATABASES)}")
+        raise ValueError(
+            f"unknown database {file.database!r:.40}. {nearest(file.database, DATABASES)}"
+        )
     if not file.request:
         raise ValueError("it has nothing to race. Add a [[request]] with a path.")
     for name in file.env.keys() & {"DATABASE_URL", "PORT"}:
@@ -141,7 +143,9 @@ def _complete_call(call: Call, file: RaceFile) -> None:
     bodies = [key for key in _BODIES if getattr(call, key) is not None]
     if call.run:
         if call.path or call.method or call.headers or call.user or bodies:
-            raise ValueError(f"{call.name} runs a command, so it takes only a name. Split it in two.")
+            raise ValueError(
+                f"{call.name} runs a command, so it takes only a name. Split it in two."
+            )
         return
     if not call.path.startswith(("/", "${")):
         raise ValueError(

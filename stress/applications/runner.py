@@ -68,12 +68,18 @@ class ApplicationRunner(RaceRunner):
         self.snapshot = stack.enter_context(closing(source.snapshot(database)))
         self._sql = stack.enter_context(closing(source.sql_session(database)))
         self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
-        scheduler = (source.shared_scheduler or source.scheduler)(database, self._start, race.timeout)
+        scheduler = (source.shared_scheduler or source.scheduler)(
+            database, self._start, race.timeout
+        )
         self.scheduler = stack.enter_context(scheduler)
-        *self._actors, self._setup_actor = scheduler.ensure_actors([*map(actor_name, (0, 1)), _SETUP])
+        *self._actors, self._setup_actor = scheduler.ensure_actors(
+            [*map(actor_name, (0, 1)), _SETUP]
+        )
         self._url = self._threads[_SETUP].url
         log = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
-        self.application = Application(file, folder, log, self._variables, scheduler.processes.watch)
+        self.application = Application(
+            file, folder, log, self._variables, scheduler.processes.watch
+        )
         stack.callback(self.application.close)
         self._set_up()
 
@@ -169,8 +175,8 @@ class ApplicationRunner(RaceRunner):
             if self.file.setup or self._sql.has_tables():
                 raise UsageError(f"seed failed: {error}. Correct its SQL.") from None
             raise UsageError(
-                f"seed failed: {error}. The database has no tables. Make them in setup, or see that "
-                f"the service uses $DATABASE_URL.{self.application.end_of_log()}"
+                f"seed failed: {error}. The database has no tables. Make them in setup, or see "
+                f"that the service uses $DATABASE_URL.{self.application.end_of_log()}"
             ) from None
 
     def _start_service(self) -> None:
@@ -218,7 +224,9 @@ class ApplicationRunner(RaceRunner):
 
     def _make_calls(self, act: Callable[[], Schedule]) -> Schedule:
         for actor, call in self.calls.items():
-            self._threads[actor].assign(partial(_after, self._delays.get(actor), self._job(actor, call)))
+            self._threads[actor].assign(
+                partial(_after, self._delays.get(actor), self._job(actor, call))
+            )
         self.scheduler.reset([[(call.name, {})] for call in self.calls.values()])
         return act()
 
@@ -241,7 +249,9 @@ class ApplicationRunner(RaceRunner):
         ending = service and service.process.ending(_DYING_SECONDS * unanswered)
         if ending and not self._struck:
             during = " with ".join(self.race.labels.values())
-            raise UsageError(f"The service {ending} during {during}.{self.application.end_of_log()}")
+            raise UsageError(
+                f"The service {ending} during {during}.{self.application.end_of_log()}"
+            )
 
     def _check(self, run: RaceResult) -> str | None:
         for query in self.file.invariants:

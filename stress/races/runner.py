@@ -218,7 +218,9 @@ class RaceRunner(Runner[RaceResult]):
         own = [each.parsed.words for each in run.statements() if each.parsed.kind != "read"]
         for table in [*changes] if background else ():
             name = re.findall(r"\w+", table.lower())[-1:]
-            if any(w.issuperset(name) for w in background) and not any(w.issuperset(name) for w in own):
+            if any(w.issuperset(name) for w in background) and not any(
+                w.issuperset(name) for w in own
+            ):
                 del changes[table]
                 unseen.gap(f"Only background statements write to {table}, so it was not compared.")
         return changes

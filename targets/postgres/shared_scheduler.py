@@ -40,7 +40,7 @@ _LONGEST_BACKGROUND = 0.05
 _MOST_PASSED = 8
 #: A lone call that stays silent for so long is waiting for the statement that is being held.
 _NEEDS_IT = 0.5
-#: After a disturbed schedule: how long to listen for the poller that may have done it, and how often.
+#: After a disturbed schedule: how long to listen for a poller, and how many times at most.
 _LISTEN_SECONDS, _LISTENS = 1.2, 2
 
 

@@ -38,7 +38,9 @@ class PostgresSqlSession(SqlSession):
             raise SqlError(str(error).partition("\n")[0]) from None
 
     def has_tables(self) -> bool:
-        return bool(self.read("SELECT 1 FROM pg_class WHERE oid >= 16384 AND relkind = 'r' LIMIT 1"))
+        return bool(
+            self.read("SELECT 1 FROM pg_class WHERE oid >= 16384 AND relkind = 'r' LIMIT 1")
+        )
 
     def close(self) -> None:
         self._db.close()

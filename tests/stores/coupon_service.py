@@ -99,11 +99,8 @@ if __name__ == "__main__":
                 db.execute(f"create table {table}")
             for table in ("coupon", "heartbeat"):
                 db.execute(f"insert into {table} values (1)")
-    if "redeem" in WAYS:
-        with connect() as db:
-            print(bool(redeem(db)))
     if "heartbeat" in WAYS:
         threading.Thread(target=beat, daemon=True).start()
-    if not WAYS & {"setup", "redeem"}:
+    if "setup" not in WAYS:
         server = HTTPServer if "one-thread" in WAYS else ThreadingHTTPServer
         server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from paths import ROOT
+from programs import need
 
 PROGRAM = f"{sys.executable} {ROOT}/tests/stores/coupon_service.py"
 REDEEM = '[[request]]\nname = "ann"\nmethod = "POST"\npath = "/coupons/X/redeem"\n'
@@ -51,9 +52,7 @@ def test_a_double_spend_is_found_and_replays_until_it_is_fixed(race, write, dead
     write("heartbeat atomic")
     fixed = deadheat(*replay)
     assert fixed.code == 0
-    assert "Only background statements write to public.heartbeat" in fixed.out.replace(
-        "to heartbeat", "to public.heartbeat"
-    )
+    assert "heartbeat, so it was not compared" in fixed.out
 
 
 def test_a_login_is_used_and_its_credentials_are_in_no_report(race, tmp_path, monkeypatch):
@@ -68,8 +67,10 @@ def test_a_login_is_used_and_its_credentials_are_in_no_report(race, tmp_path, mo
 
 
 def test_a_command_races_a_request(race):
-    rest = f'{REDEEM}[[request]]\nname = "job"\nrun = "{PROGRAM} redeem"\n'
-    done = race("atomic", INVARIANT + rest, flags=["--preemptions", 1])
+    psql = f"{need('PostgreSQL')}/psql $DATABASE_URL -tAc"
+    job = f"{psql} 'select uses from coupon' | grep 1 && {psql} 'update coupon set uses = uses - 1'"
+    rest = f'{REDEEM}[[request]]\nname = "job"\nrun = "{job}"\n'
+    done = race("atomic", INVARIANT + rest)
     found = [finding["where"].partition(",")[0] for finding in done.json["findings"]]
     assert found == ["ann with job", "job with job"]
 
@@ -78,8 +79,7 @@ def test_a_command_races_a_request(race):
     ("ways", "rest", "code", "told"),
     [
         ("own-database", REDEEM, 2, "must use the database in $DATABASE_URL"),
-        ("dies", REDEEM, 2, "exited with status 3 during ann"),
-        ("dies", REDEEM, 2, "The end of its log:"),
+        ("dies", REDEEM, 2, "status 3 during ann: POST /coupons/X/redeem.\nThe end of its log:"),
         ("", REDEEM.replace("/X/", "/Y/"), 2, "gave 404"),
         ("memory", REDEEM, 3, "keeps state outside the database"),
         ("login", REDEEM, 3, "never succeeded. Alone it gave 401"),
