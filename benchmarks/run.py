@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ("gate", "checker", "explorer", "load_throughput", "load_memory", "strategies")
+BENCHMARKS = ("gate", "checker", "explorer", "service", "load_throughput", "load_memory", "strategies")
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or BENCHMARKS

@@ -157,6 +157,8 @@ def _code_from_here(target: str, folder: Path) -> str:
     """A target or a contract that is written from the file's folder, as from the working one."""
     if folder == Path() or "://" in target.partition(" ")[0]:
         return target
+    if target.startswith("serve:"):
+        return f"serve:cd {shlex.quote(str(folder))} && {target.removeprefix('serve:')}"
     if target.startswith("exec:"):
         try:
             words = shlex.split(target.removeprefix("exec:"))

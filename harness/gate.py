@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -12,7 +13,7 @@ from ..models.scenario import Scenario
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
 from ..stress.contend import run_contend
-from ..stress.context import EngineContext, Settings
+from ..stress.context import ONE_PROCESS, EngineContext, Settings, why_not_steppable
 from ..stress.crashes import run_crashes
 from ..stress.explore.engine import run_explore
 from ..stress.faults import run_faults
@@ -32,13 +33,27 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
     }
     jobs, service = [], inspected.target.kind == "http"
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
-        for work in works[engine] if engine in engines else ():
+        ways = _ways(engine, inspected, settings) if engine in engines else ()
+        for way, work in product(ways, works[engine]):
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
-                run.not_checked = source.why_not_steppable(inspected.target)
+                run.not_checked = why_not_steppable(source, inspected, way)
             ended, alone = run.not_checked is not None, service or engine == "contend"
-            jobs.append(Job(inspected, source, settings, run, work, alone, ended=ended))
+            jobs.append(Job(inspected, source, way, run, work, alone, ended=ended))
     return jobs
+
+
+def _ways(engine: str, inspected: InspectedTarget, settings: Settings) -> list[Settings]:
+    """An engine races separate instances of the store, calls within one instance, or both."""
+    if inspected.target.kind == "http" or not inspected.profile.concurrent or engine == "model":
+        return [settings]
+    # In one process, starting a call is a step, and no two schedules count as equivalent.
+    bound = max(settings.preemptions - 1, min(settings.preemptions, 1))
+    shared = replace(settings, one_process=True, preemptions=bound)
+    # Only the scheduler for shared connections can tell a service's pollers from its requests.
+    if inspected.target.kind == "serve" and engine != "contend":
+        return [shared]
+    return [settings] if engine == "faults" else [settings, shared]
 
 
 def unmet_requests(jobs: Iterable[Job]) -> list[str]:
@@ -84,7 +99,7 @@ def plan_crashes(
 def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
     """The jobs that make up each run."""
     return grouped_by(
-        jobs, lambda j: (id(j.inspected), id(j.source), j.run.engine, j.run.contract, j.own_server)
+        jobs, lambda j: (id(j.inspected), id(j.source), j.run.engine, j.run.contract, j.own_server, j.settings.one_process)
     )
 
 
@@ -100,6 +115,8 @@ def merged(jobs: Sequence[Job]) -> Run:
         run.add(part)
     if run.scenarios and run.engine == "explore":
         run.covered = coverage(run)
+    if jobs[0].settings.one_process and run.covered:
+        run.covered = f"{ONE_PROCESS}: {run.covered}"
     reached = 0.0
     for start, end in sorted(span for job in jobs for span in job.spans):
         if end != float("inf"):

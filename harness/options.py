@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 INTERRUPTED = "The run was interrupted."
 TARGET_HELP = (
     "TARGET is reference (the default), regression:NAME, path/file.py:Class, package.module:Class, "
-    "exec:COMMAND, or the http://… URL of a test instance, which is written to and has its clock "
-    "moved."
+    "exec:COMMAND, serve:COMMAND, or the http://… URL of a test instance, which is written to and "
+    "has its clock moved."
 )
 ENGINE = click.Choice(("model", "contend", "explore", "faults"))
 #: Whoever opens the file says what is wrong with it.

@@ -49,6 +49,7 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     schedule: list[str] = []
     fault: Fault | None = None
     beyond_explorer: bool = False
+    one_process: bool = False
     server_crashes: int = 0
     scenario: Scenario
     shrunk_from: Scenario | None = None
@@ -79,6 +80,7 @@ def write_replays(
             schedule=finding.schedule,
             fault=finding.fault,
             beyond_explorer=finding.beyond_explorer,
+            one_process=finding.one_process,
             server_crashes=finding.server_crashes,
             scenario=finding.scenario,
             shrunk_from=finding.shrunk_from if finding.shrunk_from != finding.scenario else None,
@@ -86,7 +88,7 @@ def write_replays(
         # So that checking another target does not overwrite a file that is yet to be committed.
         mark = hashlib.sha256(os.fsencode(name)).hexdigest()[:6]
         parts = (finding.contract, finding.invariant, finding.engine, finding.database, mark)
-        path = out / f"{'-'.join(parts)}.replay.json"
+        path = out / f"{'-'.join(parts)}{'-shared' * finding.one_process}.replay.json"
         try:
             write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
         except UsageError as error:

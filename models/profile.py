@@ -7,7 +7,7 @@ import msgspec
 DEFAULT_TTL = 300
 DATABASES = ("sqlite", "postgres")
 #: What a store may say about itself, beside the operations that it offers.
-DECLARATIONS = ("databases", "ttl", "waive", "promises", "sticky", "ids")
+DECLARATIONS = ("databases", "ttl", "waive", "promises", "sticky", "ids", "concurrent")
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -21,6 +21,8 @@ class Profile(msgspec.Struct, frozen=True):
     promises: frozenset[str] = frozenset()
     #: Whether all calls with one handle must go to one instance of the store.
     sticky: bool = False
+    #: Whether one instance also serves several calls at once.
+    concurrent: bool = False
     #: A regular expression for the ids that the store accepts, if it does not accept all.
     ids: str | None = None
     #: With `ids`: the characters that may stand at each place of a new id.

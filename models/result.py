@@ -75,6 +75,8 @@ class Finding(msgspec.Struct, omit_defaults=True):
     shrunk_from: Scenario | None = None
     #: A contention finding that the explorer looked for and could not reproduce.
     beyond_explorer: bool = False
+    #: Its actors all called one instance of the store.
+    one_process: bool = False
     #: How many times the server was to be crashed, if that is how it was found.
     server_crashes: int = 0
     #: The run was cut short before this finding had been shrunk.

@@ -24,10 +24,16 @@ _PATIENCE = 8
 _FEWEST_TRIES = 16
 _ENOUGH_FAILURES = 5
 _RERUNS = 20
+#: Calls at once in one process. Some mistakes show only when its pool, often of 10 or 15, is full.
+_BEYOND_A_POOL, _POOL_ROUNDS = 24, 10
 
 
 def run_contend(context: EngineContext) -> None:
     derived, asked = context.scenarios, context.settings.rounds
+    if context.settings.one_process:
+        crowds = context.playable(derived.crowds(max(context.settings.actors, _BEYOND_A_POOL)))
+        contend(context, [(each, 1 if each.is_large else asked or _POOL_ROUNDS) for each in crowds])
+        return
     crowds = derived.crowds(context.settings.actors)
     usual = asked or max(_ROUNDS // max(len(crowds), 1), _FEWEST_ROUNDS)
     scenarios = context.playable([*crowds, *derived.pairs()])
@@ -41,7 +47,7 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
     """Play each scenario until its writers have overlapped in its number of rounds."""
     context.source.prepare_for_contention(context.database)
     crowd, run = Crowd(context), context.run
-    crowd.ensure_actors(max(len(scenario.actors) for scenario, _ in scenarios))
+    crowd.ensure_actors(max((len(scenario.actors) for scenario, _ in scenarios), default=0))
     rounds = contended = 0
     never: list[str] = []
     seldom: list[str] = []
@@ -70,7 +76,7 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
     run.covered = (
         f"{rounds} rounds of {len(scenarios)} scenarios, writers overlapping in {contended}"
     )
-    if not contended and not context.findings:
+    if scenarios and not contended and not context.findings:
         run.inconclusive = (
             f"No two writes overlapped in {rounds} rounds, so nothing was contended. Run it on two "
             "or more cores."

@@ -20,10 +20,12 @@ from ..targets.case import Case, Instance
 from ..targets.database import Database
 from ..targets.databases import Databases
 from ..targets.environment import Environment, InspectedTarget, set_up
+from ..targets.thread_actor import ThreadActor
 from .case_result import CaseResult
 from .minimise import RERUNS, rerun, smallest
 
 _MOST_PREPARED = 8
+ONE_PROCESS = "in one process"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Settings:
     preemptions: int = 2
     #: For `contend`, in each scenario. None leaves it to the engine.
     rounds: int | None = None
+    #: Whether the actors that race all call one instance of the store.
+    one_process: bool = False
+
+
+def why_not_steppable(source: Databases, inspected: InspectedTarget, settings: Settings) -> str | None:
+    if settings.one_process and source.shared_scheduler is None:
+        return "the connections of one process cannot be stepped on this database."
+    return source.why_not_steppable(inspected.target)
 
 
 class Stuck(Exception):
@@ -53,7 +63,7 @@ class EngineContext:
         self.env, self.source, self.database, self.settings = env, source, database, settings
         self.target, self.profile, self.timeout = inspected.target, inspected.profile, env.timeout
         [self.contract] = [each for each in inspected.contracts if each.name == run.contract]
-        self.why_not_steppable = source.why_not_steppable(self.target)
+        self.why_not_steppable = why_not_steppable(source, inspected, settings)
         self.run = run
         self.findings: dict[str, Finding] = {}
         #: The spans of the monotonic clock in which the engine was at work.
@@ -65,6 +75,8 @@ class EngineContext:
         self._listener = listener
         self._actors: list[Actor] = []
         self._instances: dict[str, Actor] = {}
+        #: With `one_process`: the URL that the shared instance was given, and its process.
+        self._shared: tuple[str, Actor] | None = None
         self._clock_moves = 0
 
     def set_up(self) -> None:
@@ -99,10 +111,20 @@ class EngineContext:
 
     def start_actor(self, name: str, barrier: int | None = None) -> Actor:
         """Stores are opened one at a time, since no contract says that they may race then."""
-        actor = self.launch(name, barrier)
-        actor.open(self.target, self.database)
+        if self.settings.one_process and barrier is not None:
+            actor = self.start_thread(name, self.database, barrier)
+        else:
+            actor = self.launch(name, barrier)
+            actor.open(self.target, self.database)
         actor.expect(self.timeout)
         return actor
+
+    def start_thread(self, name: str, database: Database, barrier: int | None = None) -> Actor:
+        """One more caller of the instance that was opened with this database."""
+        if self._shared is None or self._shared[0] != database.url or not self._shared[1].alive:
+            self._shared = database.url, self.launch("shared")
+            self._shared[1].open(self.target, database)
+        return ThreadActor(name, self._shared[1], barrier)
 
     def new_case(self) -> Case:
         return Case(self.contract, self.profile)
@@ -175,7 +197,10 @@ class EngineContext:
         return [invariant for invariant in result.failures if invariant not in self.findings]
 
     def finding(self, result: CaseResult, invariant: str, where: str) -> Finding:
-        return result.finding(invariant, self.run.engine, self.run.database, where)
+        where = f"{ONE_PROCESS}, {where}" if self.settings.one_process else where
+        finding = result.finding(invariant, self.run.engine, self.run.database, where)
+        finding.one_process = self.settings.one_process
+        return finding
 
     def minimised(
         self,

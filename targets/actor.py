@@ -69,10 +69,12 @@ class Actor:
         return self.channel.receive()
 
     def too_slow_to_start(self, timeout: float) -> UsageError:
+        duty = "A program must answer describe with one line, and flush it"
+        if self.what.startswith("serve:"):
+            duty = "A service must listen on the port in $PORT"
         return UsageError(
             f"{self.what} timed out while {self.doing}, after {timeout * START_TIMEOUTS:g} s"
-            f"{self._at()}. A program must answer describe with one line, and flush it. If it is "
-            f"just slow, raise --timeout.{self._ending()}"
+            f"{self._at()}. {duty}. If it is just slow, raise --timeout.{self._ending()}"
         )
 
     def begin(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:

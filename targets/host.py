@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import socket
 import sys
 import threading
 import time
@@ -19,7 +20,7 @@ from .cores import keep_on
 from .database import Database, Pace, StatementHolder
 from .stores.kinds import open_store
 from .stores.python import declarations
-from .stores.store import Store, TargetDied
+from .stores.store import Borrowed, Caller, ConcurrentStore, Store, TargetDied
 from .target import Target
 
 _MOST_LOOPS = 30
@@ -36,6 +37,7 @@ class Host:
         self.holder = StatementHolder("", channel)
         self._channel, self._side, self._barrier = channel, side, barrier
         self._thread = 0
+        self._for_threads: Caller | None = None
 
     def serve(self) -> None:
         self._thread = threading.get_ident()
@@ -63,6 +65,23 @@ class Host:
         self.store = open_store(target, database.url)
         self.holder.watch_open_connections()
         self._channel.send("ok", os.getpid())
+
+    def _add_thread(self) -> None:
+        """Serve one more actor with the same store. Its descriptors follow on the channel."""
+        _, (channel, side, *barrier), _, _ = socket.recv_fds(self._channel.socket, 1, 3)
+        assert isinstance(self.store, ConcurrentStore)
+        self._for_threads = self._for_threads or self.store.for_threads()
+        host = Host(Channel.at(channel), Channel.at(side), barrier[0] if barrier else None)
+        host.store = Borrowed(self._for_threads)
+        threading.Thread(target=host._serve_as_thread, daemon=True).start()
+
+    def _serve_as_thread(self) -> None:
+        try:
+            with suppress(OSError):
+                self._channel.send("ok", os.getpid())
+                self.serve()
+        finally:
+            self._channel.close()
 
     def _describe(self) -> None:
         self._channel.send("ok", (self.store.describe(), list(sys.modules)))

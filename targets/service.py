@@ -48,7 +48,7 @@ class Service:
                 return f"{ending} before it answered. Its command must stay in the foreground."
             # A port may be open long before any worker is ready, so only an answer counts.
             with (
-                closing(http.client.HTTPConnection(HOST, self.port, left)) as connection,
+                closing(http.client.HTTPConnection(HOST, self.port, min(left, 3600))) as connection,
                 suppress(OSError, http.client.HTTPException),
             ):
                 connection.request("OPTIONS", "/")

@@ -19,7 +19,7 @@ from .secrets import hide, remember
 
 
 class Target(msgspec.Struct, frozen=True, dict=True):
-    kind: Literal["python", "exec", "http"]
+    kind: Literal["python", "exec", "serve", "http"]
     #: `file.py:Class` or `module:Class`, a command, or a URL.
     location: str
     #: As the user wrote it, less any credentials.
@@ -60,11 +60,15 @@ def parse_target(text: str, headers: Sequence[str] = ()) -> Target:
         if not words:
             raise UsageError("exec: needs a command, as in 'exec:node store.js'.")
         return Target("exec", text[5:], hide(text))
+    if text.startswith("serve:"):
+        if not text[6:].strip():
+            raise UsageError("serve: needs a command, as in 'serve:node server.js'.")
+        return Target("serve", text[6:], hide(text))
     module, _, name = text.rpartition(":")
     if not module or not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(
             f"{hide(text)!r} is not a target. Use path/file.py:Class, package.module:Class, "
-            "exec:COMMAND, http://…, reference or regression:NAME."
+            "exec:COMMAND, serve:COMMAND, http://…, reference or regression:NAME."
         )
     return Target("python", text, text)
 

@@ -169,6 +169,10 @@ def _lead(
         if expected:
             live.say(f"Waiting for {expected} worker{'s' * (expected != 1)} on {host}:{port}.")
 
+    if target.kind == "serve":
+        from ...models.errors import UsageError
+
+        raise UsageError("load does not start a service. Start it yourself, and give its URL.")
     if target.kind == "http":
         live.say("The service is written to, and its clock is moved: it must be a test instance.")
     expected, host = args.expect_workers or 0, args.master_bind_host or _LOOPBACK

@@ -59,7 +59,6 @@ def replay(**flags: Any) -> int:
         )
     say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
-    settings = Settings(replay.seed, preemptions=bound)
     contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
     with Session("replay", name, args.out, args.timeout, replay.seed) as session:
         inspected = session.examine(
@@ -69,6 +68,11 @@ def replay(**flags: Any) -> int:
             session.reasons.append(
                 f"The target no longer promises {replay.invariant}, so that was not checked."
             )
+        if replay.one_process and not inspected.profile.concurrent:
+            session.notes.append("The target is not concurrent, so each actor had an instance.")
+        shared = replay.one_process and inspected.profile.concurrent
+        shared &= inspected.target.kind != "http"
+        settings = Settings(replay.seed, preemptions=bound, one_process=shared)
         scenarios = [
             fitted(scenario, inspected, replay.ttl)
             for scenario in filter(None, (replay.scenario, replay.shrunk_from))

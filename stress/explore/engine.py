@@ -32,7 +32,8 @@ UNSEEN = (
 
 def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None:
     """`share` is which of how many equal parts of the scenarios to take."""
-    every = context.playable(context.scenarios.races(triples=context.settings.actors > 2))
+    triples = context.settings.actors > 2 and not context.settings.one_process
+    every = context.playable(context.scenarios.races(triples=triples))
     context.run.dropped = context.scenarios.dropped
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda scenario: (scenario.is_large, len(scenario.actors)))
@@ -104,6 +105,8 @@ def _explore(runner: ScenarioRunner, finish_within: int, held: dict[str, bool]) 
     run.scenarios += 1
     run.exhausted += exploration.exhausted
     run.missed += exploration.missed
+    if exploration.sampled:
+        context.gap(exploration.sampled)
     if exploration.cut:
         context.gap(f'Only the first {exploration.played} schedules of "{name}" were played.')
     if not (exploration.interleaved or failures or exploration.erratic):

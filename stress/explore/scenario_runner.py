@@ -20,6 +20,8 @@ from .schedule import Prefix, Schedule, play
 
 #: The most schedules of a large scenario.
 _LARGE_SCHEDULES = 40
+#: Random schedules of a scenario, for calls in one process that do not repeat themselves.
+_SAMPLES = 40
 
 
 class ScenarioRunner(Runner[CaseResult]):
@@ -54,6 +56,9 @@ class ScenarioRunner(Runner[CaseResult]):
 
     def search(self, bound: int, finish_within: int = 0) -> Exploration[CaseResult]:
         exploration = Exploration(self._play_in_search, bound, finish_within, self.scheduler.reduce)
+        if self.scheduler.shares_connections:
+            exploration.samples, exploration.seed = _SAMPLES, self.context.settings.seed
+            exploration.await_background = self.scheduler.await_background
         if len(self.scenario.actors) > 2:
             exploration.alike = self.scenario.alike
         if self.scenario.is_large:
@@ -105,12 +110,19 @@ def run_scripts(
 
 
 def open_scheduler(context: EngineContext) -> AbstractContextManager[Scheduler]:
+    #: A shared instance connects with the first actor's URL.
+    first: list[Database] = []
+
     def start_actor(name: str, database: Database, stepped: bool) -> Actor:
+        if context.settings.one_process:
+            first.append(database)
+            return context.start_thread(name, first[0])
         actor = context.launch(name)
         actor.open(context.target, database, stepped)
         return actor
 
-    return context.source.scheduler(context.database, start_actor, context.timeout)
+    shared = context.source.shared_scheduler if context.settings.one_process else None
+    return (shared or context.source.scheduler)(context.database, start_actor, context.timeout)
 
 
 def note_unseen(context: EngineContext, scheduler: Scheduler) -> None:

@@ -85,6 +85,10 @@ class SharedScheduler(PostgresScheduler):
         return SharedSession(*parts, on_unstepped=self._on_unstepped)
 
     def _start(self, actor: SteppedActor) -> None:
+        if hasattr(actor, "process"):
+            # It may have died with a process that it shared, and not have been read since.
+            self._poller.forget(actor.process.channel.fileno())
+            actor.process.end()
         self._housekeeping = True
         super()._start(actor)
         assert actor.answer is not None

@@ -15,7 +15,8 @@ from ...models import jsontext
 from ...models.errors import UsageError
 from ..processes import Program
 from ..target import Target
-from .store import Answer, TargetDied, described, from_reply
+from .exec_threads import ExecThreads
+from .store import Answer, Caller, TargetDied, described, from_reply
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _LOOKS_LIKE_A_REPLY = re.compile(rb'\s*\{\s*"(ok|error)"\s*:')
@@ -91,7 +92,16 @@ class ExecStore:
         return self._declared
 
     def call(self, op: str, args: dict[str, Any]) -> Answer:
-        return self._ask({"op": op, "args": args})
+        number = {"id": 0} if self._declared.get("concurrent") is True else {}
+        return self._ask({**number, "op": op, "args": args})
+
+    def for_threads(self) -> Caller:
+        def read() -> list[dict[str, Any]]:
+            self._read("a request")
+            replies, self._unread = self._unread, []
+            return replies
+
+        return ExecThreads(self._target, self._input, read)
 
     def _ask(self, request: dict[str, Any]) -> Answer:
         op, unsent = request["op"], jsontext.dumps(request) + b"\n"

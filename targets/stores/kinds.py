@@ -11,6 +11,10 @@ def open_store(target: Target, url: str) -> Store:
         from .exec import ExecStore
 
         return ExecStore(target, url)
+    if target.kind == "serve":
+        from .served import ServedStore
+
+        return ServedStore(target, url)
     if target.kind == "http":
         from .http import HttpStore
 

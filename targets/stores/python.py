@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import threading
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from ...models.history import Error
 from ...models.profile import DECLARATIONS
 from ...models.user_code import load_class, plain, summary
 from ..target import Target
-from .store import MOST_ERROR_TEXT, Answer, checked
+from .store import MOST_ERROR_TEXT, Answer, Caller, checked
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,6 +26,8 @@ class PythonStore:
     def __init__(self, target: Target, url: str) -> None:
         self._target = target
         self.loop: asyncio.AbstractEventLoop | None = None
+        #: Whether the loop runs on a thread of its own, to which all calls are handed.
+        self._is_shared = False
         factory = load_class(target.location)
         try:
             if any(
@@ -71,6 +74,11 @@ class PythonStore:
             return None, Error("rejected" if isinstance(error, ValueError) else "failed", text)
         return checked(self._target, op, result)
 
+    def for_threads(self) -> Caller:
+        self._is_shared = True
+        threading.Thread(target=self._event_loop().run_forever, daemon=True).start()
+        return self
+
     def close(self) -> None:
         with suppress(Exception):
             self._awaited(self._instance.close())
@@ -78,6 +86,10 @@ class PythonStore:
     def _awaited(self, value: Any) -> Any:
         if type(value) in _PLAIN or type(value) is dict or not inspect.isawaitable(value):
             return value
+        if self._is_shared:
+            import asyncio
+
+            return asyncio.run_coroutine_threadsafe(_result_of(value), self._event_loop()).result()
         return self._event_loop().run_until_complete(value)
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
@@ -87,6 +99,10 @@ class PythonStore:
             self.loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self.loop)
         return self.loop
+
+
+async def _result_of(awaitable: Any) -> Any:
+    return await awaitable
 
 
 def declarations(store: Any) -> dict[str, Any]:
@@ -99,7 +115,7 @@ def declarations(store: Any) -> dict[str, Any]:
         elif isinstance(value, re.Pattern):
             value = value.pattern
         # Stores had members of these names before they meant anything to the harness.
-        if not isinstance(value, {"ids": str, "sticky": bool}.get(key, object)):
+        if not isinstance(value, {"ids": str, "sticky": bool, "concurrent": bool}.get(key, object)):
             continue
         if value is not None and not isinstance(value, property):
             declared[key] = plain(value) if not isinstance(value, set | frozenset) else [*value]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from ...models.errors import UsageError
 from ...models.history import Error
@@ -30,14 +30,38 @@ class OutOfConnections(UsageError):
     op = ""
 
 
-class Store(Protocol):
-    def describe(self) -> dict[str, Any]:
-        """What it declares about itself; `parse_profile` reads this."""
-
+class Caller(Protocol):
     def call(self, op: str, args: dict[str, Any]) -> Answer:
         """Raises UsageError if the answer has the wrong shape."""
 
+
+class Store(Caller, Protocol):
+    def describe(self) -> dict[str, Any]:
+        """What it declares about itself; `parse_profile` reads this."""
+
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ConcurrentStore(Protocol):
+    def for_threads(self) -> Caller:
+        """What several threads may call at once. The store itself is no longer called."""
+
+
+class Borrowed:
+    """A store as one of several threads has it, which may not close it."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def call(self, op: str, args: dict[str, Any]) -> Answer:
+        return self._caller.call(op, args)
+
+    def close(self) -> None:
+        pass
 
 
 def checked(target: Target, op: str, result: Any) -> Answer:
