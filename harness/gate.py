@@ -60,9 +60,14 @@ def unmet_requests(jobs: Iterable[Job]) -> list[str]:
     """For engines that the user named: why each that cannot run leaves the verdict open."""
     return [
         f"{run.engine} was asked for by name, and cannot run on {run.database}: {run.not_checked}"
-        for run in (job.run for job in jobs)
+        for run in (job.run for job in jobs if not _is_extra(job))
         if run.not_checked
     ]
+
+
+def _is_extra(job: Job) -> bool:
+    """Whether its engine also runs with an instance for each actor."""
+    return job.settings.one_process and job.inspected.target.kind != "serve"
 
 
 def caveat(runs: Sequence[Run]) -> str:

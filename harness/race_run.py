@@ -34,7 +34,8 @@ def run_race_file(
     budget: float | None = None,
     replay_path: Path | None = None,
 ) -> int:
-    file, replay = read_race_file(path), replay_path and read_race_replay(replay_path)
+    file = read_race_file(path)
+    replay = None if replay_path is None else read_race_replay(replay_path)
     if len(db) > 1:
         raise UsageError("An application runs on one database. Give --db once.")
     race = Race(

@@ -64,7 +64,7 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
     """For each invariant, the finding that is easiest to act on, and the others."""
 
     def subject(finding: Finding) -> object:
-        if not finding.contract and finding.steps:
+        if finding.invariant == "race":
             # Races of an application's calls are the same fault if they have the same statements.
             return frozenset(step.sql for step in finding.steps if step.sql) or id(finding)
         return id(finding) if is_limit(finding) else (finding.contract, finding.invariant)
@@ -91,7 +91,7 @@ def context(finding: Finding) -> str:
 
 
 def also_found(others: Sequence[Finding]) -> str:
-    if others and not others[0].contract:
+    if others and others[0].invariant == "race":
         return f"Also found for {', '.join(f.where.partition(',')[0] for f in others)}."
     places = dict.fromkeys(" on ".join(filter(None, (f.engine, f.database))) for f in others)
     return f"Also found by {', '.join(places)}." if others else ""

@@ -40,8 +40,9 @@ class Settings:
 
 
 def why_not_steppable(source: Databases, inspected: InspectedTarget, settings: Settings) -> str | None:
-    if settings.one_process and source.shared_scheduler is None:
-        return "the connections of one process cannot be stepped on this database."
+    shares = settings.one_process or inspected.target.kind == "serve"
+    if shares and source.shared_scheduler is None:
+        return "calls that share one process cannot be stepped on this database."
     return source.why_not_steppable(inspected.target)
 
 

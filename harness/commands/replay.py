@@ -100,11 +100,11 @@ def replay(**flags: Any) -> int:
 
 
 def _is_of_a_race(file: Path) -> bool:
-    from ...models.files import STDIN, read_document
+    from ...models.files import read_document
     from ...stress.races.replay_file import FORMAT, is_race_replay
 
-    # Standard input can be read only once.
-    return file != STDIN and is_race_replay(read_document(file, "replay file", FORMAT))
+    # A pipe can be read only once.
+    return file.is_file() and is_race_replay(read_document(file, "replay file", FORMAT))
 
 
 def _replay_race(args: SimpleNamespace) -> int:

@@ -147,11 +147,12 @@ class PairRaces:
             if self._deadline <= start:
                 raise Inconclusive(f"The budget ran out before {names}. Raise --budget.")
             runner.race = replace(runner.race, budget=round(self._deadline - start, 1) or 0.1)
-        run, finding = Run("explore" if runner.steps else "contend", "", runner.source.kind), None
+        run = Run("explore" if runner.steps else "contend", "", runner.source.kind)
+        finding: Finding | None = None
         try:
             if runner.steps:
-                pinned = (replay.order, replay.fault) if replay else ()
-                covered = Judge(runner).search(*pinned)
+                judge = Judge(runner)
+                covered = judge.search(replay.order, replay.fault) if replay else judge.search()
                 run, remarks = run_of(covered), list(covered.remarks)
                 if runner.ran_one_at_a_time():
                     raise Inconclusive(_ONE_AT_A_TIME)

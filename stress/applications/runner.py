@@ -6,7 +6,7 @@ import random
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -48,7 +48,8 @@ class ApplicationRunner(RaceRunner):
         self, race: Race, file: RaceFile, folder: Path, source: Databases, stack: ExitStack
     ) -> None:
         super().__init__(race, source)
-        self.file, self.faults = file, (*self.faults, "kill")
+        self.file = file
+        self.faults = ("cut", "lose-reply", "kill")
         #: Whether the statements of one service can be held. If not, calls only run freely.
         self.steps = source.shared_scheduler is not None
         self.calls: dict[str, Call] = {}
@@ -59,6 +60,7 @@ class ApplicationRunner(RaceRunner):
         self._interleaved = self._waited = False
         self.samples = _SAMPLES
         self._threads: dict[str, ActorThread] = {}
+        self._variables: Mapping[str, str] = {}
         self._prepared: dict[str, Prepared] = {}
         self._delays: dict[str, float] = {}
         #: Whether a fault may have ended the service.
@@ -155,7 +157,7 @@ class ApplicationRunner(RaceRunner):
         self.scheduler.reuse_sessions()
         # Without a set-up, it is the service that makes the tables.
         steps = [self._seed, self._start_service]
-        for step in steps if file.setup else reversed(steps):
+        for step in steps if file.setup else steps[::-1]:
             step()
         for call in file.before:
             if call.run:
