@@ -154,6 +154,7 @@ class PairRaces:
                 judge = Judge(runner)
                 covered = judge.search(replay.order, replay.fault) if replay else judge.search()
                 run, remarks = run_of(covered), list(covered.remarks)
+                self._only_sampled |= covered.sampled
                 if runner.ran_one_at_a_time():
                     raise Inconclusive(_ONE_AT_A_TIME)
             else:

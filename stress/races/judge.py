@@ -93,6 +93,7 @@ class Judge:
             tuple(self._serial.generated() if self._serial else ()),
             (*notes, *(self._serial.notes() if self._serial else ())),
             faults,
+            exploration.sampled is not None,
         )
 
     def _inject_faults(self) -> int:

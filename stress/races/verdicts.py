@@ -30,12 +30,14 @@ class Coverage:
     notes: tuple[str, ...] = ()
     #: How many runs had a fault injected.
     faults: int = 0
+    #: Whether the calls did not repeat themselves, so that schedules were drawn at random.
+    sampled: bool = False
 
     @property
     def reach(self) -> str:
         bound = f"all with up to {self.preemptions} preemption{'s' * (self.preemptions != 1)}"
         text = f"{self.schedules:,} schedule{'s' * (self.schedules != 1)} on {self.database}: "
-        text += "all there are" if self.exhaustive else bound
+        text += "all there are" if self.exhaustive else "a sample" if self.sampled else bound
         return text + f"; and {self.faults:,} runs with a fault" * bool(self.faults)
 
     @property
