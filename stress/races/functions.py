@@ -41,6 +41,9 @@ _SCRIPT: list[tuple[str, dict[str, Any]]] = [("run", {})]
 _SETUP_TIMEOUTS = 12
 _SAMPLES = 200
 _MOST_STEPS_WATCHED = 100
+_DEAD_CONNECTION = re.compile(
+    "connection (is|was|already) (closed|lost)|closed the connection", re.IGNORECASE
+)
 #: What asyncio raises when a connection, a lock or a queue is used from a second loop.
 _OTHER_LOOP = re.compile("(attached|bound) to a different (event )?loop")
 
@@ -84,7 +87,7 @@ class FunctionRunner(RaceRunner):
         self._threads: dict[str, ActorThread] = {}
         self._proxy_variables: list[str] = []
         self._loops = EventLoops(self._connections_are_shared)
-        self._has_set_up = False
+        self._has_set_up = self._has_injected = False
         framework = code.framework
         scratch = source.copy_of(framework.template) if framework else source.scratch()
         database = stack.enter_context(scratch)
@@ -103,6 +106,7 @@ class FunctionRunner(RaceRunner):
         self._set_up()
 
     def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
+        self._has_injected = True
         if self.source.is_embedded:
             # The scheduler would kill the actor, and a thread cannot be killed.
             self._threads[actor.name].holder.fail_statement(after=kind == "lose-reply")
@@ -206,6 +210,11 @@ class FunctionRunner(RaceRunner):
         thread = self._threads[_SETUP]
         if why := self._run_alone(partial(self._code.check, thread.url, [*run.results.values()])):
             raise Inconclusive(f"The check did not end. {why} If it is slow, raise timeout.")
+        if self._has_injected and thread.raised and _DEAD_CONNECTION.search(str(thread.result)):
+            raise Inconclusive(
+                f"The check used a connection that a fault had cut: {summary(thread.result)}. "
+                "Let the check open its own, with the URL that it is given."
+            )
         failed = thread.raised or (thread.result is not None and not thread.result)
         failure = check_failure_text(thread.result) if failed else None
         self._reset_sessions()

@@ -130,3 +130,17 @@ def test_a_connection_that_stays_dead_is_no_pass(server_url):
         race(counter, deposit, faults=True, db=server_url)
     assert race(counter, deposit, faults=True, db=server_url, reset=reconnect).faults == 3
     reconnect()
+
+
+def test_a_check_on_the_connection_that_was_cut_is_no_finding(server_url):
+    kept = []
+
+    def setup(url):
+        counter(url)
+        kept.append(psycopg.connect(url, autocommit=True))
+
+    def add(url):
+        kept[0].execute("update counter set n = n + 1")
+
+    with pytest.raises(Inconclusive, match="Let the check open its own"):
+        race(setup, add, check=lambda: kept[0].execute("select"), faults=True, db=server_url)
