@@ -20,6 +20,11 @@ Row = dict[str, Any]
 #: The size of a moved counter's range. The narrow one is for small types, such as smallint.
 _WIDTH, _NARROW_WIDTH = 10_000, 200
 
+#: A table with fewer rows is compared after every schedule, whatever the SQL says.
+MANY_ROWS = 1000
+#: PostgreSQL cuts a name at 63 bytes, so a longer word could stand for one of that length.
+_PLAIN_NAME = re.compile(r'(?:\w+\.)?"?([A-Za-z_]\w{0,60})"?', re.ASCII)
+
 #: A moved id in a text. Digits next to other hexadecimal digits belong to a UUID or a token.
 ID_IN_TEXT = re.compile(r"(?<![0-9a-f])[0-9]{8,19}(?![0-9a-f]|-[0-9a-f]{4}-)")
 
@@ -93,6 +98,9 @@ class Snapshot(ABC):
     sessions: Collection[int] = ()
     #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
     rows_only = False
+    #: With `rows_only`, the caller may set this to the words of all that SQL but its plain reads.
+    #: A large table that none of them leads to is then not read again.
+    written: Collection[str] | None = None
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -100,6 +108,11 @@ class Snapshot(ABC):
     def touches_only_rows(self, statement: Statement) -> bool:
         """True only if it cannot have changed the schema, or taken a lock that outlasts it."""
         return False
+
+    def _may_be_named(self, table: str) -> bool:
+        """`table` may be quoted, and have a schema. An unusual name always counts as named."""
+        plain = _PLAIN_NAME.fullmatch(table)
+        return self.written is None or plain is None or plain[1].lower() in self.written
 
     @abstractmethod
     def cannot_undo(self, statement: Statement) -> str | None:

@@ -146,6 +146,12 @@ class RaceRunner(Runner[RaceResult]):
             self._reset_sessions(rows_only)
             # A check's statements are not logged, so they might change anything.
             self.snapshot.rows_only = rows_only and not self.race.has_check
+            # Nor are those of a reset, or of a shared pool's background.
+            if self.snapshot.rows_only and not (
+                self.race.has_reset or self.scheduler.shares_connections
+            ):
+                writes = (each.parsed for each in run.statements() if each.parsed.kind != "read")
+                self.snapshot.written = {word for each in writes for word in each.words}
             self._record_outcome(run)
         return run
 

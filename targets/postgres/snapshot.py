@@ -19,7 +19,7 @@ import psycopg
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..snapshot import Change, Contents, Key, Row, Snapshot, differences, move_for, schema_as_table
+from ..snapshot import MANY_ROWS, Change, Contents, Key, Row, Snapshot, differences, move_for, schema_as_table
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
@@ -53,6 +53,7 @@ class _Table:
     written: int = 0
     #: The count of its rows and the sum of their transaction ids, as of the last restore.
     checksum: str = ""
+    has_ever_changed: bool = False
     #: The rows of its copy, once they have been read.
     saved: Contents | None = None
     #: For each trigger or rule, the clauses of ALTER TABLE that turn it off and on.
@@ -96,7 +97,7 @@ class PostgresSnapshot(Snapshot):
         self._dependents: list[tuple[int, int]] = []
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
-        self._schema = self._checksums = ""
+        self._schema = ""
         self._compared: tuple[bool, list[_Table]] | None = None
         self._may_truncate = True
         self._definitions: list[str] | None = None
@@ -137,13 +138,7 @@ class PostgresSnapshot(Snapshot):
             self._sequences.append(_Sequence(oid, step, limit, last, called))
             self.caches_ids |= cache > 1
         self._objects = {oid for oid, _ in self._db.execute(catalogue.OBJECTS)}
-        checksums = "".join(
-            f" || (SELECT count(*) || ':' || coalesce(sum(xmin::text::int8), 0) || ',' "
-            f"FROM ONLY {table.name})"
-            for table in tables
-        )
-        self._checksums = f"SELECT ''{checksums}"
-        self._schema, sums = self._read_checksums(with_schema=True)
+        self._schema, sums = self._read_checksums(tables, with_schema=True)
         self._runs_stored_code |= bool(self._run([catalogue.HAS_CODE]))
         for table, checksum in zip(tables, sums, strict=False):
             table.checksum = checksum
@@ -158,7 +153,7 @@ class PostgresSnapshot(Snapshot):
 
     def restore(self, shift: int) -> bool:
         same_schema = self._compare()[0]
-        self.rows_only = False
+        self.rows_only, self.written = False, None
         if not same_schema:
             self._drop_all_but(self._objects)
         same_schema, changed = self._compare()
@@ -209,19 +204,36 @@ class PostgresSnapshot(Snapshot):
     def _compare(self) -> tuple[bool, list[_Table]]:
         """Whether the schema is as it was, and which tables are not."""
         if self._compared is None:
+            tables = self._may_have_changed()
             try:
-                schema, sums = self._read_checksums(with_schema=not self.rows_only)
+                schema, sums = self._read_checksums(tables, with_schema=not self.rows_only)
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
                 schema, sums = "", [""]
             self._runs_stored_code |= schema != self._schema
-            pairs = zip(self._tables.values(), sums, strict=False)
+            pairs = zip(tables, sums, strict=False)
             self._compared = schema == self._schema, [t for t, now in pairs if now != t.checksum]
+            for table in self._compared[1]:
+                table.has_ever_changed = True
         return self._compared
 
-    def _read_checksums(self, with_schema: bool) -> tuple[str, list[str]]:
+    def _may_have_changed(self) -> list[_Table]:
+        """A write reaches other tables than it names through foreign keys and inheritance."""
+        tables = list(self._tables.values())
+        # A partitioned table has no rows of its own, so it is not among those whose names we have.
+        if self.written is None or any(first not in self._tables for first, _ in self._dependents):
+            return tables
+        reached = self._with_dependents([each for each in tables if self._may_be_named(each.name)])
+        return [t for t in tables if t.rows < MANY_ROWS or t.has_ever_changed or t in reached]
+
+    def _read_checksums(self, tables: list[_Table], with_schema: bool) -> tuple[str, list[str]]:
         """The schema's checksum, which is the old one unless `with_schema`, and each table's."""
-        sql = self._checksums + f", {catalogue.SCHEMA_CHECKSUM}" * with_schema
-        ((sums, *schema),) = self._run([self._prepare(sql)], self._tables.values())
+        checksums = "".join(
+            f" || (SELECT count(*) || ':' || coalesce(sum(xmin::text::int8), 0) || ',' "
+            f"FROM ONLY {table.name})"
+            for table in tables
+        )
+        sql = f"SELECT ''{checksums}" + f", {catalogue.SCHEMA_CHECKSUM}" * with_schema
+        ((sums, *schema),) = self._run([self._prepare(sql)], tables)
         return schema[0] if with_schema else self._schema, sums.split(",")
 
     def _rewrite(self, changed: list[_Table], shift: int) -> None:

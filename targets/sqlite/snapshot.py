@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..snapshot import Change, Contents, Key, Move, Snapshot, differences, move_for, schema_as_table
+from ..snapshot import MANY_ROWS, Change, Contents, Key, Move, Snapshot, differences, move_for, schema_as_table
 from ..stepping.statements import Statement
 from .paths import path_of
 
@@ -20,6 +20,17 @@ _PRIMARY_KEY = re.compile(
     r"\bprimary\s+key\b(\s*\([^()]*(?=\))|(\s+asc)?(\s+on\s+conflict\s+\w+)?)", re.IGNORECASE
 )
 _LARGEST = 2**63 - 1
+#: SQLite also takes a string for a table's name, which the shape would have as `?`.
+_CHANGES_NAMED_ROWS = re.compile(
+    r"((insert|replace)( or \w+)? into|update( or \w+)?+|delete from) [\w\"`\[][^ (?]*([ (]|$)"
+)
+_HAS_CODE = """
+SELECT 1 FROM sqlite_master WHERE type IN ('trigger', 'view') OR sql LIKE 'CREATE VIRTUAL%'
+"""
+_FOREIGN_KEYS = """
+SELECT lower(key."table"), lower(name) FROM sqlite_master, pragma_foreign_key_list(name) key
+WHERE type = 'table'
+"""
 
 
 class SqliteSnapshot(Snapshot):
@@ -32,10 +43,20 @@ class SqliteSnapshot(Snapshot):
         self._counters: dict[str, int] | None = None
         self._journal = ""
         self._shift = 0
+        #: Whether a statement may do more than its text says, as through a trigger.
+        self._runs_stored_code = False
+        #: Each table that a foreign key refers to, with the table that has the key.
+        self._dependents: list[tuple[str, str]] = []
+        self._ever_changed: set[str] = set()
 
     def close(self) -> None:
         for connection in (self._live, self._copy, self._shifted):
             connection.close()
+
+    def touches_only_rows(self, statement: Statement) -> bool:
+        shape, kind = statement.parsed.shape, statement.parsed.kind
+        plain = kind in ("read", "begin", "end") or _CHANGES_NAMED_ROWS.match(shape) is not None
+        return plain and not self._runs_stored_code
 
     def cannot_undo(self, statement: Statement) -> str | None:
         attaches = statement.parsed.shape.startswith("attach")
@@ -45,9 +66,12 @@ class SqliteSnapshot(Snapshot):
         _copy(self._live, self._copy)
         self._journal = self._live.execute("PRAGMA journal_mode").fetchone()[0]
         self._live.execute("PRAGMA synchronous = OFF")
+        self._runs_stored_code |= bool(self._copy.execute(_HAS_CODE).fetchall())
+        self._dependents = self._copy.execute(_FOREIGN_KEYS).fetchall()
         self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
 
     def restore(self, shift: int) -> bool:
+        self.rows_only, self.written = False, None
         if shift != self._shift:
             self._shift, self.moves = shift, [*self._move_counters(shift)] if shift else ()
         if self._journal != "wal":
@@ -63,9 +87,21 @@ class SqliteSnapshot(Snapshot):
     def changes(self) -> dict[str, Change]:
         before = self._rows = self._rows or _contents(self._copy)
         restored = self._shifted if self._shift else self._copy
-        return differences(
-            _schema(restored, before) | before, _schema(self._live, before) | _contents(self._live)
+        unchanged = self._cannot_have_changed()
+        after = {t: _read_table(self._live, t) for t in _tables(self._live) if t not in unchanged}
+        changes = differences(
+            _schema(restored, before) | {t: before[t] for t in before if t not in unchanged},
+            _schema(self._live, before) | after,
         )
+        self._ever_changed.update(changes)
+        return changes
+
+    def _cannot_have_changed(self) -> set[str]:
+        reached = {table.lower() for table in self._rows if self._may_be_named(table)}
+        while more := {second for first, second in self._dependents if first in reached} - reached:
+            reached |= more
+        large = {table for table, contents in self._rows.items() if len(contents.rows) >= MANY_ROWS}
+        return {t for t in large - self._ever_changed if t.lower() not in reached}
 
     def keys(self) -> dict[tuple[str, str], Key]:
         moved = (self._counters or {}) if self._shift else {}
