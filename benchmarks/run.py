@@ -10,6 +10,7 @@ BENCHMARKS = (
     "unknown_outcomes",
     "explorer",
     "sqlite_programs",
+    "service",
     "load_throughput",
     "queue_throughput",
     "load_memory",

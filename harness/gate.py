@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -15,7 +16,7 @@ from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
 from ..stress.contend import run_contend
-from ..stress.context import EngineContext, Settings
+from ..stress.context import ONE_PROCESS, EngineContext, Settings, why_not_steppable
 from ..stress.crashes import run_crashes
 from ..stress.explore.engine import run_explore
 from ..stress.faults import run_faults
@@ -41,16 +42,17 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
     # A store starts in one way whatever its contracts, and a service has started already.
     races_setup = inspected.profile.holds(CONCURRENT_SETUP) and not (service or settings.scenario)
     for engine, source, contract in product(works, inspected.sources, inspected.contracts):
-        own = works[engine]
+        if engine not in engines or (settings.scenario and (contract.name, engine) not in named):
+            continue
+        own = list(product(_ways(engine, inspected, settings), works[engine]))
         if races_setup and engine in setups and contract is inspected.contracts[0]:
-            own = [setups[engine], *own]
-        wanted = engine in engines and (not settings.scenario or (contract.name, engine) in named)
-        for work in own if wanted else ():
+            own.insert(0, (settings, setups[engine]))
+        for way, work in own:
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
-                run.not_checked = source.why_not_steppable(inspected.target)
+                run.not_checked = why_not_steppable(source, inspected, way)
             ended, alone = run.not_checked is not None, service or engine == "contend"
-            jobs.append(Job(inspected, source, settings, run, work, alone, ended=ended))
+            jobs.append(Job(inspected, source, way, run, work, alone, ended=ended))
     return jobs
 
 
@@ -85,13 +87,31 @@ def stop_at_a_finding(jobs: Sequence[Job]) -> None:
             job.cut_short("It was stopped at the first finding, for --fail-fast.")
 
 
+def _ways(engine: str, inspected: InspectedTarget, settings: Settings) -> list[Settings]:
+    """An engine races separate instances of the store, calls within one instance, or both."""
+    if inspected.target.kind == "http" or not inspected.profile.concurrent or engine == "model":
+        return [settings]
+    # In one process, starting a call is a step, and no two schedules count as equivalent.
+    bound = max(settings.preemptions - 1, min(settings.preemptions, 1))
+    shared = replace(settings, one_process=True, preemptions=bound)
+    # Only the scheduler for shared connections can tell a service's pollers from its requests.
+    if inspected.target.kind == "serve" and engine != "contend":
+        return [shared]
+    return [settings] if engine == "faults" else [settings, shared]
+
+
 def unmet_requests(jobs: Iterable[Job]) -> list[str]:
     """For engines that the user named: why each that cannot run leaves the verdict open."""
     return [
         f"{run.engine} was asked for by name, and cannot run on {run.database}: {run.not_checked}"
-        for run in (job.run for job in jobs)
+        for run in (job.run for job in jobs if not _is_extra(job))
         if run.not_checked
     ]
+
+
+def _is_extra(job: Job) -> bool:
+    """Whether its engine also runs with an instance for each actor."""
+    return job.settings.one_process and job.inspected.target.kind != "serve"
 
 
 def caveat(runs: Sequence[Run]) -> str:
@@ -128,7 +148,15 @@ def plan_crashes(
 def grouped(jobs: Iterable[Job]) -> list[list[Job]]:
     """The jobs that make up each run."""
     return grouped_by(
-        jobs, lambda j: (id(j.inspected), id(j.source), j.run.engine, j.run.contract, j.own_server)
+        jobs,
+        lambda j: (
+            id(j.inspected),
+            id(j.source),
+            j.run.engine,
+            j.run.contract,
+            j.own_server,
+            j.settings.one_process,
+        ),
     )
 
 
@@ -144,6 +172,8 @@ def merged(jobs: Sequence[Job]) -> Run:
         run.add(part)
     if run.scenarios and run.engine == "explore":
         run.covered = coverage(run)
+    if jobs[0].settings.one_process and run.covered:
+        run.covered = f"{ONE_PROCESS}: {run.covered}"
     reached = 0.0
     for start, end in sorted(span for job in jobs for span in job.spans):
         if end != float("inf"):

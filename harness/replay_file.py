@@ -22,6 +22,7 @@ from ..models.scenario import Scenario
 from ..models.setup import is_setup_scenario
 from ..models.signature import ID
 from ..reports.files import write_file
+from ..stress.races.replay_file import is_race_replay
 
 if TYPE_CHECKING:
     from ..stress.context import Settings
@@ -49,6 +50,7 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     schedule: list[str] = []
     fault: Fault | None = None
     beyond_explorer: bool = False
+    one_process: bool = False
     server_crashes: int = 0
     scenario: Scenario
     shrunk_from: Scenario | None = None
@@ -79,6 +81,7 @@ def write_replays(
             schedule=finding.schedule,
             fault=finding.fault,
             beyond_explorer=finding.beyond_explorer,
+            one_process=finding.one_process,
             server_crashes=finding.server_crashes,
             scenario=finding.scenario,
             shrunk_from=finding.shrunk_from if finding.shrunk_from != finding.scenario else None,
@@ -86,7 +89,7 @@ def write_replays(
         # So that checking another target does not overwrite a file that is yet to be committed.
         mark = hashlib.sha256(os.fsencode(name)).hexdigest()[:6]
         parts = (finding.contract, finding.invariant, finding.engine, finding.database, mark)
-        path = out / f"{'-'.join(parts)}.replay.json"
+        path = out / f"{'-'.join(parts)}{'-shared' * finding.one_process}.replay.json"
         try:
             write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
         except UsageError as error:
@@ -116,8 +119,15 @@ def _laid_out(value: Any, indent: str = "") -> str:
 
 def parse_replay(path: Path) -> Replay:
     """Its fields, for choosing a target and a contract. Only `read_replay` makes it safe to run."""
+    document = read_document(path, "replay file", FORMAT)
+    if is_race_replay(document):
+        raise UsageError(
+            f"{path} is a race's finding, and names no code. Name its race file, as in "
+            f"`deadheat replay {path} race.toml`, or pass it with the same functions: "
+            f"race(…, replay={str(path)!r})"
+        )
     try:
-        return msgspec.convert(read_document(path, "replay file", FORMAT), Replay)
+        return msgspec.convert(document, Replay)
     except msgspec.ValidationError as error:
         raise _invalid(path, error) from None
 

@@ -111,6 +111,7 @@ def parse_profile(declared: Mapping[str, Any], owner: str) -> Profile:
         waive=known_invariants(names("waive"), f"{owner}: waive"),
         promises=known_invariants(names("promises"), f"{owner}: promises"),
         sticky=bool(declared.get("sticky")),
+        concurrent=declared.get("concurrent") is True,
         ids=ids,
         partial=bool(declared.get("partial")),
         opt_in=frozenset(name for name, each in INVARIANTS.items() if each.opt_in),

@@ -64,6 +64,9 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
     """For each invariant, the finding that is easiest to act on, and the others."""
 
     def subject(finding: Finding) -> object:
+        if finding.invariant == "race":
+            # Races of an application's calls are the same fault if they have the same statements.
+            return frozenset(step.sql for step in finding.steps if step.sql) or id(finding)
         return id(finding) if is_limit(finding) else (finding.contract, finding.invariant)
 
     for group in grouped_by(findings, subject):
@@ -86,7 +89,7 @@ def with_folded(
 
 def is_limit(finding: Finding) -> bool:
     """A load step that missed a limit, such as `max-p99`. No two of these are the same fault."""
-    return finding.invariant not in INVARIANTS
+    return finding.invariant not in INVARIANTS and not finding.steps
 
 
 def findings_for(result: Result, regression: str) -> list[Finding]:
@@ -99,6 +102,8 @@ def context(finding: Finding) -> str:
 
 
 def also_found(others: Sequence[Finding]) -> str:
+    if others and others[0].invariant == "race":
+        return f"Also found for {', '.join(f.where.partition(',')[0] for f in others)}."
     places = dict.fromkeys(" on ".join(filter(None, (f.engine, f.database))) for f in others)
     return f"Also found by {', '.join(places)}." if others else ""
 

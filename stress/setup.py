@@ -25,7 +25,7 @@ from .context import EngineContext
 from .crowd import Crowd
 from .explore.exploration import NOT_INTERLEAVED, Exploration
 from .explore.scenario_runner import ensure_actors, note_unseen, open_scheduler, run_scripts
-from .explore.schedule import Schedule, play
+from .explore.schedule import Prefix, Schedule, play
 from .explore.search import STARTS, Turn
 from .minimise import rerun
 
@@ -84,7 +84,7 @@ class SetupRace:
             partial(context.instance("setup").calls, timeout=context.timeout)
         ).keys()
 
-    def step(self, prefix: Sequence[int], traced: bool = False) -> CaseResult:
+    def step(self, prefix: Prefix, traced: bool = False) -> CaseResult:
         with self._empty_database() as empty, open_scheduler(empty) as scheduler:
             actors = ensure_actors(scheduler, len(self._scenario.actors))
             # A program that is starting is silent for long, and is not waiting for another actor.

@@ -36,6 +36,9 @@ class StatementHolder(ProgramRunner):
     the actor, so this class does nothing.
     """
 
+    #: Whether another actor in its process has used a connection that was opened with its URL.
+    lends_connections = False
+
     def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
         """`thread_name` is given for an actor that shares its process with others."""
         #: The URL that the actor must connect with.
@@ -52,6 +55,9 @@ class StatementHolder(ProgramRunner):
 
     def end_call(self) -> None:
         pass
+
+    def fail_statement(self, after: bool) -> None:
+        """Make the held statement raise an I/O error, before it runs or `after` it has."""
 
     def roll_back(self) -> None:
         """End the transactions that the actor has left open."""

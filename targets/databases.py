@@ -10,6 +10,7 @@ from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .database import Database
 from .snapshot import Snapshot
+from .sql_session import SqlSession
 from .stepping.scheduler import Scheduler
 from .target import Target
 
@@ -46,7 +47,10 @@ class Databases(ABC):
     kind: str
     #: Each of these is made with one scratch database.
     scheduler: type[Scheduler]
+    #: For calls that share a URL, a pool or a connection. None if those cannot be stepped.
+    shared_scheduler: type[Scheduler] | None = None
     snapshot: type[Snapshot]
+    sql_session: type[SqlSession]
     monitor: type[Monitor] = Monitor
     #: The faults that can be injected at a statement.
     faults: tuple[FaultKind, ...] = ()
@@ -62,6 +66,10 @@ class Databases(ABC):
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Database]:
         """A new, empty database, which is dropped on exit."""
+
+    def copy_of(self, name: str) -> AbstractContextManager[Database]:
+        """A scratch database that starts as a copy of the user's one, which is only read."""
+        raise NotImplementedError
 
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.

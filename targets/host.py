@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import socket
 import sys
 import threading
 import time
@@ -20,7 +21,7 @@ from .cores import keep_on
 from .database import Database, Pace, StatementHolder
 from .stores.kinds import open_store
 from .stores.python import declarations
-from .stores.store import Store, TargetDied
+from .stores.store import Borrowed, Caller, ConcurrentStore, Store, TargetDied
 from .target import Target
 
 _MOST_LOOPS = 30
@@ -38,6 +39,7 @@ class Host:
         self._channel, self._side, self._barrier = channel, side, barrier
         self._thread = 0
         self._last_result: Any = None
+        self._for_threads: Caller | None = None
 
     def serve(self) -> None:
         self._thread = threading.get_ident()
@@ -69,7 +71,24 @@ class Host:
             self.holder = holder(database.url, self._channel)
         self.store = open_store(target, database.url, self.holder)
         self.holder.watch_open_connections()
-        self._channel.send("ok", None)
+        self._channel.send("ok", os.getpid())
+
+    def _add_thread(self) -> None:
+        """Serve one more actor with the same store. Its descriptors follow on the channel."""
+        _, (channel, side, *barrier), _, _ = socket.recv_fds(self._channel.socket, 1, 3)
+        assert isinstance(self.store, ConcurrentStore)
+        self._for_threads = self._for_threads or self.store.for_threads()
+        host = Host(Channel.at(channel), Channel.at(side), barrier[0] if barrier else None)
+        host.store = Borrowed(self._for_threads)
+        threading.Thread(target=host._serve_as_thread, daemon=True).start()
+
+    def _serve_as_thread(self) -> None:
+        try:
+            with suppress(OSError):
+                self._channel.send("ok", os.getpid())
+                self.serve()
+        finally:
+            self._channel.close()
 
     def _describe(self) -> None:
         self._channel.send("ok", (self.store.describe(), list(sys.modules)))
@@ -113,16 +132,18 @@ class Host:
 
     def _frames(self) -> Iterator[tuple[str, int]]:
         """Where the store is now, innermost first, be it in a thread or in a coroutine."""
-        loop = getattr(getattr(self, "store", None), "loop", None)
-        if loop is not None and loop.is_running():
+        store = getattr(self, "store", None)
+        tasks = getattr(store, "tasks", ())
+        if (loop := getattr(store, "loop", None)) is not None and loop.is_running():
             import asyncio
 
-            for task in asyncio.all_tasks(loop):
-                frames, awaited = [], task.get_coro()
-                while (frame := getattr(awaited, "cr_frame", None)) is not None:
-                    frames.append((frame.f_code.co_filename, frame.f_lineno))
-                    awaited = awaited.cr_await  # type: ignore[union-attr]
-                yield from reversed(frames)
+            tasks = asyncio.all_tasks(loop)
+        for task in tasks:
+            frames, awaited = [], task.get_coro()
+            while (frame := getattr(awaited, "cr_frame", None)) is not None:
+                frames.append((frame.f_code.co_filename, frame.f_lineno))
+                awaited = awaited.cr_await
+            yield from reversed(frames)
         if (top := sys._current_frames().get(self._thread)) is not None:
             for frame, line in traceback.walk_stack(top):
                 yield frame.f_code.co_filename, line

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +32,7 @@ def replay(**flags: Any) -> int:
     """Play the finding in a replay file again, and exit 0 once it is fixed.
 
     TARGET is as for `check`. It is needed unless the file names the reference or a regression.
+    For a finding of `race`, it is the race file.
     """
     from ...models.contracts import CONTRACTS, find_contract
     from ...models.errors import UsageError
@@ -46,6 +48,8 @@ def replay(**flags: Any) -> int:
     from ..session import Session
 
     args = SimpleNamespace(**flags)
+    if args.target is not None and _is_of_a_race(args.file):
+        return _replay_race(args)
     given = args.contract and find_contract(args.contract)
     replay = read_replay(args.file, given)
     if args.target is None and not is_built_in(replay.target):
@@ -55,7 +59,6 @@ def replay(**flags: Any) -> int:
         )
     say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
-    settings = Settings(replay.seed, preemptions=bound)
     contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
     with Session("replay", name, args.out, args.timeout, replay.seed) as session:
         inspected = session.examine(
@@ -65,6 +68,11 @@ def replay(**flags: Any) -> int:
             session.reasons.append(
                 f"The target no longer promises {replay.invariant}, so that was not checked."
             )
+        if replay.one_process and not inspected.profile.concurrent:
+            session.notes.append("The target is not concurrent, so each actor had an instance.")
+        shared = replay.one_process and inspected.profile.concurrent
+        shared &= inspected.target.kind != "http"
+        settings = Settings(replay.seed, preemptions=bound, one_process=shared)
         scenarios = [
             fitted(scenario, inspected, replay.ttl)
             for scenario in filter(None, (replay.scenario, replay.shrunk_from))
@@ -89,3 +97,25 @@ def replay(**flags: Any) -> int:
         finding.replay = str(args.file)
         finding.command = command_for(args.file, result.target, contract)
     return options.deliver(result, args.as_json, args.out)
+
+
+def _is_of_a_race(file: Path) -> bool:
+    from ...models.files import read_document
+    from ...stress.races.replay_file import FORMAT, is_race_replay
+
+    # A pipe can be read only once.
+    return file.is_file() and is_race_replay(read_document(file, "replay file", FORMAT))
+
+
+def _replay_race(args: SimpleNamespace) -> int:
+    from ..race_run import run_race_file
+
+    return run_race_file(
+        Path(args.target),
+        db=args.db,
+        preemptions=2 if args.preemptions is None else args.preemptions,
+        timeout=args.timeout,
+        out=args.out,
+        as_json=args.as_json,
+        replay_path=args.file,
+    )

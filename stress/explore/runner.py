@@ -14,7 +14,7 @@ from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Entry, Scheduler
 from .cause import mark_cause
-from .schedule import Schedule, play
+from .schedule import Prefix, Schedule, play
 from .search import preemptions
 
 
@@ -107,7 +107,7 @@ class Runner(ABC, Generic[R]):
     def run(self, act: Callable[[], Schedule]) -> R:
         """Make the starting state, let `act` take the actors through their steps, and record."""
 
-    def play(self, prefix: Sequence[int], traced: bool = False) -> R:
+    def play(self, prefix: Prefix, traced: bool = False) -> R:
         """`traced` spends time on what only a report needs, such as source lines."""
         self.scheduler.tracing = traced
         try:

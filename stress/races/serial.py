@@ -9,12 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from ...models.scenario import actor_name
 from ...targets.snapshot import Row
-from ..explore.schedule import play
 from .blind_spots import blind_spots
+from .differences import differences
 from .equivalence import Equivalence
 from .outcome import FLOAT_DIGITS
 from .result import RaceResult, brief
@@ -22,8 +21,10 @@ from .runner import RaceRunner
 
 #: How many more times the serial orders are run before an outcome counts as none of theirs.
 EXTRA_ROUNDS = 5
-#: How much of the serial orders a finding shows.
-_MOST_ORDERS, _MOST_ROWS = 6, 6
+#: How much of the outcomes a finding shows.
+_MOST_DIFFERENCES, _MOST_ROWS = 8, 6
+_ONLY_GENERATED = "generated values differ in which others they equal, as when ids are mixed up"
+_LEGEND = "  (- is a row from the set-up that is gone or has changed, and + a row as it is now.)"
 _UNREPEATED = (
     "A schedule that depended on the server's choice went differently with its ids moved, and only "
     "that second outcome was compared."
@@ -35,9 +36,16 @@ Round = list[RaceResult]
 
 class SerialOutcomes:
     def __init__(
-        self, runner: RaceRunner, run_round: Callable[[int], Round], first: Round, began: float
+        self,
+        runner: RaceRunner,
+        run_round: Callable[[int], Round],
+        run_moved: Callable[[RaceResult], RaceResult],
+        first: Round,
+        began: float,
     ) -> None:
-        """`run_round` takes the `shift` of `Snapshot.restore`. `first` had the real ids."""
+        """`run_round` takes the `shift` of `Snapshot.restore`. `first` had the real ids.
+        `run_moved` plays a run again with a `shift` of 1."""
+        self._run_moved = run_moved
         self._runner, self._run_round, self._first, self._began = runner, run_round, first, began
         #: Whether the rounds in `_rounds`, from which `_equivalence` is learnt, have moved ids.
         self._moved = runner.snapshot.has_counters
@@ -57,6 +65,10 @@ class SerialOutcomes:
         self._moved, self._rounds = False, real
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in real])
 
+    @property
+    def moves_ids(self) -> bool:
+        return self._moved
+
     def admits(self, run: RaceResult, extra_rounds: int) -> bool:
         """Up to `extra_rounds` more are run before saying no, as a clock may have just ticked."""
         if self._moved and self._literal.admits(run.literal):
@@ -67,23 +79,28 @@ class SerialOutcomes:
             self._add_round()
         return True
 
-    def explain(self, run: RaceResult) -> str:
-        """What a run that is not admitted has left, beside what the serial orders leave."""
-        others = {
-            " then ".join(map(actor_name, dict.fromkeys(each.order))): each
-            for each in self._first[:_MOST_ORDERS]
-        }
-        differing = [self._literal.differences(run.literal, it.literal) for it in others.values()]
+    def explain(self, run: RaceResult, reason: str) -> str:
+        """How a run that is not admitted differs from the nearest serial order, and what each of
+        the two has left."""
+        ours = self._literal.blanked(run.literal)
+        found = [differences(ours, self._literal.blanked(each.literal)) for each in self._first]
+        differing, nearest = min(zip(found, self._first, strict=True), key=lambda it: len(it[0]))
+        if len(differing) > _MOST_DIFFERENCES:
+            differing[_MOST_DIFFERENCES - 1 :] = [
+                f"and {len(differing) - _MOST_DIFFERENCES + 1} more"
+            ]
+        title = " then ".join(map(actor_name, dict.fromkeys(nearest.order))) or "not at all"
+        lines = [reason, f"  Against the nearest order ({title}):"]
+        lines += [f"      {line}" for line in differing or [_ONLY_GENERATED]]
         # If no table differs by itself, it is the ids that tie them together that do.
-        tables = sorted(set().union(*differing)) or sorted(run.changes)
-        lines = ["No serial order gives this outcome."]
-        for title, each in {"this schedule": run, **others}.items():
-            results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in each.results)
-            lines.append(f"  {title}: {', '.join(results)}")
+        tables = sorted(self._literal.differences(run.literal, nearest.literal) or run.changes)
+        for name, each in (("this schedule", run), (title, nearest)):
+            results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in _callers(each))
+            lines.append(f"  {name}: {', '.join(results)}".rstrip())
             for table in tables:
                 rows = _row_lines(*each.changes.get(table, ([], [])))
                 lines += [f"      {table} {row}" for row in rows]
-        return "\n".join(lines)
+        return "\n".join([*lines, *[_LEGEND] * bool(tables)])
 
     def generated(self) -> list[str]:
         runs = self._rounds[0]
@@ -95,23 +112,25 @@ class SerialOutcomes:
 
     def need_for_a_check(self) -> str | None:
         """Why it proves nothing that all outcomes seemed serial, if so."""
+        terms = self._runner.race.terms
         for actor, kind in self.unreadable.items():
             return (
-                f"The result of {actor} cannot be compared whole, since it holds a {kind}. Return "
-                "plain values, or pass a check."
+                f"The result of {actor} cannot be compared whole, since it holds a {kind}. "
+                f"Return plain values, or {terms.give_a_check[0].lower()}{terms.give_a_check[1:]}."
             )
         found = (blind_spots(run, self._equivalence, self._began) for run in self._rounds[0])
         if spots := sorted(set().union(*found)):
             return (
-                f"What the functions write to {', '.join(spots[:6])} differs from run to run, so a "
-                "lost update there would not show. Pass a check, or write fixed values."
+                f"What the {terms.call}s write to {', '.join(spots[:6])} differs from run to run, "
+                f"so a lost update there would not show. {terms.give_a_check}, or write fixed "
+                "values."
             )
         return None
 
     def _admits_but_for_ids(self, run: RaceResult) -> bool:
         if not self._moved:
             return self._equivalence.admits(run.outcome)
-        shifted = self._runner.run(partial(play, self._runner.scheduler, run.order), shift=1)
+        shifted = self._run_moved(run)
         if shifted.stuck or not self._equivalence.admits(shifted.outcome):
             return False
         if _statements(shifted) == _statements(run):
@@ -126,6 +145,10 @@ class SerialOutcomes:
     def _add_round(self) -> None:
         self._rounds.append(self._run_round(len(self._rounds) + 1 if self._moved else 0))
         self._equivalence = Equivalence([[run.outcome for run in runs] for runs in self._rounds])
+
+
+def _callers(run: RaceResult) -> list[str]:
+    return [actor for index, actor in enumerate(run.results) if index in run.order]
 
 
 def _row_lines(added: list[Row], removed: list[Row]) -> list[str]:

@@ -21,6 +21,7 @@ from .programs.holder import ProgramHolder
 from .programs.seccomp import why_unavailable
 from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
+from .sql_session import SqliteSqlSession
 
 _NO_LOCK_CALLS = (
     "it made no lock call on the file in DATABASE_URL. That is so of SQLite built for WebAssembly, "
@@ -42,6 +43,7 @@ class SqliteDatabases(Databases):
     kind = "sqlite"
     scheduler = SqliteScheduler
     snapshot = SqliteSnapshot
+    sql_session = SqliteSqlSession
     monitor = _FileMonitor
     faults = ("lose-reply", "kill")
     is_embedded = True
@@ -59,6 +61,17 @@ class SqliteDatabases(Databases):
             yield Database("sqlite", url, holder=InstalledHolder, program_holder=ProgramHolder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def copy_of(self, name: str) -> Iterator[Database]:
+        """`name` is a path, or a `file:` URI, as of a database in this process's memory."""
+        with self.scratch() as database:
+            with (
+                closing(sqlite3.Connection(name, uri=True)) as original,
+                closing(sqlite3.Connection(path_of(database.url))) as copy,
+            ):
+                original.backup(copy)
+            yield database
 
     def outage(self, error: str | None = None) -> str | None:
         if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):

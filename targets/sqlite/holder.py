@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from ..channel import Channel
@@ -30,6 +30,7 @@ _LOCAL = re.compile(
     re.IGNORECASE,
 )
 _RETRY_SECONDS = 0.002
+_IO_ERROR = "disk I/O error"
 _RETRIED = (
     "This Python does not let deadheat be SQLite's busy handler, so a statement that had to wait "
     "was run again. With a rollback journal, it gave up its own locks meanwhile."
@@ -49,16 +50,39 @@ class SqliteHolder(StatementHolder):
         #: The holders of this process for the same database, this one among them.
         self.peers = [self]
         self.connections: weakref.WeakSet[ConnectionState] = weakref.WeakSet()
+        #: When it last began a call or got a turn, and whether it is waiting for a turn now.
+        self._moved_at, self._awaits_turn = 0, False
         self._turn = threading.RLock()
         #: The id of the connection that the last statement left in a transaction.
         self._left_open = 0
+        #: Whether the held statement is to fail "before" it runs, or "after".
+        self._fails = ""
 
     def begin_call(self, pace: Pace) -> None:
         self.thread = threading.get_ident()
         self.holding, self.traced, self.idle = pace != "free", pace == "traced", False
+        self._moved_at = time.monotonic_ns()
+
+    def borrower(self) -> SqliteHolder:
+        """The actor that is using one of this one's connections, on the current thread."""
+        thread = threading.get_ident()
+        user = next((peer for peer in self.peers if peer.thread == thread), None)
+        if user is None and (self.lends_connections or not self.holding):
+            # Only one actor moves at a time, so any other thread is working for that one.
+            calling = [peer for peer in self.peers if peer.holding]
+            user = max(calling, key=lambda p: (not p._awaits_turn, p._moved_at), default=None)
+        if user is not None and user is not self and user.holding:
+            self.lends_connections = True
+        return user or self
 
     def end_call(self) -> None:
-        self.holding, self.idle = False, True
+        # Another thread may be waiting for a turn, on the channel that this one reads next.
+        with self._turn if len(self.peers) > 1 else nullcontext():
+            self.holding, self.idle = False, True
+        self._fails = ""
+
+    def fail_statement(self, after: bool) -> None:
+        self._fails = "after" if after else "before"
 
     def roll_back(self) -> None:
         for connection in list(self.connections):
@@ -85,6 +109,10 @@ class SqliteHolder(StatementHolder):
             except Exception as error:
                 self._report_result(db, sql, str(error), -1)
                 raise
+            if self._fails and isinstance(result, sqlite3.Cursor):
+                # A statement with RETURNING commits only once its rows have been read.
+                sqlite3.Cursor.fetchall(result)
+            self._fail_if_due("after", db, sql)
             self.last_cursor = id(result)
             self._report_result(db, sql, None, getattr(result, "rowcount", -1))
             return result
@@ -93,6 +121,7 @@ class SqliteHolder(StatementHolder):
 
     def run_again(self, db: ConnectionState, sql: str, parameters: Any) -> None:
         """From within `run`: the statement has ended, and is about to run with other values."""
+        self._fail_if_due("after", db, sql)
         self._report_result(db, sql, None, -1)
         self._await_turn(db, sql, parameters)
 
@@ -117,10 +146,22 @@ class SqliteHolder(StatementHolder):
             kept_its_locks = alone and self._left_open == id(db) and db.in_transaction
             self.channel.send("statement", sql, _as_text(parameters), kept_its_locks)
             self._await_go()
+            self._fail_if_due("before", db, sql)
+
+    def _fail_if_due(self, moment: str, db: ConnectionState, sql: str) -> None:
+        """As on a real I/O error, the open transaction is rolled back."""
+        if self._fails != moment:
+            return
+        self._fails = ""
+        db.end_transaction()
+        self._report_result(db, sql, f"{_IO_ERROR}, injected {moment} it took effect", -1)
+        raise _io_error()
 
     def _await_go(self) -> bool:
         """Whether the scheduler says "go", and not "wait" (for the lock) or "free" (run on)."""
+        self._awaits_turn = True
         command = self.channel.receive()[0]
+        self._moved_at, self._awaits_turn = time.monotonic_ns(), False
         self.holding &= command in ("go", "wait")
         return bool(command == "go")
 
@@ -154,10 +195,7 @@ class ConnectionState:
     @property
     def holder(self) -> SqliteHolder:
         """A connection that two actors share is stepped as the one that is using it."""
-        thread = threading.get_ident()
-        return next(
-            (holder for holder in self._owner.peers if holder.thread == thread), self._owner
-        )
+        return self._owner.borrower()
 
     @property
     def in_transaction(self) -> bool:
@@ -210,6 +248,12 @@ class ConnectionState:
             self._handler = busy_handler.set_handler(
                 self._sqlite(), lambda count: self.holder.wait(self, count)
             )
+
+
+def _io_error() -> sqlite3.OperationalError:
+    error = sqlite3.OperationalError(_IO_ERROR)
+    error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_IOERR, "SQLITE_IOERR"
+    return error
 
 
 def _as_text(parameters: Any) -> list[str]:

@@ -11,7 +11,7 @@ from ..stepping.statements import Statement, parse_sql
 from .programs.locks import Action
 from .programs.steps import statement_of
 
-_UNHELD = "past sqlite3.connect, or on a thread that was not running a function"
+_UNHELD = "past sqlite3.connect, or while no function was running"
 _BYPASS = (
     "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
     "not be stepped."

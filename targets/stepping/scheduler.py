@@ -19,6 +19,7 @@ from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
 from ..database import Database, Pace
 from ..stores.store import TargetDied
 from .poller import Poller
+from .rest import Processes
 from .silences import SilenceLimits
 from .statements import Statement
 from .unseen import Unseen
@@ -36,7 +37,7 @@ _LONGEST_SILENCE = 0.7
 _MOST_PENDING = 1000
 #: How long a statement may go unanswered before the server is asked whether it is blocked.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0004, 0.02
-_CLIENT_WAIT = (
+CLIENT_WAIT = (
     "An actor waited outside the database, as on a lock in the client, and the others went on "
     "meanwhile. Orders in which it goes first there were not played."
 )
@@ -74,6 +75,8 @@ class SteppedActor:
     #: Whether it has been silent for so long that it is taken to wait for another actor, as on a
     #: lock in the client.
     waits_in_client: bool = False
+    #: Whether it has stopped in its own code and asked for a step, with no statement to hold yet.
+    paused: bool = False
     #: The actors that block its statement in the database.
     waits_for: Sequence[str] = ()
     #: Whether it has asked for notifications, and so may be waiting for one.
@@ -98,6 +101,9 @@ class SteppedActor:
 
 
 class Scheduler(ExitStack, ABC):
+    #: Whether the actors may share connections, and with them a process and its memory.
+    shares_connections = False
+
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__()
         self.database, self.timeout = database, timeout
@@ -114,15 +120,29 @@ class Scheduler(ExitStack, ABC):
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()
+        #: Whether this schedule had a step that may have been background, and should be run again.
+        self.disturbed = False
+        #: With shared connections: what must be at rest between steps. Actors are added to it.
+        self.processes = Processes()
         #: Whether to give a silent actor the longest limit. A serial order must not switch early.
         self.waits_longest = False
         #: Called when actors are found to be waiting outside the database.
         self.on_client_wait: Callable[[], None] = lambda: None
+        #: Lets a paused actor go on.
+        self.on_resume: Callable[[SteppedActor], None] = lambda actor: None
         self._start_actor = start_actor
         self._started_actors: list[SteppedActor] = []
         self._poller = Poller()
         self._limits = SilenceLimits()
         self.callback(lambda: dismiss(each.process for each in self._started_actors if each.alive))
+
+    @classmethod
+    def take_over(cls, scheduler: Scheduler) -> None:
+        """Of a shared scheduler: between schedules, turn an ordinary one into one of this class.
+
+        Its ports and sessions stay, since a program connects its pool only once.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def held(self, actor: SteppedActor) -> Statement | None:
@@ -170,6 +190,9 @@ class Scheduler(ExitStack, ABC):
         """Whether the last schedule let statements pass that must be steps from now on."""
         return False
 
+    def await_background(self, seconds: float) -> None:
+        """Between schedules: learn which statements the program sends when nobody calls it."""
+
     def cut(self, actor: SteppedActor) -> None:
         """Break the actor's connections. With an embedded database, that means killing it."""
         self.kill(actor, Error("unknown"))
@@ -206,7 +229,7 @@ class Scheduler(ExitStack, ABC):
             actor.script, actor.replies, actor.entry = script, [], None
 
     def enabled(self, actor: SteppedActor) -> bool:
-        return not actor.done and (not actor.acting or self.held(actor) is not None)
+        return not actor.done and (not actor.acting or actor.paused or self.held(actor) is not None)
 
     def begin(self, actor: SteppedActor, stepping: bool = True) -> None:
         """Start the actor's next operation. `settle` then takes it as far as it may go."""
@@ -222,8 +245,23 @@ class Scheduler(ExitStack, ABC):
             self.begin(actor)
         actor.may_step = True
         self._release_statement(actor)
+        self._resume(actor)
         self.settle()
         actor.may_step = False
+
+    def go_to_statement(self, actor: SteppedActor) -> None:
+        """Take an enabled actor as far as its next statement, which stays held."""
+        if not actor.acting:
+            self.begin(actor)
+            self.settle()
+        while actor.paused:
+            self._resume(actor)
+            self.settle()
+
+    def _resume(self, actor: SteppedActor) -> None:
+        if actor.paused:
+            actor.paused = False
+            self.on_resume(actor)
 
     def call_freely(self, actor: SteppedActor, calls: Script) -> list[Reply]:
         """Make calls that race with nothing, outside any schedule."""
@@ -248,6 +286,7 @@ class Scheduler(ExitStack, ABC):
         """Let the rest of the actor's operation run without being held."""
         actor.stepping = False
         self._release_statement(actor)
+        self._resume(actor)
 
     def settle(self) -> None:
         """Wait until nothing runs, or end the schedule at the timeout."""
@@ -255,6 +294,7 @@ class Scheduler(ExitStack, ABC):
         pause, waiters = _FIRST_PAUSE, [actor for actor in self.actors if actor.waits_in_client]
         while True:
             running, silent = self._activity()
+            silent = [actor for actor in silent if not actor.paused]
             if not running and not silent:
                 break
             if pause > _FIRST_PAUSE and self._is_stalled(running, silent, last_message):
@@ -288,13 +328,16 @@ class Scheduler(ExitStack, ABC):
             return False
         if time.monotonic() - last_message < max(map(self._silence_limit, silent)):
             return False
+        self._note_client_wait(silent)
+        return True
+
+    def _note_client_wait(self, silent: list[SteppedActor]) -> None:
         for actor in silent:
             self._limits.exceeded(self._place(actor), self._is_alone(actor))
             actor.waits_in_client, actor.may_step, self.chance = True, False, True
         if not all(actor.waits_for for actor in silent):
-            self.unseen.gap(_CLIENT_WAIT)
+            self.unseen.gap(CLIENT_WAIT)
             self.on_client_wait()
-        return True
 
     def _silence_limit(self, actor: SteppedActor) -> float:
         most = self.timeout * _LONGEST_SILENCE
@@ -333,7 +376,7 @@ class Scheduler(ExitStack, ABC):
         By default, the suspects are the actors that are not just waiting for a turn.
         """
         acting = [actor for actor in self.actors if actor.acting]
-        suspects = suspects or [actor for actor in acting if self.held(actor) is None] or acting
+        suspects = suspects or [actor for actor in acting if not self.enabled(actor)] or acting
         for actor in acting:
             if actor in suspects:
                 waits = f", waiting for {', '.join(actor.waits_for)}" if actor.waits_for else ""
@@ -378,6 +421,11 @@ class Scheduler(ExitStack, ABC):
             self._poller.forget(actor.process.channel.fileno())
         if message[0] == "gone":
             actor.process.end()
+        if message[0] == "paused":
+            actor.paused = True
+            if actor.may_step or not actor.stepping:
+                self._resume(actor)
+            return
         if not actor.acting or message[0] not in ("done", "gone", "died", "fatal"):
             self._on_message(actor, message)
             return
@@ -395,7 +443,7 @@ class Scheduler(ExitStack, ABC):
             reply = reply._replace(error=Error("unknown", reply.error.message))
         actor.replies.append(reply)
         actor.acting = actor.stepping = actor.may_step = actor.waits_in_client = False
-        actor.waits_for = ()
+        actor.waits_for, actor.paused = (), False
         self._on_end(actor)
 
     def _until(self, condition: Callable[[], bool], seconds: float) -> bool:

@@ -23,6 +23,10 @@ def _start(target: Target, url: str, runner: ProgramRunner | None) -> Store:
         from .exec import ExecStore
 
         return ExecStore(target, url, runner or ProgramRunner())
+    if target.kind == "serve":
+        from .served import ServedStore
+
+        return ServedStore(target, url)
     if target.kind == "http":
         from .http import HttpStore
 
