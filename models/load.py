@@ -67,6 +67,10 @@ class LoadStep(msgspec.Struct, kw_only=True):
     won_per_second: float = 0.0
     winners: Latency | None = None
     losers: Latency | None = None
+    #: The two parts of the latency, from a sample of the calls: the store's own time, and the time
+    #: in which a reply lay unread while the worker ran other claimers.
+    in_store: Latency | None = None
+    in_generator: Latency | None = None
     #: How often each operation was called.
     mix: dict[str, int] = {}
     errors: dict[str, int] = {}
@@ -80,6 +84,8 @@ class LoadStep(msgspec.Struct, kw_only=True):
     concurrency: str = ""
     #: The largest share of one core, 0 to 1, that a worker process used or waited for.
     generator_cpu: float = 0.0
+    #: Whether the figures show the generator's limit, and not the store's.
+    generator_limited: bool = False
     #: Such as `fsync=on, synchronous_commit=on`.
     durability: str = ""
     #: The workload's own figures, by name.

@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..models.load import LoadStep
@@ -36,6 +37,8 @@ class Chart(NamedTuple):
     lines: dict[str, list[Point]]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    #: Where the steps are in which the generator was the limit.
+    limited: list[float]
 
 
 class Panel(NamedTuple):
@@ -43,7 +46,7 @@ class Panel(NamedTuple):
 
     title: str
     conditions: str
-    charts: tuple[Chart, Chart]
+    charts: list[Chart]
 
 
 def panels(steps: Sequence[LoadStep]) -> list[Panel]:
@@ -58,13 +61,17 @@ def _panel(steps: Sequence[LoadStep]) -> Panel:
     repeats = "medians, with the range of the repeats" * (len(steps) > len(by_claimers))
     rates = {"operations": "per_second", "won": "won_per_second"}
     latencies = {"p99": "p99_ms", "p95": "p95_ms", "p50": "p50_ms"}
+    charts = [
+        _chart("Throughput, per second", kept, rates, logarithmic=False),
+        _chart("Latency, ms (logarithmic)", kept, latencies, logarithmic=True),
+    ]
+    if all(step.in_store for step in steps):
+        in_store = {name: f"in_store.{field}" for name, field in latencies.items()}
+        charts.append(_chart("Of that in the store, ms", kept, in_store, logarithmic=True))
     return Panel(
         " on ".join(filter(None, (workload(steps[0]), steps[0].database))),
         "; ".join(filter(None, (steps[0].durability, repeats))),
-        (
-            _chart("Throughput, per second", kept, rates, logarithmic=False),
-            _chart("Latency, ms (logarithmic)", kept, latencies, logarithmic=True),
-        ),
+        charts,
     )
 
 
@@ -75,7 +82,7 @@ def _chart(
     logarithmic: bool,
 ) -> Chart:
     samples = {
-        name: {n: [getattr(step, field) for step in steps] for n, steps in by_claimers.items()}
+        name: {n: list(map(attrgetter(field), steps)) for n, steps in by_claimers.items()}
         for name, field in fields.items()
     }
     values = [value for line in samples.values() for each in line.values() for value in each]
@@ -105,7 +112,8 @@ def _chart(
         if not labels or x(claimers) - labels[-1][0] >= (RIGHT - LEFT) / _MOST_LABELS:
             labels.append((x(claimers), f"{claimers:,}"))
     lines = {name: [point(name, *item) for item in line.items()] for name, line in samples.items()}
-    return Chart(title, lines, labels, [(y(tick), f"{tick:,.10g}") for tick in ticks])
+    limited = [x(n) for n, steps in by_claimers.items() if any(s.generator_limited for s in steps)]
+    return Chart(title, lines, labels, [(y(tick), f"{tick:,.10g}") for tick in ticks], limited)
 
 
 def _round_steps(top: float) -> list[float]:

@@ -38,12 +38,17 @@ def _latency_rows(step: LoadStep) -> Iterator[dict[str, str]]:
     for calls, latency in (("winners", step.winners), ("losers", step.losers)):
         if latency and step.losers:
             yield {"claimers": "", "calls": calls, **tables.latencies(latency)}
+    if step.in_store and step.in_generator and (step.in_generator.max_ms or step.rate):
+        yield {"claimers": "", "calls": "in the store", **tables.latencies(step.in_store)}
+        yield {"claimers": "", "calls": "in the generator", **tables.latencies(step.in_generator)}
 
 
 def step_line(step: LoadStep) -> str:
     return (
         f"{step.database:9}{step.workload} {step.claimers:>4}: {step.per_second:,.0f} ops/s, "
         f"p99 {step.p99_ms:,.2f} ms, {step.overlap:.0%} overlapped"
+        + ", limited by the generator"
+        * step.generator_limited
     )
 
 

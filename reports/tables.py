@@ -159,6 +159,7 @@ def load_step(step: LoadStep) -> dict[str, str]:
         "per second": f"{step.per_second:,.0f}",
         "won per second": f"{step.won_per_second:,.0f}",
         **latencies(step),
+        "p50 ms in the store": f"{step.in_store.p50_ms:,.2f}" if step.in_store else "",
         "overlap": f"{step.overlap:.0%}",
         "evenness": "" if step.fairness is None else f"{step.fairness:.2f}",
         "lock waits": "" if waits is None else f"{waits.mean:.1f} (max {waits.most})",

@@ -59,7 +59,7 @@ def _warmup(text: str) -> float:
 @click.option(
     "--processes",
     type=whole_number(1, 256),
-    help="Workers to start here. By default 1, or none with --expect-workers.",
+    help="Workers to start here. By default one per two cores, or none with --expect-workers.",
 )
 @click.option("--expect-workers", type=whole_number(1), help="Workers that are started elsewhere.")
 @click.option("--expect-workers-max-wait", type=seconds, default=120)
@@ -154,7 +154,7 @@ def _check_roles(args: SimpleNamespace) -> None:
 
 def _lead(args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack) -> None:
     from ...reports.progress import say
-    from ...stress.load.locust_process import LocustProcess
+    from ...stress.load.locust_process import LocustProcess, default_workers
     from ...stress.load.preparation import Preparation
     from ...stress.load.protocol import Layout
     from ...targets.environment import Environment
@@ -164,8 +164,6 @@ def _lead(args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack)
             say(f"Waiting for {expected} worker{'s' * (expected != 1)} on {host}:{port}.")
 
     if target.kind == "serve":
-        from ...models.errors import UsageError
-
         raise UsageError("load does not start a service. Start it yourself, and give its URL.")
     if target.kind == "http":
         say("The service is written to, and its clock is moved: it must be a test instance.")
@@ -173,7 +171,7 @@ def _lead(args: SimpleNamespace, target: Target, sweep: Sweep, stack: ExitStack)
     layout = Layout(
         target,
         contract=args.contract.location if args.contract else "",
-        processes=args.processes or (0 if expected else 1),
+        processes=args.processes or (0 if expected else default_workers(max(args.claimers))),
         expected=expected,
         patience=args.expect_workers_max_wait,
         host=host,

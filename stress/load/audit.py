@@ -96,7 +96,7 @@ def _merge(log: WorkerLog, history: BinaryIO, shards: _Shards, found: Audit) -> 
     clock, arrived = log.clock, 0
     for batch in log.batches():
         arrived += len(batch)
-        for actor, op, args, start, end, ok, failure, late in batch:
+        for actor, op, args, start, end, ok, failure, late, waited in batch:
             operation, likely = Operation(actor, op, args, start, end, ok), 0
             if clock is not None:
                 # Widened to all that it may have covered, so no order is assumed that did not hold.
@@ -107,7 +107,7 @@ def _merge(log: WorkerLog, history: BinaryIO, shards: _Shards, found: Audit) -> 
                 operation.ok, operation.error = UNSET, Error(failure[0], hide(failure[1]))
                 found.out_of_connections |= bool(OUT_OF_CONNECTIONS.search(failure[1]))
             history.write(operation_line(operation))
-            counts = found.figures.add(operation, start + likely, end - start + late)
+            counts = found.figures.add(operation, start + likely, end - start, late, waited)
             shards.add(operation, (start + likely, end + likely) if counts else None)
     if log.made is not None:
         found.lost += abs(log.made - arrived)

@@ -25,11 +25,15 @@ class Figures:
         self._slices: list[Counter[int]] = [Counter() for _ in range(_SLICES)]
         self._winners: Counter[int] = Counter()
         self._losers: Counter[int] = Counter()
+        self._in_store: Counter[int] = Counter()
+        self._in_generator: Counter[int] = Counter()
         self._wins: Counter[str] = Counter()
         self._mix: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
 
-    def add(self, operation: Operation, start: int, nanoseconds: int) -> bool:
+    def add(
+        self, operation: Operation, start: int, lasted: int, late: int, waited: int | None
+    ) -> bool:
         """An operation belongs to the time in which it started. True if it counts for overlap."""
         if not self.start <= start < self.end:
             return False
@@ -40,7 +44,10 @@ class Figures:
             self._errors[named[1] if named else error.kind] += 1
         if op not in self._measured:
             return False
-        took = (nanoseconds + 500) // 1000
+        took = (lasted + late + 500) // 1000
+        if waited is not None:
+            self._in_store[(lasted - waited + 500) // 1000] += 1
+            self._in_generator[(waited + 500) // 1000] += 1
         self._slices[(start - self.start) * _SLICES // (self.end - self.start)][took] += 1
         if op not in self.workload.contending:
             return False
@@ -70,6 +77,8 @@ class Figures:
             won_per_second=round(won / seconds, 1),
             winners=latency(self._winners) if self._winners else None,
             losers=latency(self._losers) if self._losers else None,
+            in_store=latency(self._in_store) if self._in_store else None,
+            in_generator=latency(self._in_generator) if self._in_generator else None,
             mix=dict(self._mix),
             errors=dict(self._errors),
             overlap=round(self.overlapped / max(self.contending, 1), 4),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...models.errors import UsageError
+from ...targets import cores
 from ...targets.channel import Channel
 from ...targets.processes import PYTHON_MODULE, Program, end_of_log
 from ...targets.stores.store import TargetDied
@@ -19,6 +20,7 @@ from .recording import Recording
 _LOG_BYTES = 3000
 _QUIT_SECONDS = 2
 _END_SECONDS = 10
+_MOST_DEFAULT_WORKERS = 8
 
 
 class LocustProcess:
@@ -97,3 +99,8 @@ class LocustProcess:
         with self._process.output as output:
             while data := output.read(1 << 16):
                 self._log = (self._log + data)[-_LOG_BYTES:]
+
+
+def default_workers(claimers: int) -> int:
+    """Half of the cores are left to the store and its database. A worker gets two claimers."""
+    return max(min(len(cores.usable()) // 2, claimers // 2, _MOST_DEFAULT_WORKERS), 1)

@@ -13,13 +13,13 @@ from ...models.profile import Profile
 from ...models.workload import Round, Workload
 from ...targets.target import Target
 
-VERSION = 2
+VERSION = 3
 #: The types of our custom Locust messages: from the master, and to it.
 ORDER, REPORT = "deadheat-order", "deadheat-report"
 
-#: actor, op, args, start, end, result, (error kind, message), and how late it started.
-#: Times are nanoseconds on the worker's own clock.
-Record = tuple[str, str, dict[str, Any], int, int, Any, tuple[Any, str] | None, int]
+#: actor, op, args, start, end, result, (error kind, message), how late it started, and, if it was
+#: sampled, how long it waited for the worker. Times are nanoseconds on the worker's own clock.
+Record = tuple[str, str, dict[str, Any], int, int, Any, tuple[Any, str] | None, int, int | None]
 
 
 class Plan(msgspec.Struct, tag=True, kw_only=True):

@@ -12,6 +12,8 @@ from typing import Any
 
 from gevent import get_hub, getcurrent  # type: ignore[import-untyped]
 
+from .generator_wait import WAIT_SAMPLER
+
 
 def make_psycopg_yield() -> None:
     from psycopg import waiting
@@ -24,8 +26,11 @@ def make_psycopg_yield() -> None:
     ) -> Any:
         if options.get("timeout") is not None or get_hub() is not hub:
             return with_timeout(steps, fileno, interval or 0.0, **options)
+        caller = getcurrent()
+        if watched := WAIT_SAMPLER.watched is caller:
+            WAIT_SAMPLER.replies_come_on(fileno)
         try:
-            wanted, resume = next(steps), getcurrent().switch
+            wanted, resume = next(steps), caller.switch
             while True:
                 # Both libraries write readable as 1, writable as 2, and neither as 0.
                 watcher, alarm = watch(fileno, wanted), timer(interval or 0)
@@ -42,5 +47,8 @@ def make_psycopg_yield() -> None:
                 wanted = steps.send(0 if ready is None else ready & 3 or wanted)
         except StopIteration as end:
             return end.value
+        finally:
+            if watched:
+                WAIT_SAMPLER.replies_come_on(None)
 
     waiting.wait = wait  # type: ignore[assignment]

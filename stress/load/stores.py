@@ -16,9 +16,11 @@ from ...targets.launcher import Launcher
 from ...targets.stores.kinds import open_store
 from ...targets.stores.store import TargetDied
 from ...targets.target import Target
+from .generator_wait import WAIT_SAMPLER
 
-#: The result, the error, and when the call started and ended.
-Timed = tuple[Any, Error | None, int, int]
+#: The result, the error, when the call started and ended, and if it was sampled, how much of that
+#: time it waited for the worker.
+Timed = tuple[Any, Error | None, int, int, int | None]
 
 
 class InGreenlet:
@@ -30,19 +32,25 @@ class InGreenlet:
         with gevent.Timeout(patience, slow):
             self._store = open_store(target, database.url)
         self._name = target.name
+        WAIT_SAMPLER.users += 1
 
     def call(self, op: str, args: dict[str, Any]) -> Timed:
         if any(type(value) in (list, dict) for value in args.values()):
             # The store may change what it is given, and that is yet to be recorded.
             args = jsontext.loads(jsontext.dumps(args))
+        if sampled := WAIT_SAMPLER.begin():
+            WAIT_SAMPLER.replies_come_on(getattr(self._store, "reply_descriptor", None))
         start = monotonic_ns()
         try:
             ok, error = self._store.call(op, args)
         except SystemExit:
             raise TargetDied(f"{self._name} exited while in {op}.") from None
-        return ok, error, start, monotonic_ns()
+        finally:
+            waited = WAIT_SAMPLER.end() if sampled else None
+        return ok, error, start, monotonic_ns(), waited
 
     def close(self) -> None:
+        WAIT_SAMPLER.users -= 1
         with gevent.Timeout(1, False):
             self._store.close()
 
@@ -65,7 +73,7 @@ class InProcess:
         self._actor.begin(op, args)
         reply = self._actor.reply(self._actor.channel.receive())
         assert reply.end is not None
-        return reply.ok, reply.error, reply.start, reply.end
+        return reply.ok, reply.error, reply.start, reply.end, 0
 
     def close(self) -> None:
         dismiss([self._actor])

@@ -111,6 +111,7 @@ class Sweep:
         step.repeat, step.history, step.workers = repeat, str(history), len(recording.logs)
         step.durability, step.lock_waits = durability, monitor.lock_waits()
         step.generator_cpu = round(max(log.busy for log in recording.logs), 2)
+        step.generator_limited = step.generator_cpu >= _SATURATED
         step.warnings = warnings_for(step, found.figures.contending)
         run = self.runs.setdefault(source.kind, Run("load", found.run.contract, source.kind))
         run.add(found.run)
@@ -145,7 +146,7 @@ def _raise_unless_whole(name: str, recording: Recording, found: Audit, log: str)
 
 def warnings_for(step: LoadStep, arrivals: int) -> list[str]:
     warnings = []
-    if step.generator_cpu >= _SATURATED:
+    if step.generator_limited:
         warnings.append(
             "The generator was the limit, not the store: a worker was hardly ever idle. Add "
             "--processes if there are cores to spare, or workers on other hosts."

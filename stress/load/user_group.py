@@ -57,7 +57,7 @@ class Member:
             raise Over
         self.in_flight = op, args, monotonic_ns()
         try:
-            ok, error, start, end = self.store.call(op, args)
+            ok, error, start, end, waited = self.store.call(op, args)
         except BaseException:
             self.abandon("unknown")
             raise
@@ -66,7 +66,7 @@ class Member:
         self.in_flight = None
         late = max(start - due, 0) if due else 0
         failure = None if error is None else (error.kind, hide(error.message)[:_MOST_ERROR_TEXT])
-        group.records.append((self.name, op, args, start, end, ok, failure, late))
+        group.records.append((self.name, op, args, start, end, ok, failure, late, waited))
         if group.listener is not None:
             group.listener(op, end - start + late, ok, error)
         return ok, error
@@ -76,7 +76,8 @@ class Member:
         if self.in_flight is not None:
             (op, args, start), self.in_flight, now = self.in_flight, None, monotonic_ns()
             why = f"It was given {(now - start) / 1e9:.0f} s."
-            self._group.records.append((self.name, op, args, start, now, None, (kind, why), 0))
+            record = self.name, op, args, start, now, None, (kind, why), 0, None
+            self._group.records.append(record)
 
     def await_arrival(self) -> int:
         group, plan, due = self._group, self._group.plan, 0

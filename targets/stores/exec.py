@@ -86,6 +86,10 @@ class ExecStore:
         # Its first answer shows that it is up, so that starting does not count as an operation.
         self._declared = described(target, self._ask({"op": "describe"}))
 
+    @property
+    def reply_descriptor(self) -> int:
+        return self._output.fileno()
+
     def describe(self) -> dict[str, Any]:
         return self._declared
 

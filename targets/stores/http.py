@@ -30,6 +30,10 @@ class HttpStore:
             login = f"{unquote(url.username)}:{unquote(url.password or '')}".encode()
             self._headers.setdefault("Authorization", f"Basic {base64.b64encode(login).decode()}")
 
+    @property
+    def reply_descriptor(self) -> int | None:
+        return self._connection.sock.fileno() if self._connection.sock else None
+
     def describe(self) -> dict[str, Any]:
         return described(self._target, self.call("describe", {}))
 

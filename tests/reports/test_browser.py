@@ -88,7 +88,8 @@ def test_a_load_test_shows_its_charts(deadheat, show):
     outcome = deadheat("load", "--db", "sqlite", "--claimers", "1,2", "--duration", 0.5, "--json")
     assert len(outcome.json["load"]) == 2, outcome.err
     page = show()
-    throughput, latency = page.locator(".chart").all()
+    throughput, latency, in_store = page.locator(".chart").all()
+    assert "in the store" in in_store.inner_text()
     assert "Throughput" in throughput.inner_text() and "Latency" in latency.inner_text()
     assert (throughput.locator(".point").count(), latency.locator(".point").count()) == (4, 6)
     assert f"{outcome.json['load'][1]['per_second']:,.0f}" in page.inner_text("table.load")
@@ -105,6 +106,17 @@ def test_points_lie_where_the_axes_say(show):
     one, ten = middle("text:text-is('1')")[1], middle("text:text-is('10')")[1]
     assert x == pytest.approx(middle("text:text-is('4')")[0], abs=2)
     assert y == pytest.approx(one + 0.301 * (ten - one), abs=2)
+
+
+def test_the_steps_in_which_the_generator_was_the_limit_are_marked(show):
+    result = samples.loaded()
+    assert not show(result).locator(".limited").count()
+    result.load[2].generator_limited = True
+    for chart in show(result).locator(".chart").all():
+        assert "the generator was the limit" in chart.locator("figcaption").inner_text()
+        [band] = chart.locator("> svg .limited").all()
+        band, point = band.bounding_box(), chart.locator(".point path").nth(1).bounding_box()
+        assert band["x"] < point["x"] < band["x"] + band["width"]
 
 
 def test_a_step_in_which_nothing_was_done_still_draws(show):

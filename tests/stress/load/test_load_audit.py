@@ -27,9 +27,9 @@ def plan(workload="herd", rate=None):
     )
 
 
-def claim(who, message, start, end, ok, error=None, late=0):
+def claim(who, message, start, end, ok, error=None, late=0, waited=None):
     args = {"message": message, "handle": who}
-    return [who, "claim", args, start * MS, end * MS, ok, error, late * MS]
+    return [who, "claim", args, start * MS, end * MS, ok, error, late * MS, waited and waited * MS]
 
 
 @pytest.fixture
@@ -56,6 +56,13 @@ def test_percentiles_are_exact_samples():
     assert latency(Counter(samples)) == Latency(1000, *expected)
 
 
+def test_the_stores_time_leaves_out_the_backlog_and_the_wait_for_the_worker(audit):
+    calls = [claim("a", "m1", 0, 9, True, late=5, waited=7), claim("a", "m2", 10, 40, True)]
+    step = audit(calls).figures.step(plan())
+    assert (step.p50_ms, step.max_ms) == (14, 30)
+    assert (step.in_store, step.in_generator) == (Latency(1, 2, 2, 2, 2), Latency(1, 7, 7, 7, 7))
+
+
 def test_figures(audit):
     a = [claim("a", "m1", 0, 4, True), claim("a", "m2", 10, 12, True, late=5)]
     a += [claim("a", "warm-up", -9, -1, True)]
@@ -67,7 +74,7 @@ def test_figures(audit):
     assert step.errors == {"Busy": 1} and set(found.violations) == {"no-leaked-error"}
     assert found.run.operations == 5
     assert not warnings_for(step, 4)
-    step.generator_cpu = 0.97
+    step.generator_limited = True
     assert "generator was the limit" in warnings_for(step, 4)[0]
 
 
@@ -76,7 +83,7 @@ def test_shards_agree_with_the_whole_history(audit, monkeypatch, tmp_path, early
     """Each message is taken over after the clock moves, except one that is taken before."""
     monkeypatch.setattr(auditing, "SHARD_OPERATIONS", 7)
     a = [claim("a", f"m{n}", n, n + 1, True) for n in range(40)]
-    a += [["a", "advance", {"seconds": 65}, 100 * MS, 101 * MS, None, None, 0]]
+    a += [["a", "advance", {"seconds": 65}, 100 * MS, 101 * MS, None, None, 0, None]]
     b = [claim("b", f"m{n}", *((50, 51) if n == early else (200, 201)), True) for n in range(40)]
     found = audit(a, b, workload="churn")
     kept = read_history(tmp_path / "history")
