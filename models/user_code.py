@@ -109,23 +109,27 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" + (f" (at {place})" if place else "")
 
 
-def users_line(frames: Iterable[tuple[str, int | None]], most: int = 1) -> str:
-    """`file:line` of the first frame that is neither a library's nor the harness's.
-
-    A store often sends all its SQL from one line, so `most` of 2 adds that line's caller.
-    """
-    harness = Path(__file__).parents[1]
-    others = (
-        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-        *(str(harness / name) + "/" for name in ("models", "targets", "stress")),
-        "<",
-    )
-    places = []
+def users_line(frames: Iterable[tuple[str, int | None]]) -> str:
+    """`file:line` of the first frame that is neither a library's nor the harness's."""
     for file, line in frames:
-        if not file.startswith(others) and "site-packages" not in file and Path(file).is_file():
-            path = Path(file).resolve()
-            inside = path.is_relative_to(Path.cwd())
-            places.append(f"{path.relative_to(Path.cwd()) if inside else path.name}:{line}")
-            if len(places) == most:
-                break
-    return ", from ".join(places)
+        if not (is_harness_or_stdlib(file) or is_installed(file)):
+            return f"{short_path(file)}:{line}"
+    return ""
+
+
+def is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+def is_harness_or_stdlib(file: str) -> bool:
+    """Also true of code that has no file."""
+    harness = Path(__file__).parents[1]
+    if file.startswith(tuple(f"{harness / name}/" for name in ("models", "targets", "stress"))):
+        return True
+    in_stdlib = file.startswith(sysconfig.get_path("stdlib")) and not is_installed(file)
+    return in_stdlib or not Path(file).is_file()
+
+
+def short_path(file: str) -> str:
+    path = Path(file).resolve()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.name)

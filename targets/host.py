@@ -8,17 +8,17 @@ import socket
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from ..models.errors import UsageError
 from ..models.scenario import FromLastResult
-from ..models.user_code import load_class, summary, users_line
+from ..models.user_code import load_class, summary
 from .channel import Channel
 from .cores import keep_on
 from .database import Database, Pace, StatementHolder
+from .source_lines import SourceLines
 from .stores.kinds import open_store
 from .stores.python import declarations
 from .stores.store import Borrowed, Caller, ConcurrentStore, Store, TargetDied
@@ -37,12 +37,12 @@ class Host:
         self.store: Store
         self.holder = StatementHolder("", channel)
         self._channel, self._side, self._barrier = channel, side, barrier
-        self._thread = 0
+        self._source_lines: SourceLines
         self._last_result: Any = None
         self._for_threads: Caller | None = None
 
     def serve(self) -> None:
-        self._thread = threading.get_ident()
+        self._source_lines = SourceLines()
         threading.Thread(target=self._answer_where, daemon=True).start()
         while (message := self._next_message())[0] not in ("gone", "close"):
             try:
@@ -95,6 +95,8 @@ class Host:
 
     def _call(self, op: str, args: dict[str, Any], pace: Pace = "free") -> None:
         self.holder.begin_call(pace)
+        if pace == "traced":
+            self._source_lines.begin_call()
         start = time.monotonic_ns()
         last, result, error = self._last_result, None, None
         fields = {name: each.field for name, each in args.items() if type(each) is FromLastResult}
@@ -102,6 +104,8 @@ class Host:
             result, error = self.store.call(op, args | {n: last.get(f) for n, f in fields.items()})
         self._last_result = result
         self.holder.end_call()
+        if pace == "traced":
+            self._source_lines.end_call()
         self._channel.send("done", result, error, start, time.monotonic_ns())
 
     def _calls(self, calls: list[tuple[str, dict[str, Any]]]) -> None:
@@ -128,25 +132,15 @@ class Host:
     def _answer_where(self) -> None:
         with suppress(OSError):
             while self._side.receive()[0] != "gone":
-                self._side.send(users_line(self._frames(), most=2))
+                self._side.send(self._source_lines.where(self._tasks()))
 
-    def _frames(self) -> Iterator[tuple[str, int]]:
-        """Where the store is now, innermost first, be it in a thread or in a coroutine."""
+    def _tasks(self) -> Iterable[Any]:
         store = getattr(self, "store", None)
-        tasks = getattr(store, "tasks", ())
         if (loop := getattr(store, "loop", None)) is not None and loop.is_running():
             import asyncio
 
-            tasks = asyncio.all_tasks(loop)
-        for task in tasks:
-            frames, awaited = [], task.get_coro()
-            while (frame := getattr(awaited, "cr_frame", None)) is not None:
-                frames.append((frame.f_code.co_filename, frame.f_lineno))
-                awaited = awaited.cr_await
-            yield from reversed(frames)
-        if (top := sys._current_frames().get(self._thread)) is not None:
-            for frame, line in traceback.walk_stack(top):
-                yield frame.f_code.co_filename, line
+            return asyncio.all_tasks(loop)
+        return getattr(store, "tasks", ())
 
 
 def serve_process(channel: Channel, side: Channel, barrier: int | None) -> None:

@@ -118,6 +118,9 @@ def _options(scheduler: Scheduler, detectors: list[_LoopDetector]) -> tuple[int,
 def _step(scheduler: Scheduler, detectors: list[_LoopDetector], index: int) -> None:
     actor, detector, before = scheduler.actors[index], detectors[index], len(scheduler.log)
     scheduler.step(actor)
+    if scheduler.tracing and actor.acting:
+        # Asking now makes it note the threads that it has put to work, before another actor moves.
+        actor.process.where()
     detector.alone += 1
     for entry in scheduler.log[before:]:
         if entry.actor == actor.name and entry.statement is not None and not entry.resumed:
