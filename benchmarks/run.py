@@ -9,6 +9,7 @@ BENCHMARKS = (
     "checker",
     "unknown_outcomes",
     "explorer",
+    "large_tables",
     "sqlite_programs",
     "service",
     "load_throughput",

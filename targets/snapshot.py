@@ -98,8 +98,8 @@ class Snapshot(ABC):
     sessions: Collection[int] = ()
     #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
     rows_only = False
-    #: With `rows_only`, the caller may set this to the words of all that SQL but its plain reads.
-    #: A large table that none of them leads to is then not read again.
+    #: In that case the caller may also set this to the words of all that SQL but its plain reads.
+    #: A large table that none of them leads to is then neither read nor written again.
     written: Collection[str] | None = None
 
     def __init__(self, database: Database) -> None:
@@ -117,6 +117,10 @@ class Snapshot(ABC):
     @abstractmethod
     def cannot_undo(self, statement: Statement) -> str | None:
         """The statement's words, if any, that change something outside the scratch database."""
+
+    @abstractmethod
+    def commits(self) -> int:
+        """A number that changes at least whenever another session commits a write."""
 
     @abstractmethod
     def take(self) -> None: ...

@@ -143,17 +143,7 @@ class RaceRunner(Runner[RaceResult]):
         self.refuse_unstepped_sql()
         if not run.stuck:
             self._refuse_lasting_changes(run)
-            rows_only = trusted and all(map(self.snapshot.touches_only_rows, run.statements()))
-            self._reset_sessions(rows_only)
-            # A check's statements are not logged, so they might change anything.
-            self.snapshot.rows_only = rows_only and not self.race.has_check
-            # Nor are those of a reset, or of a shared pool's background.
-            if self.snapshot.rows_only and not (
-                self.race.has_reset or self.scheduler.shares_connections
-            ):
-                writes = (each.parsed for each in run.statements() if each.parsed.kind != "read")
-                self.snapshot.written = {word for each in writes for word in each.words}
-            self._record_outcome(run)
+            self._record_outcome(run, trusted)
         return run
 
     def run_serially(self, order: Sequence[int], shift: int) -> RaceResult:
@@ -208,9 +198,19 @@ class RaceRunner(Runner[RaceResult]):
                 f"judges it, and put it back {terms.in_reset}."
             )
 
-    def _record_outcome(self, run: RaceResult) -> None:
+    def _record_outcome(self, run: RaceResult, trusted: bool) -> None:
+        snapshot, plain = self.snapshot, all(map(self.snapshot.touches_only_rows, run.statements()))
+        self._reset_sessions(trusted and plain)
         if self.race.has_check:
-            run.check_failure = self._check(run)
+            # A check's statements are not logged, so if it writes, it might change anything.
+            before, run.check_failure = snapshot.commits(), self._check(run)
+            plain = plain and snapshot.commits() == before
+        snapshot.rows_only = trusted and plain
+        # Nor are those of a reset, or of a shared pool's background.
+        if plain and not (self.race.has_reset or self.scheduler.shares_connections):
+            writes = (each.parsed for each in run.statements() if each.parsed.kind != "read")
+            snapshot.written = {word for each in writes for word in each.words}
+        if self.race.has_check:
             return
         run.changes, moves = self._changes(run), self.snapshot.moves
         tree = partial(outcome_of, run.results, run.changes, moves, self.source.error_attributes)

@@ -130,6 +130,9 @@ class PostgresSnapshot(Snapshot):
         match = _CHANGES_THE_SERVER.search(statement.sql if shape.startswith("do ") else shape)
         return match[0] if match else None
 
+    def commits(self) -> int:
+        return int(self._run(["SELECT txid_snapshot_xmax(txid_current_snapshot())"])[0][0])
+
     def take(self) -> None:
         self._db.execute("DISCARD TEMP; DEALLOCATE ALL")
         self._prepared.clear()

@@ -58,6 +58,7 @@ class SqliteSnapshot(Snapshot):
         #: Each table that a foreign key refers to, with the table that has the key.
         self._dependents: list[tuple[str, str]] = []
         self._ever_changed: set[str] = set()
+        self._sizes: dict[str, int] = {}
 
     def close(self) -> None:
         for connection in (self._live, self._copy, self._shifted):
@@ -72,8 +73,12 @@ class SqliteSnapshot(Snapshot):
         attaches = statement.parsed.shape.startswith("attach")
         return "attach" if attaches and not _NO_FILE.search(statement.sql) else None
 
+    def commits(self) -> int:
+        return int(self._live.execute("PRAGMA data_version").fetchall()[0][0])
+
     def take(self) -> None:
         _copy(self._live, self._copy)
+        self._sizes = {table: _size(self._copy, table) for table in _tables(self._copy)}
         self._journal = self._live.execute("PRAGMA journal_mode").fetchone()[0]
         self._live.execute("PRAGMA synchronous = OFF")
         self._runs_stored_code |= bool(self._copy.execute(_HAS_CODE).fetchall())
@@ -81,7 +86,14 @@ class SqliteSnapshot(Snapshot):
         self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
 
     def restore(self, shift: int) -> bool:
+        unchanged = self._cannot_have_changed()
         self.rows_only, self.written = False, None
+        if (
+            unchanged
+            and shift == self._shift
+            and self._restore_rows(self._sizes.keys() - unchanged)
+        ):
+            return True
         if shift != self._shift:
             self._shift, self.moves = shift, [*self._move_counters(shift)] if shift else ()
         if self._journal != "wal":
@@ -94,23 +106,41 @@ class SqliteSnapshot(Snapshot):
         _copy(self._shifted if shift else self._copy, self._live)
         return True
 
+    def _restore_rows(self, tables: Collection[str]) -> bool:
+        """False if all pages must be copied instead. Rows keep their rowids, and so their order."""
+        if any(self._sizes[table] >= MANY_ROWS for table in tables):
+            return False
+        source = self._shifted if self._shift else self._copy
+        counters = source.execute("SELECT name FROM sqlite_master WHERE name = 'sqlite_sequence'")
+        try:
+            self._live.execute("BEGIN IMMEDIATE")
+            for table in (*tables, *(name for (name,) in counters)):
+                _copy_rows(source, self._live, table)
+            self._live.execute("COMMIT")
+        except (sqlite3.Error, UnicodeError):
+            # As when an index calls a function that only the user's connections have.
+            self._live.rollback()
+            return False
+        return True
+
     def changes(self) -> dict[str, Change]:
-        before = self._rows = self._rows or _contents(self._copy)
         restored = self._shifted if self._shift else self._copy
         unchanged = self._cannot_have_changed()
+        for table in self._sizes.keys() - unchanged - self._rows.keys():
+            self._rows[table] = _read_table(self._copy, table)
+        before = {t: self._rows[t] for t in self._sizes if t not in unchanged}
         after = {t: _read_table(self._live, t) for t in _tables(self._live) if t not in unchanged}
         changes = differences(
-            _schema(restored, before) | {t: before[t] for t in before if t not in unchanged},
-            _schema(self._live, before) | after,
+            _schema(restored, self._sizes) | before, _schema(self._live, self._sizes) | after
         )
         self._ever_changed.update(changes)
         return changes
 
     def _cannot_have_changed(self) -> set[str]:
-        reached = {table.lower() for table in self._rows if self._may_be_named(table)}
+        reached = {table.lower() for table in self._sizes if self._may_be_named(table)}
         while more := {second for first, second in self._dependents if first in reached} - reached:
             reached |= more
-        large = {table for table, contents in self._rows.items() if len(contents.rows) >= MANY_ROWS}
+        large = {table for table, size in self._sizes.items() if size >= MANY_ROWS}
         return {t for t in large - self._ever_changed if t.lower() not in reached}
 
     def keys(self) -> dict[tuple[str, str], Key]:
@@ -188,8 +218,23 @@ def _schema(db: sqlite3.Connection, tables: Collection[str]) -> dict[str, Conten
     return schema_as_table([*made, f"user_version = {version}"])
 
 
-def _contents(db: sqlite3.Connection) -> dict[str, Contents]:
-    return {table: _read_table(db, table) for table in _tables(db)}
+def _size(db: sqlite3.Connection, table: str) -> int:
+    """0 for a table that cannot be read, so that it is never skipped."""
+    with suppress(sqlite3.Error):
+        return int(db.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0])
+    return 0
+
+
+def _copy_rows(source: sqlite3.Connection, destination: sqlite3.Connection, table: str) -> None:
+    names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", [table])]
+    columns = ", ".join(["_rowid_", *map(_quoted, names)])
+    select = f"SELECT {columns} FROM {_quoted(table)} NOT INDEXED"
+    rows = source.execute(select).fetchall()
+    # As text, since Python takes 1 and 1.0 to be equal.
+    if repr(rows) != repr(destination.execute(select).fetchall()):
+        destination.execute(f"DELETE FROM {_quoted(table)}")
+        values = ", ".join("?" * (len(names) + 1))
+        destination.executemany(f"INSERT INTO {_quoted(table)} ({columns}) VALUES ({values})", rows)
 
 
 def _read_table(db: sqlite3.Connection, table: str) -> Contents:
