@@ -89,7 +89,7 @@ class Scenarios:
         found += self._calls.extra_crowds([actor_name(index) for index in range(actors)])
         # Those on several keys go first, while theirs are the only keys in the database. A store
         # that locks every key's row may deadlock only then.
-        found.sort(key=lambda each: len({self._key(s[0]) for s in each.actors} - {None}) < 2)
+        found.sort(key=lambda each: len({self._key(s[0]) for s in each.actors if s} - {None}) < 2)
         return _distinct(each for each in found if len(each.actors) > 1)
 
     def faults(self) -> list[Scenario]:

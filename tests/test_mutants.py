@@ -18,7 +18,8 @@ def test_a_takeover_that_forgets_its_message_is_made_and_killed(mutants):
     [mutant] = [
         each
         for each in mutants.mutants_of(mutants.REFERENCE, "sqlite", "claims")
-        if each.statement.startswith("UPDATE dh_claim") and each.site == "dh_claim.message = :id"
+        if each.statement.startswith("UPDATE dh_claim SET holder")
+        and each.site == "dh_claim.message = :message_id"
     ]
     assert mutants.fate(mutant) == ("killed", "model: expiry")
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from .reordering import PlayedSchedules
 from .runner import R
 from .sampling import random_prefix
 from .schedule import Prefix
-from .search import Diverged, Search
+from .search import Diverged, Search, Turn
 
 NOT_INTERLEAVED = (
     "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
@@ -37,6 +38,9 @@ class Exploration(Generic[R]):
     finish_within: int = 0
     reduce: bool = True
     alike: int = 0
+    #: Whether to skip schedules that only reorder independent steps of one that was played. That
+    #: needs actors that share nothing but the database.
+    predict: bool = False
     #: The search stops after this many schedules, whatever the bound.
     most: float = math.inf
     #: If the program does not repeat itself, play this many random schedules, drawn from `seed`.
@@ -102,7 +106,12 @@ class Exploration(Generic[R]):
     def _search(self, first_attempt: bool) -> Generator[R, None, bool]:
         """False if the search must start again."""
         search, partial = Search(self.bound, self.finish_within, self.reduce, self.alike), False
+        known = PlayedSchedules()
         while not self.cut and (prefix := search.next_prefix()) is not None:
+            # A program that has once acted differently on one schedule cannot be predicted.
+            if self.predict and first_attempt and (turns := known.predict(prefix)):
+                search.learn(turns)
+                continue
             for _ in range(_ATTEMPTS):
                 yield (result := self._played(prefix, first_attempt))
                 if result.schedule.outdated:
@@ -114,16 +123,18 @@ class Exploration(Generic[R]):
                 search.missed += 1
                 break
             partial |= result.schedule.partial
+            if self.predict and not (result.schedule.partial or result.schedule.disturbed):
+                known.add(result.schedule.turns)
             self.cut = search.schedules >= self.most and search.fewest_left <= self.bound
         self.exhausted = search.exhausted and not partial
         self.interleaved, self.missed = self.bound > 0 or search.fewest_left > 1, search.missed
         return True
 
 
-def _step_text(seen: Any) -> str:
-    """`seen` is a `Turn.seen`, as `play` makes it."""
-    signatures, following = seen
+def _step_text(turn: Turn) -> str:
+    """For a turn as `play` makes it."""
+    signatures: Any = turn.seen
     ran = " and ".join(
         f"`{shape[:80]}`" + " (waiting)" * waits for _, shape, waits, _ in signatures
     )
-    return f"{ran or 'no statement'} with {len(following)} able to go on"
+    return f"{ran or 'no statement'} with {len(turn.following)} able to go on"

@@ -56,6 +56,7 @@ class ScenarioRunner(Runner[CaseResult]):
 
     def search(self, bound: int, finish_within: int = 0) -> Exploration[CaseResult]:
         exploration = Exploration(self._play_in_search, bound, finish_within, self.scheduler.reduce)
+        exploration.predict = self.scheduler.reduce
         if self.scheduler.shares_connections:
             exploration.samples, exploration.seed = _SAMPLES, self.context.settings.seed
             exploration.await_background = self.scheduler.await_background

@@ -92,15 +92,21 @@ def play(
         _step(scheduler, detectors, last)
         chance, entries = scheduler.chance, scheduler.log[before:]
         # Even two reads do not commute if they decide who gets which connection of a pool.
-        traits = WRITES
+        traits, if_waiting, tables = WRITES, None, None
         if not scheduler.shares_connections:
             traits = STARTS * starts | _traits(entries, actors[last])
+            if ran := _only_statement(entries, actors[last]):
+                tables = scheduler.tables_written_by(ran)
+                if entries[0].waits_for and not entries[0].resumed and actors[last].waits_for:
+                    if_waiting = (
+                        STARTS * starts | UNCOMMITTED | READS_CLOCK * ran.parsed.reads_clock
+                    )
         following = _options(scheduler, detectors)
         schedule.partial |= any(detector.must_yield for detector in detectors)
         if not following and not all(actor.done for actor in actors):
             following, chance, traits = _await_options(scheduler, detectors), True, WRITES
-        seen = (_signatures(entries, strict), following)
-        turns.append(Turn(last, options, seen, traits, chance))
+        seen = _signatures(entries, strict)
+        turns.append(Turn(last, options, seen, traits, chance, following, tables, if_waiting))
         options = following
     schedule.partial |= scheduler.unseen.in_this_schedule
     schedule.outdated, schedule.disturbed = scheduler.steps_have_changed(), scheduler.disturbed
@@ -167,13 +173,16 @@ def _traits(entries: list[Entry], actor: SteppedActor) -> int:
     return traits
 
 
+def _only_statement(entries: list[Entry], actor: SteppedActor) -> Statement | None:
+    return entries[0].statement if len(entries) == 1 and entries[0].actor == actor.name else None
+
+
 def _effect(statement: Statement) -> int:
     shape, kind = statement.parsed.shape, statement.parsed.kind
-    if statement.error:
+    # With a rollback journal, an exclusive transaction keeps readers out.
+    if statement.error or (kind == "begin" and "exclusive" in shape):
         return WRITES
-    if kind == "read" or (
-        kind == "begin" and "immediate" not in shape and "exclusive" not in shape
-    ):
+    if kind == "read" or (kind == "begin" and "immediate" not in shape):
         return 0
     return UNCOMMITTED if statement.left_open and kind in ("begin", "data") else WRITES
 

@@ -42,12 +42,22 @@ class Turn(NamedTuple):
     traits: int = WRITES
     #: Whether the database or the machine's timing, and not only the schedule, decided this step.
     by_chance: bool = False
+    #: The actors that could take the next step.
+    following: tuple[int, ...] = ()
+    #: The tables that its uncommitted writes may touch. None if they may have other effects.
+    tables: frozenset[str] | None = None
+    #: If all it did was begin to wait for a lock: its traits as an uncommitted write.
+    if_waiting: int | None = None
+
+    @property
+    def outcome(self) -> tuple[Hashable, tuple[int, ...]]:
+        return self.seen, self.following
 
 
 class Diverged(Exception):
     """The same schedule went differently, though no step of it was decided by chance."""
 
-    def __init__(self, step: int, expected: Hashable, got: Hashable) -> None:
+    def __init__(self, step: int, expected: Turn, got: Turn) -> None:
         super().__init__(step, expected, got)
         self.step, self.expected, self.got = step, expected, got
 
@@ -91,7 +101,7 @@ class _Node:
             self,
             turn,
             self.cost(turn.actor, turn.options),
-            self.state ^ hash((turn.actor, count, turn.seen, follows)),
+            self.state ^ hash((turn.actor, count, turn.outcome, follows)),
             {**self.clocks, turn.actor: (count + 1, *own)},
         )
 
@@ -169,7 +179,7 @@ class Search:
                     early = 0 < other < self._alike and other - 1 not in node.clocks
                     if other != turn.actor and not node.redundant and not early:
                         self._push(node.cost(other, turn.options), node, other, 0)
-            child = node.children.get((turn.actor, turn.seen))
+            child = node.children.get((turn.actor, turn.outcome))
             excused |= turn.by_chance or (child is not None and _by_chance(child))
             if child is None:
                 earlier = [
@@ -177,8 +187,8 @@ class Search:
                 ]
                 if earlier and not (excused or any(map(_by_chance, earlier))):
                     assert earlier[0].turn is not None
-                    raise Diverged(step, earlier[0].turn.seen, turn.seen)
-                child = node.children[turn.actor, turn.seen] = node.after(turn)
+                    raise Diverged(step, earlier[0].turn, turn)
+                child = node.children[turn.actor, turn.outcome] = node.after(turn)
                 child.redundant = node.redundant or (
                     not earlier and self._was_left(node, turn.actor)
                 )

@@ -45,11 +45,11 @@ class Equivalence:
         #: The keys of maps that are ordinary, and so can be part of a Place.
         self._keys = set.intersection(*map(_all_keys, rounds))
         texts = [self._values(outcomes) for outcomes in rounds]
-        #: Places whose number of words varies, as with a random password. They are kept whole.
+        #: Places whose punctuation varies, as with a random password. They are kept whole.
         self._unsplit = {
             place
             for place in set().union(*texts)
-            if len({tuple(sorted(len(_words(v)) for v in each[place])) for each in texts}) > 1
+            if len({tuple(sorted(map(_punctuation, each[place]))) for each in texts}) > 1
         }
         #: For the places that have generated values, their ordinary ones.
         self._ordinary: dict[Place, set[Value]] = {}
@@ -247,6 +247,11 @@ def _is_masked(leaf: Node) -> bool:
 
 def _words(value: Value) -> Sequence[Value]:
     return _SEPARATORS.split(value) if isinstance(value, str) else [value]
+
+
+def _punctuation(value: Value) -> tuple[str, ...]:
+    """What stands between its words. Spaces may be padding, so their number does not count."""
+    return tuple("".join(str(each).split()) for each in _words(value)[1::2])
 
 
 def _is_time(value: Value) -> bool:

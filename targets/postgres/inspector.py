@@ -24,6 +24,19 @@ UNION ALL SELECT '*', true FROM pg_proc WHERE provolatile = 'v' AND oid = ANY(AR
     SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384
     UNION ALL SELECT castfunc FROM pg_cast WHERE oid >= 16384))
 """
+#: Whether a write can reach further than the tables that it names: through a function or a trigger,
+#: a view or a rule, a parent table, or a sequence that two columns draw from.
+_WRITES_REACH_FURTHER = """
+SELECT 1 FROM pg_proc WHERE oid >= 16384
+UNION ALL SELECT 1 FROM pg_rewrite WHERE oid >= 16384
+UNION ALL SELECT 1 FROM pg_inherits
+UNION ALL SELECT 1 FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND deptype = 'n'
+    AND refobjid IN (SELECT seqrelid FROM pg_sequence) GROUP BY refobjid HAVING count(*) > 1
+"""
+#: A statement with one of these can tell that another transaction has written or locked something.
+_SEES_UNCOMMITTED = re.compile(
+    r"\b(skip locked|nowait|nextval|setval|currval|pg_|txid_|lo_|xm[ia])"
+)
 #: Changes whenever a type, a table, a column or a function does, other than a temporary one.
 _VERSION = """
 SELECT count(*) || ':' || coalesce(sum(version::text::int8), 0) FROM (
@@ -41,6 +54,7 @@ _BLOCKERS = "SELECT unnest(pg_blocking_pids(%s) || pg_safe_snapshot_blocking_pid
 _COMMITTED = """
 SELECT 1 FROM pg_stat_get_activity(%s) WHERE xact_start IS NULL OR xact_start >= query_start
 """
+_PLAIN_WRITES = ("select", "insert", "update", "delete", "with", "merge")
 _DEFINES = ("create", "alter", "import", "do ", "call")
 
 
@@ -52,6 +66,8 @@ class Inspector:
         #: Whether this schedule may have defined something that our own session cannot see yet.
         self._defining = False
         self._lookups_matter = False
+        #: The answer to `_WRITES_REACH_FURTHER`, and the names that there were at the time.
+        self._reach: tuple[bool, set[str]] | None = None
         #: The catalogue's version when this schedule first let a look-up pass.
         self._version_at_lookup: Any = None
 
@@ -78,6 +94,20 @@ class Inspector:
             self._version_at_lookup = self._version_at_lookup or self.ask(_VERSION)
             return parsed._replace(kind="session")
         return parsed
+
+    def tables_written_by(self, parsed: ParsedSql) -> frozenset[str] | None:
+        """See `Scheduler.tables_written_by`."""
+        if parsed.kind != "data":
+            return None
+        names, active = self._user_names()
+        if self._reach is None or self._reach[1] != names:
+            self._reach = bool(self.ask(_WRITES_REACH_FURTHER)), names
+        if self._defining or self._reach[0] or _SEES_UNCOMMITTED.search(parsed.shape):
+            return None
+        if parsed.words & active or not parsed.shape.startswith(_PLAIN_WRITES):
+            return None
+        # A SELECT only locks rows, and if two locks had clashed, one statement would have waited.
+        return frozenset() if parsed.shape.startswith("select") else parsed.words & names or None
 
     def committed_midway(self, pid: int) -> bool:
         return bool(self.ask(_COMMITTED, pid))

@@ -76,6 +76,9 @@ class PostgresScheduler(Scheduler):
     def held(self, actor: SteppedActor) -> Statement | None:
         return holding[0].session.held if (holding := self._holding(actor)) else None
 
+    def tables_written_by(self, statement: Statement) -> frozenset[str] | None:
+        return self._inspector.tables_written_by(statement.parsed)
+
     def reset(self, scripts: Sequence[Script]) -> None:
         super().reset(scripts)
         self._inspector.begin_schedule()

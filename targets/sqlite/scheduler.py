@@ -34,10 +34,16 @@ class SqliteScheduler(Scheduler):
     def __init__(self, database: Database, start_actor: StartActor, timeout: float) -> None:
         super().__init__(database, start_actor, timeout)
         self._states: dict[SteppedActor, _ActorState] = {}
+        #: Whether every waiter has tried for its lock again since a statement last ran.
+        self._all_tried_again = False
 
     def held(self, actor: SteppedActor) -> Statement | None:
         state = self._states[actor]
         return state.statement if state.phase == "held" else None
+
+    def tables_written_by(self, statement: Statement) -> frozenset[str]:
+        """None at all: a second writer waits before it has done anything."""
+        return frozenset()
 
     def settle(self) -> None:
         """SQLite keeps no queue: once a lock is free, any waiter may try next, or a newcomer."""
@@ -51,7 +57,13 @@ class SqliteScheduler(Scheduler):
     def wait_out(self) -> None:
         """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
         busy = [actor for actor in self.actors if self._states[actor].phase == "busy"]
-        if busy and not any(actor.waits_in_client for actor in self.actors):
+        if len(busy) > 1 and not self._all_tried_again:
+            # An actor's other thread may have freed a lock unseen. If one waiter then waited for
+            # real, it would time out behind another that only lacks a turn.
+            self._all_tried_again = True
+            for actor in busy:
+                self._states[actor].phase = "held"
+        elif busy and not any(actor.waits_in_client for actor in self.actors):
             self._states[busy[0]].phase = ""
             busy[0].process.channel.send("wait")
             self.settle()
@@ -111,7 +123,7 @@ class SqliteScheduler(Scheduler):
                 state.phase = "busy"
             case ("ran", error, rows, in_transaction) if state.statement is not None:
                 state.statement.error, state.statement.rows = error, rows
-                state.statement.left_open = in_transaction
+                state.statement.left_open, self._all_tried_again = in_transaction, False
                 state.phase, state.in_transaction, actor.waits_for = "", in_transaction, ()
             case ("stray", sql):
                 self.unseen.stray(actor.name, Statement(sql, parse_sql(sql)), _UNHELD)

@@ -165,6 +165,11 @@ class Scheduler(ExitStack, ABC):
         """Whether each running statement waits for a lock that only a later step can free."""
         return True
 
+    def tables_written_by(self, statement: Statement) -> frozenset[str] | None:
+        """The tables in which it matters whether this or another uncommitted write comes first.
+        None if that may matter anywhere."""
+        return None
+
     def reuse_sessions(self) -> None:
         """From now on, give the session that an actor closes to its next connection, as if new.
 

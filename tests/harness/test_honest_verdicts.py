@@ -1,5 +1,6 @@
 """A pass says how little it tested, and a failing environment is blamed on no store."""
 
+import re
 import sys
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -19,11 +20,19 @@ import os, signal, sys, time
 sys.path.insert(0, {str(STORES)!r})
 import postgres_claims, sqlite_claims, transcripts
 """
+# It keeps its claims in files, so it has no SQL at which to inject a fault.
 PROGRAM = """
-import json, sys
-for line in sys.stdin:
+import json, os, sys
+def claim(message, handle):
+    try:
+        os.symlink(handle, message)
+    except FileExistsError:
+        return os.readlink(message) == handle
+    return True
+for call in map(json.loads, sys.stdin):
     about = {"ops": ["claim", "relase"], "databases": ["sqlite"], "promise": []}
-    print(json.dumps({"ok": about if "describe" in line else True}), flush=True)
+    answer = claim(**call["args"]) if call["op"] == "claim" else about
+    print(json.dumps({"ok": answer}), flush=True)
 """
 
 
@@ -98,7 +107,8 @@ def test_choices_that_chance_kept_the_search_from_are_reported():
     def play(prefix, _):
         """The second actor can go first only the first time."""
         options = (0,) if prefix else (0, 1)
-        return SimpleNamespace(schedule=Schedule([Turn(0, options, options, by_chance=True)]))
+        turn = Turn(0, options, options, by_chance=True)
+        return SimpleNamespace(schedule=Schedule([turn]), order=[0])
 
     exploration = Exploration(play, 2)
     assert (len(list(exploration)), exploration.missed, exploration.exhausted) == (4, 1, False)
@@ -130,7 +140,7 @@ class Store(sqlite_claims.Immediate):
     done = check(
         instant, "--engine=contend", "--rounds=1", "--waive=one-winner", "--waive=repeat-claim"
     )
-    assert "scenarios the actors never overlapped: 8 actors in claim, free" in done.out
+    assert re.search("scenarios the actors never overlapped: .*8 actors in claim, free", done.out)
 
 
 CRASHES = """

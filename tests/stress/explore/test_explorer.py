@@ -11,6 +11,7 @@ import pytest
 from exploring import compare_reductions, scheduler_for
 from paths import STORES
 
+from deadheat.stress.explore.reordering import PlayedSchedules
 from deadheat.stress.explore.schedule import play
 from deadheat.stress.explore.search import UNCOMMITTED, WRITES, Diverged, Search, Turn, preemptions
 from deadheat.targets.actor import Actor
@@ -18,19 +19,33 @@ from deadheat.targets.channel import Channel
 from deadheat.targets.host import Host
 from deadheat.targets.postgres.scheduler import PostgresScheduler
 
+NO_TABLE = frozenset()
+
 
 def run_toy(programs, prefix):
-    """Actors read (r) and write (w) one register, and draw (d) numbers that no read sees."""
+    """Actors read (r) and write (w) one register, and draw numbers that no read sees, from one
+    table (d) or another (e). They also take a lock (l) and free it (u)."""
     at, turns, seen, value, last = [0] * len(programs), [], [[] for _ in programs], None, 0
-    numbers = itertools.count()
-    while options := tuple(n for n, program in enumerate(programs) if at[n] < len(program)):
+    numbers, holder, waiting = {"d": itertools.count(), "e": itertools.count()}, None, set()
+
+    def able():
+        return tuple(n for n, own in enumerate(programs) if at[n] < len(own) and n not in waiting)
+
+    while options := able():
         wish = prefix[len(turns)] if len(turns) < len(prefix) else last
         last = wish if wish in options else options[0]
         kind = programs[last][at[last]]
+        if kind == "l" and holder is not None:
+            waiting.add(last)
+            turns.append(Turn(last, options, "waits", WRITES, False, able(), NO_TABLE, UNCOMMITTED))
+            continue
+        if kind in "lu":
+            holder, waiting = (last, waiting) if kind == "l" else (None, set())
         value = (last, at[last]) if kind == "w" else value
-        seen[last].append(next(numbers) if kind == "d" else value)
+        seen[last].append(next(numbers[kind]) if kind in "de" else kind in "rw" and value)
         at[last] += 1
-        turns.append(Turn(last, options, kind, {"r": 0, "w": WRITES, "d": UNCOMMITTED}[kind]))
+        traits = 0 if kind == "r" else UNCOMMITTED if kind in "del" else WRITES
+        turns.append(Turn(last, options, kind, traits, False, able(), frozenset(kind)))
     return turns, repr((seen, value))
 
 
@@ -40,6 +55,25 @@ def search_toy(programs, bound, reduce):
         played.append(run_toy(programs, prefix))
         search.learn(played[-1][0])
     return search, played
+
+
+def test_a_schedule_that_is_predicted_is_just_what_playing_it_gives():
+    predicted = 0
+    for seed in range(60):
+        rng = random.Random(seed)
+        parts = ["r", "r", "w", "d", "e", "lu", "ldu", "lreu"]
+        programs = ["".join(rng.choices(parts, k=2)) for _ in range(2 + (seed % 4 == 0))]
+        search, known, ends = Search(2, reduce=False), PlayedSchedules(), set()
+        while (prefix := search.next_prefix()) is not None:
+            turns, end = run_toy(programs, prefix)
+            if foreseen := known.predict(prefix):
+                assert (foreseen, end in ends) == (turns, True), (programs, prefix)
+                predicted += 1
+            else:
+                known.add(turns)
+                ends.add(end)
+            search.learn(turns)
+    assert predicted > 1000
 
 
 def test_the_unreduced_search_plays_each_schedule_once_by_fewest_preemptions():

@@ -34,7 +34,7 @@ class Draining(Spread):
             return super().take_turn(user)
         self.claim(user, user.id("drain"), 0)
 
-    def count(self, operations):
+    def count(self, operations, measured):
         self.drained += sum(each.args["message"].endswith("drain") for each in operations)
 
     def figures(self):

@@ -82,7 +82,7 @@ def test_two_callers_given_one_id_are_caught(db):
         lambda: str(uuid.uuid4()),
         lambda: secrets.token_hex(4),
         lambda: str(random.SystemRandom().randrange(10**11, 10**12)),
-        lambda: "".join(secrets.choice(string.printable[:95]) for _ in range(30)),
+        lambda chance=random.Random(1): "".join(chance.choices(string.printable[:95], k=30)),  # noqa: B008
     ],
 )
 def test_two_callers_given_different_tokens_for_one_row_are_caught(token):

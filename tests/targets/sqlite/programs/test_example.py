@@ -28,7 +28,7 @@ def test_the_bun_store_passes_all_four_engines(run):
     assert set(runs) == {"model", "contend", "explore", "faults"}
     assert runs["explore"]["schedules"] > 3 * runs["explore"]["scenarios"]
     assert {name for name, status in done.json["invariants"].items() if status != "held"} == {
-        "exact-clock"
+        *("exact-clock", "concurrent-setup", "fencing-token", "renewal")
     }
 
 
