@@ -49,7 +49,8 @@ def seconds(db, table, rows):
 
 def main():
     print(
-        f"| Database | The large table is | Seconds with {SIZES[0]} | With {SIZES[1]:,} | Ratio | At most |"
+        f"| Database | The large table is | Seconds with {SIZES[0]} | With {SIZES[1]:,} "
+        "| Ratio | At most |"
     )
     print("|---|---|--:|--:|--:|--:|")
     missed = False
