@@ -1,6 +1,10 @@
-"""How long `deadheat check` takes, from the command's start to its exit."""
+"""How long `deadheat check` takes, from the command's start to its exit, beside the first release.
+
+That release is taken from this repository's history, and runs with the same packages.
+"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,38 +12,64 @@ import time
 from collections import Counter
 from pathlib import Path
 
-LEASES = Path(__file__).resolve().parent.parent / "tests/stores/postgres_claims.py"
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "examples"))
+from environment import environment_with  # noqa: E402
+
+FIRST_RELEASE = "25af14c"
+LEASES = ROOT / "tests/stores/postgres_claims.py"
+SESSIONS = ROOT / "examples/openai_agents/session_store.py"
+REFERENCE = [["reference", "--contract", each] for each in ("claims", "transcript")]
 
 
-def timed(*args):
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "deadheat.harness", *args]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-        return time.perf_counter() - start, done.stdout
+def unpack_first_release(folder):
+    """Returns the folder to put on Python's path."""
+    (folder / "deadheat").mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder / "deadheat", check=True)
+    return folder
+
+
+def measure(python, checks, **environment):
+    """The seconds that the checks take one after another, and how much they play."""
+    start, totals = time.perf_counter(), Counter()
+    for args in checks:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [python, "-m", "deadheat.harness", "check", *args, "--seed=1", "--json"]
+            done = subprocess.run(
+                command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+            )
+        if done.returncode:
+            sys.exit(f"check {' '.join(args)} did not pass:\n{done.stderr}")
+        for run in json.loads(done.stdout)["runs"]:
+            totals[run["engine"]] += run["schedules"]
+    return time.perf_counter() - start, totals
 
 
 def main():
     missed = False
-    print(
-        "| Command | Seconds | Aim | Operations | Schedules | Faults |\n|---|---|---|---|---|---|"
-    )
-    for name, target, aim in (
-        ("`check` on the reference, both databases", "reference", 60),
-        ("`check` on a claim-only store", f"{LEASES}:Leases", 10),
-        ("`check` on a store with release and expiry", f"{LEASES}:Expiring", 10),
-    ):
-        seconds, report = timed("check", target, "--seed", "1", "--json")
-        runs, schedules = json.loads(report)["runs"], Counter()
-        for run in runs:
-            schedules[run["engine"]] += run["schedules"]
-        missed |= seconds > aim
-        print(
-            f"| {name} | {seconds:.1f} | {aim}{' (missed)' * (seconds > aim)} | "
-            f"{sum(run['operations'] for run in runs):,} | {schedules['explore']:,} | "
-            f"{schedules['faults']:,} |"
-        )
-    print(f"| `--help` | {timed('--help')[0]:.2f} | | | | |")
+    print("| `check` on | Seconds | Schedules | Faults | Ratio | At most |\n|---|" + "--:|" * 5)
+    with tempfile.TemporaryDirectory() as folder:
+        first = unpack_first_release(Path(folder, "first"))
+        agents = environment_with(Path(folder, "agents"), "openai-agents[sqlalchemy]==0.25.0")
+        # Neither side is to pay for compiling the library.
+        subprocess.run([agents, "-c", "import session_store"], cwd=SESSIONS.parent, check=True)
+        for name, python, checks, most in (
+            ("The reference's claims and transcripts", sys.executable, REFERENCE, 0.5),
+            ("openai-agents 0.25.0", agents, [[f"{SESSIONS}:Sessions"]], 0.4),
+            ("A claim-only store", sys.executable, [[f"{LEASES}:Leases"]], None),
+            ("A store with release and expiry", sys.executable, [[f"{LEASES}:Expiring"]], None),
+        ):
+            before, then = measure(python, checks, PYTHONPATH=str(first))
+            seconds, now = measure(python, checks)
+            over = most is not None and seconds > most * before
+            missed |= over
+            print(
+                f"| {name} | {seconds:.1f} ({before:.1f}) | {now['explore']:,} "
+                f"({then['explore']:,}) | {now['faults']:,} ({then['faults']:,}) | "
+                f"{seconds / before:.2f} | {most or ''}{' (missed)' * over} |",
+                flush=True,
+            )
     return int(missed)
 
 

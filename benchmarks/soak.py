@@ -3,6 +3,7 @@
 python benchmarks/soak.py seeds FIRST LAST [check flags]   the reference passes on each seed
 python benchmarks/soak.py replays TIMES                    each race replays, with all cores busy
 python benchmarks/soak.py reductions SCHEDULES             reduced and unreduced search agree
+python benchmarks/soak.py blame SEED [NAME...]             each regression's own invariant leads
 """
 
 import json
@@ -16,6 +17,7 @@ from pathlib import Path
 from deadheat.harness.replay_file import read_replay
 from deadheat.models.contracts import CONTRACTS
 from deadheat.models.setup import is_setup_scenario
+from deadheat.models.user_code import load_class
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
 from deadheat.stress.setup import SetupRace
@@ -94,12 +96,23 @@ def reductions(most, *targets):
                 yield compared > 0
 
 
+def blame(seed, *names):
+    """A whole check of each, on one database: the first finding, and those not folded under it."""
+    for entry in map(CATALOGUE.get, names or CATALOGUE):
+        store = load_class(entry.location)
+        flags = ["--contract", entry.contract, "--db", store.databases[0], "--seed", seed]
+        findings = deadheat("check", f"regression:{entry.name}", *flags)["findings"]
+        leads = [*dict.fromkeys(f["invariant"] for f in findings if not f.get("folded_under"))]
+        print(f"{entry.name}, which breaks {entry.breaks}: {', '.join(leads)}", flush=True)
+        yield leads[:1] == [entry.breaks] and len(leads) <= 2
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        soak = {"seeds": seeds, "replays": replays, "reductions": reductions}[sys.argv[1]]
+        soak = {each.__name__: each for each in (seeds, replays, reductions, blame)}[sys.argv[1]]
         results = list(soak(*sys.argv[2:]))
     print(f"{sum(results)} of {len(results)} as they should be")
     sys.exit(not all(results))
