@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -60,6 +61,7 @@ _TAKE_OVER = (
     claims.update()
     .where(_SAME_HOLDER, claims.c.expires_at <= _WRITTEN_AT, _STILL_MEMBER)
     .values(holder=_CALLER, claimed_at=_WRITTEN_AT, expires_at=_WRITTEN_AT + _TTL)
+    .returning(claims.c.claimed_at, claims.c.expires_at)
 )
 # The count is kept with the message, because a release deletes the claim.
 _COUNT_WIN = (
@@ -76,6 +78,10 @@ _RENEW = (
     .returning(claims.c.message)
 )
 _RELEASE = claims.delete().where(_SAME_HOLDER).returning(claims.c.message)
+_LEAVE = members.delete().where(_MEMBERSHIP)
+_POST = messages.insert().returning(messages.c.id)
+# SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
+_ADD_RECEIPTS = receipts.insert().returning(receipts.c.position)
 _INBOX = (
     sa.select(*receipts.c["kind", "message", "winner"])
     .where(receipts.c.handle == _CALLER, receipts.c.position > sa.bindparam("after"))
@@ -90,12 +96,12 @@ class Claims:
 
     def join(self, room: str, handle: str) -> None:
         row = {"room": check_name("room", room), "handle": check_name("handle", handle)}
-        self._db.execute(self._db.insert(members).on_conflict_do_nothing(), row)
+        self._db.execute(self._add_member, row)
 
     def leave(self, room: str, handle: str) -> None:
         """Leave a room. Claims already held there stay."""
         values = {"in_room": check_name("room", room), "caller": check_name("handle", handle)}
-        self._db.execute(members.delete().where(_MEMBERSHIP), values)
+        self._db.execute(_LEAVE, values)
 
     def post(self, room: str, author: str, text: str) -> int:
         """Post a message that the room's members can claim, and return its id."""
@@ -166,7 +172,7 @@ class Claims:
         if not isinstance(text, str):
             raise ValueError(f"text must be a string; got {shape(text)}")
         row = {"author": check_name("author", author), "body": json.dumps(text), **address}
-        return int(self._db.execute(messages.insert().returning(messages.c.id), row)[0][0])
+        return int(self._db.execute(_POST, row)[0][0])
 
     def _read_state(self, message: int | str, handle: str) -> ClaimState | None:
         values = {"message_id": message_id(message), "caller": check_name("handle", handle)}
@@ -181,21 +187,14 @@ class Claims:
             return won
 
     def _write_claim(self, tx: sa.Connection, seen: ClaimState, handle: str) -> Claimed | None:
-        write: sa.Insert | sa.Update = _TAKE_OVER
-        if seen.holder is None:
-            # The message id is the primary key, so only one of several racing inserts succeeds.
-            insert = self._db.insert(claims).from_select(claims.c.keys(), _NEW_CLAIM)
-            write = insert.on_conflict_do_nothing()
+        write = self._first_claim if seen.holder is None else _TAKE_OVER
         values = {
             "message_id": seen.message,
             "caller": handle,
             "in_room": seen.room,
             "ttl": self._ttl_ms,
         }
-        times = tx.execute(
-            write.returning(claims.c.claimed_at, claims.c.expires_at),
-            values | {"seen_holder": seen.holder},
-        ).first()
+        times = tx.execute(write, values | {"seen_holder": seen.holder}).first()
         if times is None:
             return None
         # The claim's row stays locked until commit, so wins are counted in order.
@@ -209,12 +208,26 @@ class Claims:
         kinds = {seen.author: "claimed"} | ({previous: "taken_over"} if previous else {})
         # A sequence's numbers can commit out of order, and a reader would skip the late one. An
         # inbox's counter stays locked until commit. Locking in sorted order rules out deadlock.
-        insert = self._db.insert(inboxes)
-        grow = insert.on_conflict_do_update(
-            index_elements=["handle"], set_={"size": inboxes.c.size + insert.excluded.size}
-        ).returning(inboxes.c.handle, inboxes.c.size)
-        sizes = tx.execute(grow, [{"handle": h, "size": 1} for h in sorted(kinds)])
+        sizes = tx.execute(self._grow_inbox, [{"handle": h, "size": 1} for h in sorted(kinds)])
         win = {"message": seen.message, "winner": winner}
         rows = [{"handle": h, "position": size, "kind": kinds[h], **win} for h, size in sizes]
-        # SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
-        tx.execute(receipts.insert().returning(receipts.c.position), rows).all()
+        tx.execute(_ADD_RECEIPTS, rows).all()
+
+    # SQLAlchemy builds ON CONFLICT for one database at a time, so these cannot be constants.
+
+    @cached_property
+    def _add_member(self) -> sa.Executable:
+        return self._db.insert(members).on_conflict_do_nothing()
+
+    @cached_property
+    def _first_claim(self) -> sa.Executable:
+        # The message id is the primary key, so only one of several racing inserts succeeds.
+        insert = self._db.insert(claims).from_select(claims.c.keys(), _NEW_CLAIM)
+        return insert.on_conflict_do_nothing().returning(claims.c.claimed_at, claims.c.expires_at)
+
+    @cached_property
+    def _grow_inbox(self) -> sa.Executable:
+        insert = self._db.insert(inboxes)
+        return insert.on_conflict_do_update(
+            index_elements=["handle"], set_={"size": inboxes.c.size + insert.excluded.size}
+        ).returning(inboxes.c.handle, inboxes.c.size)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -46,9 +47,10 @@ _ATTEMPT = (
     jobs.c.worker == sa.bindparam("caller"),
     jobs.c.receipt == sa.bindparam("given"),
 )
-_ACK = jobs.delete().where(*_ATTEMPT)
-_FAIL = jobs.update().where(*_ATTEMPT).values(worker=None, receipt=None, held_until=0)
-_EXTEND = jobs.update().where(*_ATTEMPT).values(held_until=_WHOLE_TTL)
+_ACK = jobs.delete().where(*_ATTEMPT).returning(jobs.c.id)
+_UPDATE = jobs.update().where(*_ATTEMPT).returning(jobs.c.id)
+_FAIL = _UPDATE.values(worker=None, receipt=None, held_until=0)
+_EXTEND = _UPDATE.values(held_until=_WHOLE_TTL)
 
 
 class Queues:
@@ -62,8 +64,7 @@ class Queues:
     def put_once(self, queue: str, job: str) -> bool:
         """As `put`, and says whether the job was added."""
         row = {"queue": check_name("queue", queue), "job": check_name("job", job)}
-        insert = self._db.insert(jobs).on_conflict_do_nothing().returning(jobs.c.id)
-        return bool(self._db.execute(insert, row))
+        return bool(self._db.execute(self._add_job, row))
 
     def take(self, queue: str, worker: str) -> Delivery | None:
         """Begin an attempt at the oldest ready job, if there is one."""
@@ -94,6 +95,10 @@ class Queues:
         """Give the attempt a whole ttl from now. False as for `ack`."""
         return self._settle(_EXTEND, queue, worker, job, receipt)
 
+    @cached_property
+    def _add_job(self) -> sa.Executable:
+        return self._db.insert(jobs).on_conflict_do_nothing().returning(jobs.c.id)
+
     def _lock_ready(self, tx: sa.Connection, queue: str, limit: int) -> Sequence[Any]:
         return tx.execute(READY, {"in_queue": queue, "most": limit}).all()
 
@@ -101,7 +106,7 @@ class Queues:
         tx.execute(_HOLD, {"ids": ids, **attempt})
 
     def _settle(
-        self, write: sa.Update | sa.Delete, queue: str, worker: str, job: str, receipt: str
+        self, write: sa.Executable, queue: str, worker: str, job: str, receipt: str
     ) -> bool:
         values = {
             "in_queue": check_name("queue", queue),
@@ -110,4 +115,4 @@ class Queues:
             "given": check_name("receipt", receipt),
             "ttl": self._ttl_ms,
         }
-        return bool(self._db.execute(write.returning(jobs.c.id), values))
+        return bool(self._db.execute(write, values))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -42,6 +43,8 @@ _RESERVE = (
     .values(next_position=chats.c.next_position + sa.bindparam("slots"))
     .returning(chats.c.next_position)
 )
+# SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
+_INSERT = entries.insert().returning(entries.c.position)
 _REWRITE = (
     entries.update()
     .where(entries.c.chat == _CHAT, entries.c.id == sa.bindparam("with_id"))
@@ -68,7 +71,7 @@ class Transcripts:
 
     def create_chat(self, chat: str) -> None:
         row = {"id": check_name("chat", chat), "next_position": 1}
-        self._db.execute(self._db.insert(chats).on_conflict_do_nothing(), row)
+        self._db.execute(self._add_chat, row)
 
     def persist(self, chat: str, messages: Sequence[Message]) -> None:
         """Append the messages whose ids the chat lacks: in order, side by side, all or none."""
@@ -113,6 +116,10 @@ class Transcripts:
 
     def next_position(self, chat: str) -> int:
         return int(self._query(_NEXT_POSITION, chat)[0][0])
+
+    @cached_property
+    def _add_chat(self) -> sa.Executable:
+        return self._db.insert(chats).on_conflict_do_nothing()
 
     def _query(self, query: sa.Executable, chat: str) -> Sequence[Any]:
         if rows := self._db.execute(query, {"in_chat": check_name("chat", chat)}):
@@ -173,8 +180,7 @@ def insert(tx: sa.Connection, chat: str, rows: list[Row], first_position: int) -
         {"chat": chat, "position": position, **row._asdict()}
         for position, row in enumerate(rows, first_position)
     ]
-    # SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
-    tx.execute(entries.insert().returning(entries.c.position), values).all()
+    tx.execute(_INSERT, values).all()
 
 
 def rewrite(connection: sa.Connection, chat: str, row: Row) -> bool:

@@ -122,7 +122,7 @@ class EngineContext:
     def launch(self, name: str, barrier: int | None = None) -> Actor:
         """A new process, with no store in it yet."""
         self._actors = [actor for actor in self._actors if actor.alive]
-        self._actors.append(Actor.launch(self.env.launcher, name, barrier))
+        self._actors.append(Actor.launch(self.env.launcher_for(self.target), name, barrier))
         if self.core is not None:
             self._actors[-1].tell("keep_on", self.core)
         return self._actors[-1]

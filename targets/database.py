@@ -44,6 +44,10 @@ class StatementHolder(ProgramRunner):
         #: The URL that the actor must connect with.
         self.url = url
 
+    @staticmethod
+    def prepare_for_imports() -> None:
+        """Called before the target is imported, if that happens before a holder is made."""
+
     def await_message(self) -> None:
         """Called between calls. A holder with work to do returns once `channel` is readable."""
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from ..models.load import LockWaits
 from ..models.result import FaultKind
-from .database import Database
+from .database import Database, StatementHolder
 from .snapshot import Snapshot
 from .sql_session import SqlSession
 from .stepping.scheduler import Scheduler
@@ -52,6 +52,8 @@ class Databases(ABC):
     snapshot: type[Snapshot]
     sql_session: type[SqlSession]
     monitor: type[Monitor] = Monitor
+    #: What holds a Python store's statements in its own process.
+    holder: type[StatementHolder] = StatementHolder
     #: The faults that can be injected at a statement.
     faults: tuple[FaultKind, ...] = ()
     #: Whether there is a server that we started, which we may therefore crash.

@@ -17,12 +17,13 @@ from ..models.errors import NotInstalled, UsageError
 from ..models.profile import DECLARATIONS, Profile
 from ..models.signature import Signature
 from ..models.spelling import misspellings
-from .actor import Actor, dismiss
+from .actor import START_TIMEOUTS, Actor, dismiss
 from .database import Database
 from .database_choice import kind_of, open_databases
 from .databases import Databases, ServiceDatabase
 from .ids import alphabets_for
-from .launcher import Launcher, shareable
+from .launcher import Launcher
+from .shared_import import is_slow_to_import, shareable
 from .stores.store import TargetDied
 from .target import Target
 from .workspace import workspace
@@ -56,11 +57,17 @@ class Environment(ExitStack):
         self.timeout = timeout
         self._open = partial(open_databases, durable=durable, connections=connections)
         self._sources: dict[str, Databases] = {}
+        #: The modules that importing each Python target loads.
+        self._modules: dict[str, list[str]] = {}
+        self._launchers: dict[str, Launcher] = {}
 
     def __enter__(self) -> Self:
         self.folder = self.enter_context(workspace())
         self.launcher = self.enter_context(Launcher())
         return self
+
+    def launcher_for(self, target: Target) -> Launcher:
+        return self._launchers.get(target.location, self.launcher)
 
     def source(self, choice: str) -> Databases:
         choice = choice if "://" in choice else kind_of(choice)
@@ -99,9 +106,20 @@ class Environment(ExitStack):
                 if choices or len(named) == 1:
                     raise
                 skipped = f"It was not checked on {choice}: {error}"
+        self._share_import(target, sources)
         with sources[0].scratch() as database:
             declared = self._describe(target, database)
         return _inspected(target, declared, waive, contract, sources, skipped)
+
+    def _share_import(self, target: Target, sources: Sequence[Databases]) -> None:
+        """Give a target that is slow to import a launcher of its own, which imports it once."""
+        modules = self._modules.pop(target.location, [])
+        if is_slow_to_import(modules):
+            launcher = self.enter_context(Launcher())
+            launcher.preload(shareable(modules))
+            holders = [source.holder for source in sources]
+            if launcher.preload_target(target.location, holders, self.timeout * START_TIMEOUTS):
+                self._launchers[target.location] = launcher
 
     def _examine_service(
         self,
@@ -129,6 +147,7 @@ class Environment(ExitStack):
                 actor.tell("inspect", target)
                 declared, modules = actor.expect(self.timeout)
                 self.launcher.preload(shareable(modules))
+                self._modules[target.location] = modules
             finally:
                 actor.end()
             return parse_profile(declared, target.name).databases
@@ -143,13 +162,13 @@ class Environment(ExitStack):
         raise failures[0]
 
     def _describe(self, target: Target, database: Database) -> dict[str, Any]:
-        actor = Actor.launch(self.launcher, "setup")
+        actor = Actor.launch(launcher := self.launcher_for(target), "setup")
         try:
             actor.open(target, database)
             actor.expect(self.timeout)
             actor.tell("describe")
             declared, modules = actor.expect(self.timeout)
-            self.launcher.preload(shareable(modules))
+            launcher.preload(shareable(modules))
             return dict(declared)
         finally:
             dismiss([actor])

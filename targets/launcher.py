@@ -7,35 +7,27 @@ output. An actor ends when its lifeline closes, which also happens if the harnes
 
 from __future__ import annotations
 
-import importlib
 import os
 import pickle
 import random
+import select
 import selectors
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from .channel import Channel
+from .database import StatementHolder
 from .host import serve_process
 from .processes import PYTHON_MODULE, Fork, Program
+from .shared_import import import_all, import_target
 
-#: Imported once for all actors, if the target uses them. The user's own modules never are: they may
-#: open connections or draw ids on import, and forked actors would share those.
-_SAFE_TO_SHARE = (
-    *("aiosqlite", "asyncio", "asyncpg", "httpx", "openai", "psycopg", "psycopg2", "psycopg_pool"),
-    *("pydantic", "sqlalchemy", "sqlite3", "deadheat.reference", "deadheat.targets"),
-)
 _LOG_BYTES = 2000
 _SECONDS_TO_END = 60
-
-
-def shareable(modules: Iterable[str]) -> list[str]:
-    prefixes = tuple(f"{name}." for name in _SAFE_TO_SHARE)
-    return [name for name in modules if f"{name}.".startswith(prefixes)]
 
 
 class Launcher:
@@ -54,7 +46,17 @@ class Launcher:
 
     def preload(self, modules: Sequence[str]) -> None:
         for start in range(0, len(modules), 20):
-            self._orders.send(pickle.dumps(modules[start : start + 20]))
+            self._orders.send(pickle.dumps(partial(import_all, modules[start : start + 20])))
+
+    def preload_target(
+        self, location: str, holders: Sequence[type[StatementHolder]], seconds: float
+    ) -> bool:
+        """If this is false, the launcher is of no further use."""
+        self._orders.send(pickle.dumps(partial(_import_target, location, holders)))
+        answered = select.select([self._orders], [], [], seconds)[0]
+        if not answered or not pickle.loads(self._orders.recv(64)):
+            self._process.stop()
+        return self._process.status is None
 
     def launch(self, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
         """The new actor's channel, its side channel, and its lifeline."""
@@ -63,7 +65,7 @@ class Launcher:
             # Under gevent every socket is non-blocking, which an actor does not expect.
             os.set_blocking(end.fileno(), True)
         descriptors = [end.fileno() for end in theirs] + ([] if barrier is None else [barrier])
-        socket.send_fds(self._orders, [pickle.dumps([])], descriptors)
+        socket.send_fds(self._orders, [pickle.dumps(None)], descriptors)
         for end in theirs:
             end.close()
         return ours[0], ours[1], ours[2]
@@ -112,6 +114,14 @@ class _ActorProcess(Fork):
         os.close(self.output)
 
 
+def _import_target(location: str, holders: Sequence[type[StatementHolder]]) -> bool:
+    # What the import prints belongs in no actor's log, nor on the user's terminal.
+    os.dup2(1, 2)
+    for holder in holders:
+        holder.prepare_for_imports()
+    return import_target(location)
+
+
 def _serve(orders: socket.socket) -> None:
     children: set[_ActorProcess] = set()
     selector = selectors.PollSelector()
@@ -126,9 +136,8 @@ def _serve(orders: socket.socket) -> None:
             break
         if child is None:
             order, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 4)
-            for module in pickle.loads(order):
-                with suppress(Exception):
-                    importlib.import_module(module)
+            if (task := pickle.loads(order)) and (answer := task()) is not None:
+                orders.send(pickle.dumps(answer))
             if descriptors:
                 child = _ActorProcess(
                     descriptors, [each.fd for each in selector.get_map().values()]

@@ -13,7 +13,7 @@ from ...targets.database import Database
 from ...targets.databases import Databases
 from ...targets.environment import Environment, InspectedTarget, set_up
 from ...targets.ids import accepted_id
-from ...targets.launcher import shareable
+from ...targets.shared_import import shareable
 from .probe import yields
 from .protocol import Plan
 

@@ -41,6 +41,7 @@ class _FileMonitor(Monitor):
 
 class SqliteDatabases(Databases):
     kind = "sqlite"
+    holder = InstalledHolder
     scheduler = SqliteScheduler
     snapshot = SqliteSnapshot
     sql_session = SqliteSqlSession
@@ -58,7 +59,7 @@ class SqliteDatabases(Databases):
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         try:
             url = url_of(folder / "scratch.db")
-            yield Database("sqlite", url, holder=InstalledHolder, program_holder=ProgramHolder)
+            yield Database("sqlite", url, holder=self.holder, program_holder=ProgramHolder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -45,9 +45,13 @@ class InstalledHolder(SqliteHolder):
         self.peers = next((each.peers for each in _holders.values() if each.file == self.file), [])
         self.peers.append(self)
         _holders[file.parent] = self
+        self.prepare_for_imports()
+        _watch_for_bypasses()
+
+    @staticmethod
+    def prepare_for_imports() -> None:
         if sqlite3.connect is not _connect:
             _rebind(_real_connect, _connect)
-        _watch_for_bypasses()
 
     def watch_open_connections(self) -> None:
         while self.unheld:
