@@ -75,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     interrupt_on_signals()
+    # Most objects here last until the end, so frequent collections would only cost time.
+    gc.set_threshold(20_000)
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import groupby
 
 from ..models.scenario import Request, Scenario
@@ -12,6 +13,8 @@ _EXAMPLES = 30
 _STEPS = 20
 #: More than other engines get, since a scenario with one caller is quick to play.
 _SHRINK_TRIES = 250
+#: Calls spent on shrinking one finding, so that a failing run is not far slower.
+_SHRINK_CALLS = 2500
 
 
 class _Caller:
@@ -66,6 +69,13 @@ def _play(context: EngineContext, scenario: Scenario, counted: bool = False) -> 
     return context.judge(scenario, case, counted)
 
 
+def _attempt(
+    context: EngineContext, spent: list[int], scenario: Scenario, _: CaseResult
+) -> CaseResult | None:
+    spent.append(len(scenario.before) + len(scenario.after))
+    return _play(context, scenario) if sum(spent) <= _SHRINK_CALLS else None
+
+
 def _report(context: EngineContext, result: CaseResult) -> None:
     calls = f"{len(result.scenario.before)} calls"
     for invariant in context.new_failures(result):
@@ -76,7 +86,7 @@ def _report(context: EngineContext, result: CaseResult) -> None:
                 invariant,
                 where=lambda _: f"shrunk from {calls}",
                 again=lambda failure, _: _play(context, failure.scenario),
-                attempt=lambda scenario, _: _play(context, scenario),
+                attempt=partial(_attempt, context, []),
                 tries=_SHRINK_TRIES,
             )
             # A whole sequence can be megabytes, which is too much for a replay file.

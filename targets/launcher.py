@@ -7,6 +7,7 @@ output. An actor ends when its lifeline closes, which also happens if the harnes
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import random
@@ -79,6 +80,7 @@ class _ActorProcess(Fork):
 
         def serve() -> None:
             os.setsid()
+            gc.enable()
             for descriptor in (*inherited, lifeline, self.output):
                 os.close(descriptor)
             os.open(os.devnull, os.O_RDONLY)
@@ -158,5 +160,7 @@ def _serve(orders: socket.socket) -> None:
 
 
 if __name__ == "__main__":
+    # It does little but import, which leaves nothing to collect.
+    gc.disable()
     _serve(socket.socket(fileno=int(sys.argv[1])))
     os._exit(0)

@@ -207,7 +207,15 @@ def test_replay_fails_until_the_whole_fault_is_fixed(deadheat, server_url):
 
     store = f"{STORES}/postgres_claims.py"
     found = deadheat(
-        "check", f"{store}:BrokenReadThenWrite", "--db", server_url, "--engine", "explore", "--json"
+        "check",
+        f"{store}:BrokenReadThenWrite",
+        "--db",
+        server_url,
+        "--engine",
+        "explore",
+        "--actors",
+        2,
+        "--json",
     )
     path = found.json["findings"][0]["replay"]
     assert_refused(replay(), "BrokenReadThenWrite", "name the target")

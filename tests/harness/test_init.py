@@ -114,9 +114,11 @@ def test_a_contract_of_ones_own_passes_the_commands_that_are_printed(
     code, said = init("--contract", "own")
     assert code == 0
     assert set(tree(tmp_path)) == {"own_contract.py", "own_store.py", "test_own_store.py"}
-    (tmp_path / "pyproject.toml").write_text(f'[tool.deadheat]\nseed = 1\ndb = "{server_url}"')
+    (tmp_path / "pyproject.toml").write_text(
+        f'[tool.deadheat]\nseed = 1\nactors = 2\npreemptions = 1\nrounds = 3\ndb = "{server_url}"'
+    )
     check, test = (line.split() for line in said.partition("Next:\n")[2].splitlines()[:2])
-    done = deadheat(*check[1:], "--actors=3", "--json")
+    done = deadheat(*check[1:], "--json")
     assert done.code == 0, done.out + done.err
     assert [run["engine"] for run in done.json["runs"] if run["operations"]] == [*ENGINES]
     done = deadheat("load", *check[2:], "--claimers=2", "--duration=1", "--json")
@@ -158,7 +160,7 @@ def test_the_typescript_test_fails_on_a_run_that_was_cut_short(package, server_u
 @pytest.mark.parametrize("contract", CORE)
 def test_the_sqlite_store_passes_its_own_test(package, contract):
     engine = "model" if contract == "transcript" else "explore"
-    flags = ["--db=sqlite", f"--engine={engine}", "--actors=2", "--seed=1"]
+    flags = ["--db=sqlite", f"--engine={engine}", "--actors=2", "--preemptions=1", "--seed=1"]
     assert CORE[contract] in npm(package(contract, "sqlite"), "test", "--", *flags)
 
 

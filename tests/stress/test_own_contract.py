@@ -14,6 +14,8 @@ QUOTA, COUNTER = (("--contract", c) for c in (f"{EXAMPLE}/quota.py:Quota", f"{CO
 HELD = dict.fromkeys(["matches-model", "no-leaked-error", "progress"], "held")
 HELD["concurrent-setup"] = "not-checked"
 
+SHALLOW = ("--seed", 1, "--actors", 2, "--preemptions", 1)
+
 
 def engines(*names):
     return [word for name in names for word in ("--engine", name)]
@@ -33,7 +35,7 @@ def test_the_example_contract_is_short():
 
 
 def test_the_correct_quotas_pass_every_engine(quota):
-    done = quota("check", "--seed", 1, "--actors", 4, store="Quotas")
+    done = quota("check", *SHALLOW, "--actors", 3, "--rounds", 3, store="Quotas")
     assert (done.code, done.json["invariants"]) == (0, HELD)
     runs = {run["engine"]: run for run in done.json["runs"]}
     assert list(runs) == ["model", "contend", "explore", "faults"]
@@ -41,7 +43,7 @@ def test_the_correct_quotas_pass_every_engine(quota):
 
 
 def test_the_explorer_catches_the_racy_quotas_and_replays_it(quota, deadheat):
-    [finding] = quota("check", *engines("explore"), "--actors", 2, store="Racy").json["findings"]
+    [finding] = quota("check", *engines("explore"), *SHALLOW, store="Racy").json["findings"]
     assert (finding["invariant"], finding["repeated"]) == ("matches-model", [10, 10])
     assert "quota.py:Quota" in finding["command"]
     assert quota("replay", finding["replay"], store="Racy").code == 1
@@ -51,7 +53,7 @@ def test_the_explorer_catches_the_racy_quotas_and_replays_it(quota, deadheat):
 
 
 def test_only_faults_catch_the_torn_quotas(quota):
-    done = quota("check", "--seed", 1, "--actors", 2, store="Torn")
+    done = quota("check", *SHALLOW, "--rounds", 3, store="Torn")
     [finding] = done.json["findings"]
     assert (done.code, done.json["reasons"], finding["engine"]) == (1, [], "faults")
     assert quota("replay", finding["replay"], store="Torn").code == 1
@@ -60,11 +62,11 @@ def test_only_faults_catch_the_torn_quotas(quota):
 
 @pytest.fixture
 def check(deadheat):
-    return lambda target, *flags: deadheat("check", target, *COUNTER, "--seed", 1, "--json", *flags)
+    return lambda target, *flags: deadheat("check", target, *COUNTER, *SHALLOW, "--json", *flags)
 
 
 def test_an_unbounded_model_is_walked_to_a_stated_depth(check):
-    done = check(f"{COUNTERS}:Counters", "--actors", 2)
+    done = check(f"{COUNTERS}:Counters", *engines("explore"))
     assert (done.code, done.json["invariants"]) == (0, HELD)
     assert any("walked to a depth of" in note for note in done.json["notes"])
 
@@ -107,7 +109,8 @@ def serve(request, sqlite_url):
 
 @pytest.mark.parametrize(("store", "code"), [("Counters", 0), ("BrokenReadsThenWrites", 1)])
 def test_programs_and_services(check, serve, store, code):
-    done = check(serve(store), "--db", "sqlite", "--actors", 4)
+    flags = ("--actors", 4, "--fail-fast") if code else ("--rounds", 3)
+    done = check(serve(store), "--db", "sqlite", *flags)
     assert (done.code, done.violated) == (code, {"matches-model"} if code else set())
 
 

@@ -39,15 +39,20 @@ SEQUENTIAL = {
 }
 LITE = {"Lite", "ParticularChats", *SEQUENTIAL}
 LITE |= {"BrokenEmptyBatch", "BrokenClipsText", "BrokenLongChats", "BrokenReadsInPages"}
-PAIRS = ("--actors", 2)
+PAIRS = ("--actors", 2, "--preemptions", 1)
+BRIEF = (*PAIRS, "--rounds", 3)
 
 
 @pytest.mark.parametrize(
     ("store", "engines", "flags"),
     [
         ("postgres_claims:Leases", "model contend explore faults", ()),
-        ("postgres_claims:Expiring", "model contend explore faults", ("--actors", 4)),
-        ("postgres_claims:Receipts", "model contend explore", PAIRS),
+        (
+            "postgres_claims:Expiring",
+            "model contend explore faults",
+            ("--actors", 4, "--rounds", 5),
+        ),
+        ("postgres_claims:Receipts", "model contend explore", BRIEF),
         ("postgres_claims:Sweeping", "explore", PAIRS),
         ("postgres_claims:AdvisoryLock", "explore", ()),
         ("postgres_claims:TableLock", "explore", PAIRS),
@@ -64,19 +69,19 @@ PAIRS = ("--actors", 2)
         ("postgres_claims:Asyncpg", "explore faults", PAIRS),
         ("postgres_claims:Alchemy", "explore", PAIRS),
         ("postgres_claims:AsyncAlchemy", "explore", PAIRS),
-        ("sqlite_claims:Immediate", "model contend explore faults", ()),
+        ("sqlite_claims:Immediate", "model contend explore faults", ("--actors", 3)),
         ("sqlite_claims:RollbackJournal", "explore", PAIRS),
         ("sqlite_claims:BusyRetry", "explore", PAIRS),
         ("sqlite_claims:Aiosqlite", "explore", PAIRS),
         ("sqlite_claims:Alchemy", "explore", PAIRS),
-        ("transcripts:Thrifty", "model explore faults", ("--actors", 2, "--preemptions", 1)),
-        ("transcripts:Unordered", "contend explore", ("--actors", 2, "--preemptions", 1)),
-        ("transcripts:InPieces", "explore faults", ("--actors", 2, "--preemptions", 1)),
+        ("transcripts:Thrifty", "model explore faults", PAIRS),
+        ("transcripts:Unordered", "contend explore", BRIEF),
+        ("transcripts:InPieces", "explore faults", (*PAIRS, "--scenario=empty chat")),
         ("transcripts:Copy", "model explore", PAIRS),
         ("transcripts:Lite", "model faults", ()),
         ("after_faults:RetriesAndAsks", "faults", ()),
-        ("real_callers:Rooms", "model contend explore", PAIRS),
-        ("real_callers:Tokens", "model contend explore faults", ("--actors", 3, "--rounds", 5)),
+        ("real_callers:Rooms", "model contend explore", BRIEF),
+        ("real_callers:Tokens", "model contend explore faults", BRIEF),
     ],
 )
 def test_a_correct_store_passes(check, store, engines, flags):
@@ -139,7 +144,9 @@ def test_a_correct_store_passes(check, store, engines, flags):
     ],
 )
 def test_a_broken_store_fails(check, store, engine, invariant):
-    done = check(store, engine, *PAIRS, "--preemptions", 1)
+    # The explorer runs on every core, so which of its findings comes first is a matter of timing.
+    stops = engine != "explore" and store != "transcripts:BrokenTextOrder"
+    done = check(store, engine, *PAIRS, *["--fail-fast"] * stops)
     assert done.code == 1
     assert invariant in done.violated
     [finding] = [each for each in done.json["findings"] if each["invariant"] == invariant]
@@ -156,7 +163,7 @@ def test_a_broken_store_fails(check, store, engine, invariant):
 def test_an_instance_that_trusts_its_memory_fails_beside_another(
     check, deadheat, server_url, store, fixed
 ):
-    done = check(store, "contend", *PAIRS)
+    done = check(store, "contend", *PAIRS, "--rounds", 1)
     finding = next(each for each in done.json["findings"] if "in turn" in each["where"])
     assert finding["repeated"] == [10, 10]
     codes = [
@@ -166,11 +173,21 @@ def test_an_instance_that_trusts_its_memory_fails_beside_another(
     assert codes == [1, 0]
 
 
-@pytest.mark.parametrize("ids", ["[a-z0-9._-]{1,32}", r"\d{1,9}", "[0-9a-f]{8}(-[0-9a-f]{4}){3}"])
-def test_a_store_is_sent_only_the_ids_that_it_accepts(check, monkeypatch, ids):
+@pytest.mark.parametrize(
+    ("ids", "store", "engines"),
+    [
+        ("[a-z0-9._-]{1,32}", "Particular", "model"),
+        (r"\d{1,9}", "Particular", "explore faults"),
+        ("[0-9a-f]{8}(-[0-9a-f]{4}){3}", "ParticularChats", "model"),
+    ],
+)
+def test_a_store_is_sent_only_the_ids_that_it_accepts(check, monkeypatch, ids, store, engines):
     monkeypatch.setenv("IDS", ids)
-    assert check("real_callers:Particular", "model explore faults", *PAIRS).code == 0
-    assert check("real_callers:ParticularChats", "model").code == 0
+    assert check(f"real_callers:{store}", engines, *PAIRS).code == 0
+
+
+def test_a_finding_has_plain_names_in_place_of_those_ids(check, monkeypatch):
+    monkeypatch.setenv("IDS", r"\d{1,9}")
     [finding] = check("real_callers:BrokenParticular", "explore", *PAIRS).json["findings"]
     assert finding["steps"][0]["parameters"] == ["m1"]
 

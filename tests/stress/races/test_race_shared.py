@@ -4,7 +4,6 @@ import asyncio
 import queue
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -217,13 +216,12 @@ def test_a_shared_thread_that_is_no_executor_is_inconclusive():
 def test_a_function_whose_own_threads_come_in_any_order_is_sampled():
     chance = random.Random(1)
 
-    def note(url, table):
-        time.sleep(chance.random() / 1000)
-        script(f"select count(*) from {table}")(url)
+    def note(url, function):
+        script(f"select {function}(n) from counter")(url)
 
     def work(url):
         with ThreadPoolExecutor() as threads:
-            list(threads.map(note, [url] * 2, ["counter", "sqlite_master"]))
+            list(threads.map(note, [url] * 4, chance.sample(["min", "max", "sum", "count"], 4)))
         increment(url)
 
     assert "sampled at random" in str(race(counter, work, work, db="sqlite"))

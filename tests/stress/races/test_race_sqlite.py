@@ -114,9 +114,13 @@ def under_the_harness(programs, journal, order):
 def sleeps(thread):
     """How often it has gone to sleep, if it is in SQLite's busy handler now."""
     task = Path(f"/proc/self/task/{thread}")
-    if "nanosleep" not in (task / "wchan").read_text():
-        return None
-    return (task / "status").read_text().partition("\nvoluntary_ctxt_switches:")[2].split()[0]
+
+    def count():
+        return (task / "status").read_text().partition("\nvoluntary_ctxt_switches:")[2].split()[0]
+
+    # It may wake between these reads, and then wait for something else, such as the disk.
+    before, place, after = count(), (task / "wchan").read_text(), count()
+    return before if "nanosleep" in place and before == after else None
 
 
 def without_it(programs, journal, order, url):

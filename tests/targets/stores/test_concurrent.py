@@ -13,7 +13,9 @@ def check(deadheat, server_url):
     def run(target, *engines):
         chosen = [f"--engine={engine}" for engine in engines]
         small = ("--actors", 2, "--rounds", 3, "--preemptions", 1, "--seed", 1, "--timeout", 5)
-        return deadheat("check", target, *CONTRACT, "--db", server_url, *chosen, *small, "--json")
+        return deadheat(
+            "check", target, *CONTRACT, "--db", server_url, *chosen, *small, "--fail-fast", "--json"
+        )
 
     return run
 

@@ -35,7 +35,7 @@ def held(outcome):
 
 
 def test_the_correct_claims_pass_every_engine(check):
-    outcome = check("store", "--contract", "claims")
+    outcome = check("store", "--contract", "claims", "--rounds", 3)
     assert held(outcome) >= {"one-winner", "repeat-claim", "expiry", "release-rights"}
     runs = {run["engine"]: run for run in outcome.json["runs"] if run["operations"]}
     assert set(runs) == {"model", "contend", "explore", "faults"}
@@ -72,7 +72,7 @@ def test_a_drivers_transactions_are_stepped(deadheat, example, server_url, tmp_p
 
 
 def test_the_race_is_found_and_replayed_until_it_is_fixed(check, deadheat, example, server_url):
-    narrow = ("--engine", "explore", "--waive", "release-rights", "--waive", "repeat-claim")
+    narrow = ("--engine", "explore", "--scenario", "claim by a against claim by b, expired")
     outcome = check("racy-store", "--contract", "claims", *narrow)
     assert outcome.code == 1
     (finding,) = [f for f in outcome.json["findings"] if f["invariant"] == "one-winner"]

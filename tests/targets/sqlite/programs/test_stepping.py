@@ -13,7 +13,7 @@ from paths import DEADHEAT, ROOT
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
 
 STORES = ROOT / "tests/stores"
-FLAGS = ("--db=sqlite", "--actors=2", "--json")
+FLAGS = ("--db=sqlite", "--actors=2", "--preemptions=1", "--json")
 
 #: Runs a command where seccomp(2) fails with EPERM, as a strict container makes it.
 WITHOUT_SECCOMP = """
