@@ -50,7 +50,8 @@ def test_a_transaction_on_a_shared_client_fails_and_replays(check, program, dead
     finding = only_finding_kind(check(f"exec:{program} shared-client", "explore"))
     for way, code in (("shared-client", 1), ("correct", 0)):
         target = f"exec:{program} {way}"
-        again = deadheat("replay", finding["replay"], target, *CONTRACT, "--db", server_url)
+        flags = [*CONTRACT, "--db", server_url, "--preemptions", 1]
+        again = deadheat("replay", finding["replay"], target, *flags)
         assert again.code == code, again.out + again.err
 
 
