@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -12,12 +13,14 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, cast
 
 from .secrets import hide
 
 #: Runs a module. -P keeps the working directory, with its own `random.py` perhaps, off the path.
 PYTHON_MODULE = (sys.executable, "-P", "-m")
+_MILLISECONDS_TO_DIE = 5000
 
 
 class Child(ABC):
@@ -55,7 +58,24 @@ class Child(ABC):
                     with suppress(ProcessLookupError):
                         os.kill(self.pid, signal.SIGKILL)
                     self.wait()
+                _await_group(self.pid)
         return self.status
+
+
+def _await_group(group: int) -> None:
+    """A killed process keeps its locks and ports until it has ended, which takes a moment.
+
+    These are not our children, so they cannot be reaped. Only Linux can wait for them.
+    """
+    with suppress(OSError):
+        os.killpg(group, 0)
+        for pid in (int(each.name) for each in Path("/proc").glob("[0-9]*")):
+            with suppress(OSError):
+                if os.getpgid(pid) == group:
+                    ended, descriptor = select.poll(), os.pidfd_open(pid)
+                    ended.register(descriptor, select.POLLIN)
+                    ended.poll(_MILLISECONDS_TO_DIE)
+                    os.close(descriptor)
 
 
 class Fork(Child):

@@ -1,6 +1,8 @@
 """Starting, watching and stopping child processes."""
 
+import fcntl
 import subprocess
+import sys
 
 from deadheat.targets.processes import Fork, Program
 
@@ -24,3 +26,25 @@ def test_a_program_that_does_not_is_killed_with_what_it_started():
 def test_a_fork_never_returns_into_its_parent():
     assert Fork(lambda: 3).wait() == 3
     assert Fork(lambda: 1 // 0).wait() == 70
+
+
+# Giving back this much memory delays its end, and the kernel closes its files only after that.
+HOLDS_A_LOCK = """
+import fcntl, os, signal, sys
+file, memory = open(sys.argv[1], "w"), b"x" * 300_000_000
+fcntl.lockf(file, fcntl.LOCK_EX)
+print(os.getpid(), flush=True)
+signal.pause()
+"""
+
+
+def test_once_a_program_is_stopped_the_locks_of_its_children_are_free(tmp_path):
+    lock = tmp_path / "lock"
+    wrapped = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", HOLDS_A_LOCK, lock]
+    program = Program(wrapped, stdout=subprocess.PIPE)
+    with program.output:
+        holder = int(program.output.readline())
+    program.stop()
+    with lock.open("w") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert holder != program.pid
