@@ -18,9 +18,12 @@ CHECKS = {
 
 def rate(target: str, contract: str) -> float:
     flags = ["--db=sqlite", "--engine=explore", f"--contract={contract}", "--json"]
+    # Each of its schedules starts the program anew, which would time Python's imports.
+    flags += ["--waive=concurrent-setup"]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "deadheat.harness", "check", target, *flags]
-        (run,) = json.loads(subprocess.check_output(command, cwd=folder))["runs"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    (run,) = json.loads(done.stdout)["runs"]
     return run["schedules"] / run["seconds"]
 
 
