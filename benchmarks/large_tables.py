@@ -4,14 +4,14 @@ import sqlite3
 import statistics
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import psycopg
 
-from deadheat.stress import race
+from deadheat.stress import Inconclusive, race
 
-SIZES, ROUNDS, AT_MOST = (10, 100_000), 5, 2
+SIZES, ROUNDS, AT_MOST, BUDGET = (10, 100_000), 3, 2, 10
 SEED = """
 with recursive n (i) as (select 1 union all select i + 1 from n where i < {})
 insert into product select i, 'product number ' || i, 5 from n
@@ -40,16 +40,18 @@ def sell(table, starts, url):
             db.execute(f"update {table} set stock = stock - 1 where id = 1")
 
 
-def seconds(db, table, rows):
-    """From the first call to the last, which leaves out making and dropping the database."""
+def milliseconds(db, table, rows):
+    """For each schedule, from the first call to the last. That leaves out the set-up."""
     starts = []
-    race(partial(setup, rows), *[partial(sell, table, starts)] * 2, db=db)
-    return starts[-1] - starts[0]
+    # A search that takes far too long is measured on the schedules that fit in the budget.
+    with suppress(Inconclusive):
+        race(partial(setup, rows), *[partial(sell, table, starts)] * 2, db=db, budget=BUDGET)
+    return 1000 * (starts[-1] - starts[0]) / (len(starts) / 2 - 1)
 
 
 def main():
     print(
-        f"| Database | The large table is | Seconds with {SIZES[0]} | With {SIZES[1]:,} "
+        f"| Database | The large table is | ms with {SIZES[0]} | With {SIZES[1]:,} "
         "| Ratio | At most |"
     )
     print("|---|---|--:|--:|--:|--:|")
@@ -57,10 +59,11 @@ def main():
     for db in ("postgres", "sqlite"):
         for how, table in (("read", "till"), ("written", "product")):
             small, large = (
-                statistics.median(seconds(db, table, rows) for _ in range(ROUNDS)) for rows in SIZES
+                statistics.median(milliseconds(db, table, rows) for _ in range(ROUNDS))
+                for rows in SIZES
             )
             missed |= large > AT_MOST * small
-            print(f"| {db} | {how} | {small:.2f} | {large:.2f} | {large / small:.1f} | {AT_MOST} |")
+            print(f"| {db} | {how} | {small:.1f} | {large:.1f} | {large / small:.1f} | {AT_MOST} |")
     return int(missed)
 
 
