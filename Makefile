@@ -16,7 +16,7 @@ check: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	@.ci/install postgresql chromium nodejs npm g++ libsqlite3-dev
-	"$(BIN)/pytest" -n auto $(ARGS)
+	"$(BIN)/pytest" -n auto --dist worksteal $(ARGS)
 
 # mypy must see the checkout under the import name, so it gets a link in a folder of its own.
 lint: $(VENV)/.installed

@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import dataclass
 
 import pytest
+from forked_command import FORKED_COMMANDS, run_forked
 from paths import DEADHEAT
 from programs import list_what_was_left_out, need
 
@@ -81,11 +82,13 @@ class Outcome:
 def deadheat(tmp_path):
     """Runs the command in the test's own folder."""
 
-    def run(*args, **options):
-        options = {"cwd": tmp_path, "timeout": 500, **options}
-        done = subprocess.run(
-            [*DEADHEAT, *map(str, args)], capture_output=True, text=True, **options
-        )
+    def run(*args, cwd=tmp_path, timeout=500, **options):
+        args = [*map(str, args)]
+        if args and args[0] in FORKED_COMMANDS and not options:
+            done = run_forked(args, cwd, timeout)
+        else:
+            options |= {"cwd": cwd, "timeout": timeout}
+            done = subprocess.run([*DEADHEAT, *args], capture_output=True, text=True, **options)
         assert "deadheat: this is a bug" not in done.stderr, done.stderr
         assert "The engine itself failed" not in done.stdout, done.stdout
         return Outcome(done.returncode, done.stdout, done.stderr)

@@ -35,8 +35,7 @@ def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None
     context.run.dropped = context.scenarios.dropped
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda scenario: (scenario.is_large, len(scenario.actors)))
-    spare = _SPARE_SCHEDULES if context.settings.preemptions > 1 else _FEWER_SPARE_SCHEDULES
-    explore_all(context, _shares(every, share[1])[share[0]], spare // max(len(every), 1))
+    explore_all(context, _shares(every, share[1])[share[0]], among=len(every))
 
 
 def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
@@ -48,13 +47,13 @@ def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
     return shares
 
 
-def explore_all(
-    context: EngineContext, chosen: Sequence[Scenario], finish_within: int = _SPARE_SCHEDULES
-) -> None:
+def explore_all(context: EngineContext, chosen: Sequence[Scenario], among: int = 1) -> None:
+    """Each scenario gets the spare schedules divided by `among`."""
     run = context.run
     run.preemptions, run.exhaustive = context.settings.preemptions, not chosen
     if not chosen:
         return
+    spare = _SPARE_SCHEDULES if context.settings.preemptions > 1 else _FEWER_SPARE_SCHEDULES
     held: dict[str, bool] = {}
     with open_scheduler(context) as scheduler:
         ensure_actors(scheduler, max(len(scenario.actors) for scenario in chosen))
@@ -63,7 +62,7 @@ def explore_all(
         with context.working():
             # Most races take one preemption, so every scenario gets that far before any goes on.
             runners = (ScenarioRunner(context, scheduler, each, counted=True) for each in chosen)
-            for search in [_explore(runner, finish_within, held) for runner in runners] * 2:
+            for search in [_explore(runner, spare // among, held) for runner in runners] * 2:
                 next(search, None)
                 if held and not any(held.values()):
                     break
