@@ -96,6 +96,9 @@ class Snapshot(ABC):
     caches_ids = False
     #: The database's ids for the sessions that the snapshot itself has opened.
     sessions: Collection[int] = ()
+    #: Whether the last `restore` left rows in another physical order than the one before it did.
+    #: A query without ORDER BY may then answer otherwise, so earlier runs do not compare.
+    has_new_order = False
     #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
     rows_only = False
     #: In that case the caller may also set this to the words of all that SQL but its plain reads.
@@ -107,6 +110,13 @@ class Snapshot(ABC):
 
     def touches_only_rows(self, statement: Statement) -> bool:
         """True only if it cannot have changed the schema, or taken a lock that outlasts it."""
+        return False
+
+    def keep_order(self) -> bool:
+        """From now on put rows back in the set-up's physical order, whatever that costs.
+
+        False if every `restore` so far has done so.
+        """
         return False
 
     def _may_be_named(self, table: str) -> bool:

@@ -51,7 +51,7 @@ class Judge:
     def search(self, pinned: Sequence[int] | None = None, fault: Fault | None = None) -> Coverage:
         """`pinned` is played first, with `fault`. Raises RaceFound or Inconclusive."""
         while True:
-            # The runner has only so many ways of stepping, and never goes back to one.
+            # The runner has only so many ways to step and to restore, and never goes back to one.
             with suppress(StartAgain):
                 return self._search(pinned, fault)
 
@@ -76,6 +76,7 @@ class Judge:
                 self._serial.unreadable.update(run.outcome.unreadable)
             self._keep_to_budget(f"{exploration.played} schedules")
         if exploration.erratic:
+            self._rule_out_row_order()
             runner.allow_for_timing()
         faults = self._inject_faults() if race.faults else 0
         seconds = time.monotonic() - start
@@ -95,6 +96,11 @@ class Judge:
             faults,
             exploration.sampled is not None,
         )
+
+    def _rule_out_row_order(self) -> None:
+        """What needs no race, or does not repeat, may come of how a large table was restored."""
+        if self._runner.snapshot.keep_order():
+            raise StartAgain
 
     def _inject_faults(self) -> int:
         count = 0
@@ -231,6 +237,8 @@ class Judge:
             lambda traced: self._judged(self._faults.play(run.order, run.fault, traced=traced)),
             deadline=self._deadline,
         )
+        if title == _SERIAL or (repeated and repeated[0] < repeated[1]):
+            self._rule_out_row_order()
         engine, where = "explore", run.where(title)
         if (fault := shown.fault) is not None:
             engine, where = "faults", f"{fault.kind} at step {fault.step}"

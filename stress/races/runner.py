@@ -60,7 +60,7 @@ class Race:
 
 
 class StartAgain(Exception):
-    """The runner now steps the calls in another way, so the runs so far do not count."""
+    """The runner now steps the calls or restores rows in another way, so no run so far counts."""
 
 
 class RaceRunner(Runner[RaceResult]):
@@ -235,6 +235,8 @@ class RaceRunner(Runner[RaceResult]):
         if not self.snapshot.restore(shift):
             self._set_up()
             self.snapshot.restore(shift)
+        if self.snapshot.has_new_order:
+            raise StartAgain
         if self.race.has_reset:
             self._reset()
         elif self.snapshot.left_over:

@@ -6,13 +6,11 @@ schedule wrote to are rewritten. None of it takes a superuser.
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from decimal import Decimal
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
@@ -24,7 +22,6 @@ from ..snapshot import (
     Change,
     Contents,
     Key,
-    Row,
     Snapshot,
     differences,
     move_for,
@@ -33,10 +30,14 @@ from ..snapshot import (
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
+from .table_copy import TableCopy, WrittenRows, rewrite_sql
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
 #: ORDER BY would give another order. So a table is truncated once this much was written to it.
 _PAGE_BYTES = 6000
+#: Calls that keep writing to other rows probably take whichever comes first. After this many new
+#: orders of the rows, large tables too are rewritten whole.
+_MOST_NEW_ORDERS = 4
 #: A statement that makes no table or large object, and takes no lock that outlasts it.
 _ROWS_ONLY = re.compile(
     r"(?!.*(advisory_lock|\blo_|lowrite|(?<!insert )\binto\b))"
@@ -47,36 +48,6 @@ _CHANGES_THE_SERVER = re.compile(
     re.IGNORECASE,
 )
 _OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-
-
-@dataclass(eq=False)
-class _Table:
-    oid: int
-    name: str
-    is_view: bool
-    columns: str | None
-    hides_rows: bool
-    floats: list[str]
-    rows: int = 0
-    size: int = 0
-    #: An estimate of the bytes written to it since it was last truncated.
-    written: int = 0
-    #: The count of its rows and the sum of their transaction ids, as of the last restore.
-    checksum: str = ""
-    has_ever_changed: bool = False
-    #: The rows of its copy, once they have been read.
-    saved: Contents | None = None
-    #: For each trigger or rule, the clauses of ALTER TABLE that turn it off and on.
-    triggers: list[tuple[str, str]] = field(default_factory=list)
-
-    @property
-    def copy(self) -> str:
-        return f"pg_temp.deadheat_{self.oid}"
-
-    def decode(self, text: str) -> Row:
-        """Numbers become Decimals, except in floating-point columns."""
-        row: Row = json.loads(text, parse_float=Decimal)
-        return row | {key: float(row[key]) for key in self.floats if row.get(key) is not None}
 
 
 @dataclass
@@ -101,15 +72,19 @@ class PostgresSnapshot(Snapshot):
             self._checks_keys = False
         except psycopg.errors.InsufficientPrivilege:
             self._checks_keys = True
-        self._tables: dict[int, _Table] = {}
+        self._tables: dict[int, TableCopy] = {}
         self._sequences: list[_Sequence] = []
         self._moved: set[int] = set()
         self._dependents: list[tuple[int, int]] = []
         self._objects: set[int] = set()
         self._prepared: dict[str, str] = {}
         self._schema = ""
-        self._compared: tuple[bool, list[_Table]] | None = None
+        self._compared: tuple[bool, list[TableCopy]] | None = None
         self._may_truncate = True
+        #: How often the order of a large table's rows has changed, and whether it still may.
+        self._new_orders, self._may_reorder = 0, True
+        #: Whether a restore has changed the order of any rows, and whether the next one will.
+        self._reordered = self._order_changes = False
         self._definitions: list[str] | None = None
         #: Whether a statement may do more than its text says, as by calling a stored function.
         self._runs_stored_code = False
@@ -138,14 +113,12 @@ class PostgresSnapshot(Snapshot):
         self._prepared.clear()
         self._tables = self._list_tables()
         tables = list(self._tables.values())
+        self._dependents, self._sequences = self._run([catalogue.DEPENDENTS]), []
         for table in tables:
-            copy = f"CREATE TEMP TABLE {table.copy} AS SELECT * FROM ONLY {table.name}"
-            measure = f"SELECT count(*), coalesce(sum(pg_column_size(t.*)), 0) FROM {table.copy} t"
-            ((table.rows, table.size),) = self._run([copy, measure], [table])
+            self._copy(table)
         for oid, what, mode in self._db.execute(catalogue.TRIGGERS_AND_RULES):
             if oid in self._tables:
                 self._tables[oid].triggers.append((f"DISABLE {what}", f"ENABLE {mode} {what}"))
-        self._dependents, self._sequences = self._run([catalogue.DEPENDENTS]), []
         for oid, name, step, limit, cache in self._db.execute(catalogue.SEQUENCES).fetchall():
             ((last, called),) = self._run([f"SELECT last_value, is_called FROM {name}"])
             self._sequences.append(_Sequence(oid, step, limit, last, called))
@@ -161,6 +134,29 @@ class PostgresSnapshot(Snapshot):
         if first is not None and (change := _left_over(first, self._definitions)):
             self.left_over = change
 
+    def _copy(self, table: TableCopy) -> None:
+        sizes = "count(*), coalesce(sum(pg_column_size(t.*)), 0)"
+        ((table.rows, table.size),) = self._run([f"SELECT {sizes} FROM {table.new_rows}"], [table])
+        # While foreign keys are checked, a row cannot be replaced without those that refer to it.
+        tied = self._checks_keys and any(table.oid in pair for pair in self._dependents)
+        in_part = self._may_reorder and table.rows >= MANY_ROWS and not (tied or table.is_view)
+        last = (
+            f"SELECT xmin::text, pg_relation_filenode({table.oid})::text "
+            f"FROM ONLY {table.name} ORDER BY age(xmin) LIMIT 1"
+        )
+        found = self._run([*table.copy_sql(with_places=in_part), last], [table])
+        table.part = WrittenRows(*found[0]) if in_part else None
+
+    def keep_order(self) -> bool:
+        self._may_reorder = False
+        for table in self._tables.values():
+            if table.part:
+                table.part = table.saved = self._compared = None
+                # No checksum equals this one, so the table is truncated and filled again.
+                table.checksum, table.written, table.has_ever_changed = "", _PAGE_BYTES + 1, True
+        reordered, self._reordered = self._reordered, False
+        return reordered
+
     def _list_definitions(self) -> list[str]:
         return [text for (text,) in self._run([self._prepare(catalogue.DEFINITIONS)])]
 
@@ -171,6 +167,7 @@ class PostgresSnapshot(Snapshot):
             self._drop_all_but(self._objects)
         same_schema, changed = self._compare()
         self._compared = None
+        self.has_new_order, self._order_changes = self._order_changes, False
         if same_schema and not any(table.is_view for table in changed):
             # Some rows cannot be written again, such as those that break a NOT VALID constraint.
             with suppress(psycopg.errors.IntegrityError, psycopg.ProgrammingError):
@@ -184,11 +181,12 @@ class PostgresSnapshot(Snapshot):
         if same_schema:
             before = {}
             for table in changed:
-                before[table.name] = table.saved = table.saved or self._contents(table, table.copy)
-            return differences(before, {t.name: self._contents(t, t.name) for t in changed})
+                table.saved = table.saved or self._contents(table, table.old_rows)
+                before[table.name] = table.saved
+            return differences(before, {t.name: self._contents(t, t.new_rows) for t in changed})
         # Changing a type can change the copies too, so their rows are read anew.
-        before = {t.name: self._contents(t, t.copy) for t in self._tables.values()}
-        after = {t.name: self._contents(t, t.name) for t in self._list_tables().values()}
+        before = {t.name: self._contents(t, f"{t.copy} t") for t in self._tables.values()}
+        after = {t.name: self._contents(t, t.new_rows) for t in self._list_tables().values()}
         # A new table is compared by its rows, so an empty one is as good as none.
         new = tuple(p for n in after.keys() - before for p in (f"table {n} ", f"column {n}."))
         now = [text for text in self._list_definitions() if not f"{text} ".startswith(new)]
@@ -196,10 +194,10 @@ class PostgresSnapshot(Snapshot):
             schema_as_table(self._definitions or ()) | before, schema_as_table(now) | after
         )
 
-    def _contents(self, table: _Table, source: str) -> Contents:
-        """`source` is the table's name or its copy's."""
-        sql = f"SELECT row_to_json(t.*)::text FROM ONLY {source} t"
-        rows = self._run([sql], [table] if source == table.name else [])
+    def _contents(self, table: TableCopy, source: str) -> Contents:
+        """`source` is a FROM clause, on the table or its copy, that calls its rows `t`."""
+        on_copy = table.copy in source
+        rows = self._run([f"SELECT row_to_json(t.*)::text FROM {source}"], [table] * (not on_copy))
         return Contents(Counter(text for (text,) in rows), table.decode)
 
     def keys(self) -> dict[tuple[str, str], Key]:
@@ -211,10 +209,10 @@ class PostgresSnapshot(Snapshot):
             if oid not in self._moved
         }
 
-    def _list_tables(self) -> dict[int, _Table]:
-        return {row[0]: _Table(*row) for row in self._db.execute(catalogue.TABLES)}
+    def _list_tables(self) -> dict[int, TableCopy]:
+        return {row[0]: TableCopy(*row) for row in self._db.execute(catalogue.TABLES)}
 
-    def _compare(self) -> tuple[bool, list[_Table]]:
+    def _compare(self) -> tuple[bool, list[TableCopy]]:
         """Whether the schema is as it was, and which tables are not."""
         if self._compared is None:
             tables = self._may_have_changed()
@@ -223,13 +221,33 @@ class PostgresSnapshot(Snapshot):
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
                 schema, sums = "", [""]
             self._runs_stored_code |= schema != self._schema
-            pairs = zip(tables, sums, strict=False)
-            self._compared = schema == self._schema, [t for t, now in pairs if now != t.checksum]
-            for table in self._compared[1]:
+            changed = {t: now for t, now in zip(tables, sums, strict=False) if now != t.checksum}
+            for table in changed:
                 table.has_ever_changed = True
+            if schema == self._schema and not all(
+                self._find_written_rows(table, now) for table, now in changed.items()
+            ):
+                self._order_changes = self.keep_order()
+                return self._compare()
+            self._compared = schema == self._schema, [*changed]
         return self._compared
 
-    def _may_have_changed(self) -> list[_Table]:
+    def _find_written_rows(self, table: TableCopy, checksum: str) -> bool:
+        """Bring the table's `part` up to date. False if it must be rewritten whole from now on."""
+        if (part := table.part) is None:
+            return True
+        file, count, *part.new = checksum.split()
+        gone = table.rows - (int(count) - len(part.new))
+        if file != part.file or max(gone, len(part.new)) > table.rows // 10:
+            return False
+        if gone != len(part.gone):
+            # The server then keeps the table's places in one hash table.
+            script = ["SET LOCAL work_mem = '1GB'", table.gone_sql(part)]
+            part.gone, table.saved = [place for (place,) in self._run(script, [table])], None
+            self._new_orders, self._order_changes = self._new_orders + 1, True
+        return gone == len(part.gone) and self._new_orders <= _MOST_NEW_ORDERS
+
+    def _may_have_changed(self) -> list[TableCopy]:
         """A write reaches other tables than it names through foreign keys and inheritance."""
         tables = list(self._tables.values())
         # A partitioned table has no rows of its own, so it is not among those whose names we have.
@@ -238,31 +256,27 @@ class PostgresSnapshot(Snapshot):
         reached = self._with_dependents([each for each in tables if self._may_be_named(each.name)])
         return [t for t in tables if t.rows < MANY_ROWS or t.has_ever_changed or t in reached]
 
-    def _read_checksums(self, tables: list[_Table], with_schema: bool) -> tuple[str, list[str]]:
+    def _read_checksums(self, tables: list[TableCopy], with_schema: bool) -> tuple[str, list[str]]:
         """The schema's checksum, which is the old one unless `with_schema`, and each table's."""
-        checksums = "".join(
-            f" || (SELECT count(*) || ':' || coalesce(sum(xmin::text::int8), 0) || ',' "
-            f"FROM ONLY {table.name})"
-            for table in tables
-        )
+        checksums = "".join(f" || {table.checksum_sql} || ';'" for table in tables)
         sql = f"SELECT ''{checksums}" + f", {catalogue.SCHEMA_CHECKSUM}" * with_schema
         ((sums, *schema),) = self._run([self._prepare(sql)], tables)
-        return schema[0] if with_schema else self._schema, sums.split(",")
+        return schema[0] if with_schema else self._schema, sums.split(";")
 
-    def _rewrite(self, changed: list[_Table], shift: int) -> None:
-        truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in changed)
-        tables = self._with_dependents(changed) if truncate or self._checks_keys else changed
-        # Each is one statement, so that foreign keys are checked only when all tables agree again.
-        empty = _as_one_statement(f"DELETE FROM ONLY {table.name}" for table in tables)
-        if truncate:
-            empty = f"TRUNCATE {', '.join(f'ONLY {table.name}' for table in tables)} CASCADE"
-        fill = _as_one_statement(
-            f"INSERT INTO {table.name} ({table.columns}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {table.columns} FROM {table.copy}"
-            for table in tables
-            if table.rows and table.columns
-        )
-        script = [step for step in (empty, fill) if step]
+    def _rewrite(self, changed: list[TableCopy], shift: int) -> None:
+        whole, in_part = [t for t in changed if not t.part], [t for t in changed if t.part]
+        truncate = self._may_truncate and any(table.written > _PAGE_BYTES for table in whole)
+        if truncate and any(table.part for table in self._with_dependents(whole)):
+            # TRUNCATE would also empty a large table that refers to one of these.
+            truncate, self._reordered = False, True
+        if truncate or self._checks_keys:
+            whole = self._with_dependents(whole)
+        self._reordered |= bool(in_part)
+        tables = [*whole, *in_part]
+        script = rewrite_sql(whole, truncate)
+        if not any(table.triggers for table in tables):
+            script = [s if s.startswith("TRUNCATE") else self._prepare(s) for s in script]
+        script += rewrite_sql(in_part, truncate=False)
         if off_and_on := [(t.name, *pair) for t in tables for pair in t.triggers]:
             script = [
                 *(f"ALTER TABLE ONLY {name} {off}" for name, off, _ in off_and_on),
@@ -270,8 +284,6 @@ class PostgresSnapshot(Snapshot):
                 "SET CONSTRAINTS ALL IMMEDIATE",
                 *(f"ALTER TABLE ONLY {name} {on}" for name, _, on in off_and_on),
             ]
-        else:
-            script = [s if s.startswith("TRUNCATE") else self._prepare(s) for s in script]
         script += self._set_sequences(shift)
         try:
             ((xid,),) = self._run([*script, "SELECT txid_current()"], tables, may_fail=truncate)
@@ -279,8 +291,8 @@ class PostgresSnapshot(Snapshot):
             self._may_truncate = False
             self._rewrite(changed, shift)
             return
-        for table in tables:
-            table.checksum = f"{table.rows}:{table.rows * (xid % 2**32)}"
+        for table in whole:
+            table.checksum = table.checksum_after_rewrite(xid)
             # Assume that a schedule writes three more rows.
             more = table.size + 3 * (table.size // table.rows if table.rows else 100)
             table.written = more + (0 if truncate else table.written)
@@ -295,7 +307,7 @@ class PostgresSnapshot(Snapshot):
         self.moves, self._moved = moves.values(), set(moves)
         return [f"SELECT ARRAY[{', '.join(calls)}]"] if calls else []
 
-    def _with_dependents(self, tables: list[_Table]) -> list[_Table]:
+    def _with_dependents(self, tables: list[TableCopy]) -> list[TableCopy]:
         found = {table.oid for table in tables}
         while more := {second for first, second in self._dependents if first in found} - found:
             found |= more
@@ -320,7 +332,7 @@ class PostgresSnapshot(Snapshot):
         return self._prepared[sql]
 
     def _run(
-        self, script: Sequence[str], tables: Iterable[_Table] = (), may_fail: bool = False
+        self, script: Sequence[str], tables: Iterable[TableCopy] = (), may_fail: bool = False
     ) -> list[Any]:
         """Run the statements as one transaction, and return the rows of the last.
 
@@ -355,8 +367,3 @@ def _left_over(first: list[str], again: list[str]) -> str:
     old, new = Counter(first), Counter(again)
     sides = ("it has", new - old), ("it lacks", old - new)
     return " and ".join(f"{word} `{min(texts)[:100]}`" for word, texts in sides if texts)
-
-
-def _as_one_statement(statements: Iterable[str]) -> str:
-    parts = [f"deadheat_{number} AS ({each})" for number, each in enumerate(statements)]
-    return f"WITH {', '.join(parts)} SELECT" if parts else ""

@@ -23,6 +23,7 @@ from ..snapshot import (
     schema_as_table,
 )
 from ..stepping.statements import Statement
+from .pages import rowids_on_changed_pages
 from .paths import path_of
 
 _NO_FILE = re.compile(":memory:|mode=memory|''", re.IGNORECASE)
@@ -59,6 +60,10 @@ class SqliteSnapshot(Snapshot):
         self._dependents: list[tuple[str, str]] = []
         self._ever_changed: set[str] = set()
         self._sizes: dict[str, int] = {}
+        #: The pages of the copy that was last restored, once they are needed.
+        self._image = b""
+        #: The answer of `_suspect_rows` since the last restore, once it has been asked.
+        self._suspects: dict[str, str] | None = None
 
     def close(self) -> None:
         for connection in (self._live, self._copy, self._shifted):
@@ -86,16 +91,13 @@ class SqliteSnapshot(Snapshot):
         self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
 
     def restore(self, shift: int) -> bool:
-        unchanged = self._cannot_have_changed()
-        self.rows_only, self.written = False, None
-        if (
-            unchanged
-            and shift == self._shift
-            and self._restore_rows(self._sizes.keys() - unchanged)
-        ):
+        by_rows = self.written is not None and shift == self._shift and self._restore_rows()
+        self.rows_only, self.written, self._suspects = False, None, None
+        if by_rows:
             return True
         if shift != self._shift:
             self._shift, self.moves = shift, [*self._move_counters(shift)] if shift else ()
+            self._image = b""
         if self._journal != "wal":
             # Undo a function's switch to WAL. That fails while it keeps a connection open.
             with suppress(sqlite3.OperationalError):
@@ -103,19 +105,25 @@ class SqliteSnapshot(Snapshot):
                 if self._live.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
                     self._live.execute("PRAGMA busy_timeout = 0").fetchall()
                     self._live.execute("PRAGMA journal_mode = DELETE").fetchall()
-        _copy(self._shifted if shift else self._copy, self._live)
+        _copy(self._restored, self._live)
         return True
 
-    def _restore_rows(self, tables: Collection[str]) -> bool:
+    @property
+    def _restored(self) -> sqlite3.Connection:
+        return self._shifted if self._shift else self._copy
+
+    def _restore_rows(self) -> bool:
         """False if all pages must be copied instead. Rows keep their rowids, and so their order."""
-        if any(self._sizes[table] >= MANY_ROWS for table in tables):
-            return False
-        source = self._shifted if self._shift else self._copy
+        large, unchanged = self._large(), self._cannot_have_changed()
+        source, tables = self._restored, self._sizes.keys() - unchanged
         counters = source.execute("SELECT name FROM sqlite_master WHERE name = 'sqlite_sequence'")
         try:
+            suspects = self._suspect_rows()
+            if not large or large - unchanged - suspects.keys():
+                return False
             self._live.execute("BEGIN IMMEDIATE")
             for table in (*tables, *(name for (name,) in counters)):
-                _copy_rows(source, self._live, table)
+                _copy_rows(source, self._live, table, suspects.get(table, ""))
             self._live.execute("COMMIT")
         except (sqlite3.Error, UnicodeError):
             # As when an index calls a function that only the user's connections have.
@@ -124,14 +132,21 @@ class SqliteSnapshot(Snapshot):
         return True
 
     def changes(self) -> dict[str, Change]:
-        restored = self._shifted if self._shift else self._copy
-        unchanged = self._cannot_have_changed()
-        for table in self._sizes.keys() - unchanged - self._rows.keys():
+        unchanged, suspects = self._cannot_have_changed(), self._suspect_rows()
+        for table in self._sizes.keys() - unchanged - suspects.keys() - self._rows.keys():
             self._rows[table] = _read_table(self._copy, table)
-        before = {t: self._rows[t] for t in self._sizes if t not in unchanged}
-        after = {t: _read_table(self._live, t) for t in _tables(self._live) if t not in unchanged}
+        before = {
+            t: _read_table(self._copy, t, suspects[t]) if t in suspects else self._rows[t]
+            for t in self._sizes
+            if t not in unchanged
+        }
+        after = {
+            table: _read_table(self._live, table, suspects.get(table, ""))
+            for table in _tables(self._live)
+            if table not in unchanged
+        }
         changes = differences(
-            _schema(restored, self._sizes) | before, _schema(self._live, self._sizes) | after
+            _schema(self._restored, self._sizes) | before, _schema(self._live, self._sizes) | after
         )
         self._ever_changed.update(changes)
         return changes
@@ -140,8 +155,26 @@ class SqliteSnapshot(Snapshot):
         reached = {table.lower() for table in self._sizes if self._may_be_named(table)}
         while more := {second for first, second in self._dependents if first in reached} - reached:
             reached |= more
-        large = {table for table, size in self._sizes.items() if size >= MANY_ROWS}
-        return {t for t in large - self._ever_changed if t.lower() not in reached}
+        return {t for t in self._large() - self._ever_changed if t.lower() not in reached}
+
+    def _large(self) -> set[str]:
+        return {table for table, size in self._sizes.items() if size >= MANY_ROWS}
+
+    def _suspect_rows(self) -> dict[str, str]:
+        """By large table, a WHERE clause for all rows that can have changed, if that is known."""
+        if self._suspects is not None:
+            return self._suspects
+        self._suspects, source = {}, self._restored
+        tables = [t for t in self._large() - self._cannot_have_changed() if _has_rowids(source, t)]
+        # Python has `serialize` with SQLite 3.36 or newer.
+        if tables and hasattr(source, "serialize") and _roots(source) == _roots(self._live):
+            self._image = self._image or source.serialize()
+            most = max(map(self._sizes.__getitem__, tables)) // 2
+            rowids = rowids_on_changed_pages(self._image, self._live.serialize(), most)
+            if rowids is not None:
+                where = f"WHERE _rowid_ IN ({', '.join(map(str, rowids))})"
+                self._suspects = dict.fromkeys(tables, where)
+        return self._suspects
 
     def keys(self) -> dict[tuple[str, str], Key]:
         moved = (self._counters or {}) if self._shift else {}
@@ -225,23 +258,38 @@ def _size(db: sqlite3.Connection, table: str) -> int:
     return 0
 
 
-def _copy_rows(source: sqlite3.Connection, destination: sqlite3.Connection, table: str) -> None:
+def _roots(db: sqlite3.Connection) -> list[tuple[str, int, str]]:
+    return db.execute("SELECT name, rootpage, sql FROM sqlite_master").fetchall()
+
+
+def _has_rowids(db: sqlite3.Connection, table: str) -> bool:
+    """Whether its pages are ordered by what `_rowid_` selects. A virtual table has no pages."""
+    if not re.search(r"^create virtual|_rowid_", _tables(db)[table], re.IGNORECASE):
+        with suppress(sqlite3.Error):
+            return not db.execute(f"SELECT _rowid_ FROM {_quoted(table)} LIMIT 0").fetchall()
+    return False
+
+
+def _copy_rows(
+    source: sqlite3.Connection, destination: sqlite3.Connection, table: str, where: str
+) -> None:
     names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", [table])]
-    columns = ", ".join(["_rowid_", *map(_quoted, names)])
-    select = f"SELECT {columns} FROM {_quoted(table)} NOT INDEXED"
-    rows = source.execute(select).fetchall()
-    # As text, since Python takes 1 and 1.0 to be equal.
-    if repr(rows) != repr(destination.execute(select).fetchall()):
-        destination.execute(f"DELETE FROM {_quoted(table)}")
-        values = ", ".join("?" * (len(names) + 1))
-        destination.executemany(f"INSERT INTO {_quoted(table)} ({columns}) VALUES ({values})", rows)
+    columns, table = ", ".join(["_rowid_", *map(_quoted, names)]), _quoted(table)
+    select = f"SELECT {columns} FROM {table} NOT INDEXED {where}"
+    # By their text, since Python takes 1 and 1.0 to be equal.
+    old, new = ({repr(row): row for row in db.execute(select)} for db in (source, destination))
+    added = [row[:1] for text, row in new.items() if text not in old]
+    removed = [row for text, row in old.items() if text not in new]
+    destination.executemany(f"DELETE FROM {table} WHERE _rowid_ = ?", added)
+    values = ", ".join("?" * (len(names) + 1))
+    destination.executemany(f"INSERT INTO {table} ({columns}) VALUES ({values})", removed)
 
 
-def _read_table(db: sqlite3.Connection, table: str) -> Contents:
+def _read_table(db: sqlite3.Connection, table: str, where: str = "") -> Contents:
     try:
         # This leaves out generated columns, which may call functions that we do not have.
         names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
-        rows = db.execute(f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)}")
+        rows = db.execute(f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)} {where}")
         return Contents(Counter(rows), lambda row: dict(zip(names, row, strict=True)))
     except sqlite3.Error as error:
         raise UsageError(
