@@ -25,6 +25,8 @@ _ENOUGH_FAILURES = 5
 _SHRINK_SCHEDULES = 300
 #: Steps and calls spent on shrinking one finding, so that a failing run is not far slower.
 _SHRINK_STEPS = 4000
+#: The same for finding a schedule that repeats what contention found.
+_REPRODUCE_STEPS = 12_000
 _LONGEST_SCRIPT = 4
 
 
@@ -129,21 +131,21 @@ def _by_chance(result: CaseResult) -> bool:
 
 
 def _find(
-    runner: ScenarioRunner, invariant: str, bound: int, spent: list[int] | None = None
+    runner: ScenarioRunner, invariant: str, bound: int, spent: list[int], most_steps: int
 ) -> CaseResult | None:
     """The failing schedule with the fewest preemptions, and if possible none left to chance.
 
-    With `spent`, it adds each schedule's steps to that list, and stops at `_SHRINK_STEPS` in all.
+    It adds each schedule's steps to `spent`, and stops once those add up to `most_steps`.
     """
     found = None
-    for result in itertools.islice(runner.search(bound), _SHRINK_SCHEDULES):
-        if spent is not None:
-            spent.append(len(result.order) + len(result.case.history))
+    schedules = itertools.islice(runner.search(bound), _SHRINK_SCHEDULES)
+    while sum(spent) <= most_steps and (result := next(schedules, None)):
+        spent.append(len(result.order) + len(result.case.history))
         if invariant in result.failures:
             if not _by_chance(result):
                 return result
             found = found or result
-        if result.stuck or sum(spent or ()) > _SHRINK_STEPS:
+        if result.stuck:
             break
     return found
 
@@ -159,10 +161,8 @@ def minimised(
     spent: list[int] = []
 
     def attempt(scenario: Scenario, best: CaseResult) -> CaseResult | None:
-        if sum(spent) > _SHRINK_STEPS:
-            return None
         runner = ScenarioRunner(context, scheduler, scenario)
-        found = _find(runner, invariant, best.preemptions, spent)
+        found = _find(runner, invariant, best.preemptions, spent, _SHRINK_STEPS)
         return None if found and _by_chance(found) and not _by_chance(best) else found
 
     def again(result: CaseResult, traced: bool) -> CaseResult:
@@ -193,9 +193,10 @@ def parts_of(scenario: Scenario) -> Iterator[Scenario]:
 
 def reproduced(context: EngineContext, scenario: Scenario, invariant: str) -> Finding | None:
     """A failure that contention found, as a schedule that repeats, if the explorer can find one."""
+    bound, spent = max(context.settings.preemptions, 2), list[int]()
     with open_scheduler(context) as scheduler:
         for part in parts_of(scenario):
             runner = ScenarioRunner(context, scheduler, part)
-            if found := _find(runner, invariant, max(context.settings.preemptions, 2)):
+            if found := _find(runner, invariant, bound, spent, _REPRODUCE_STEPS):
                 return minimised(context, scheduler, found, invariant)
     return None
