@@ -28,6 +28,10 @@ from .verdicts import INVARIANT, Coverage, Inconclusive, RaceFound
 _SERIAL = "a serial order"
 _NO_RACE = "That took no race. If state is kept in memory between schedules, clear it {}."
 _NOT_SERIAL = "No serial order gives this outcome."
+_SET_ASIDE = (
+    "One schedule failed and did not repeat every time, while a large table's rows were in another "
+    "order. No schedule failed in the set-up's order, but a rare fault is not ruled out."
+)
 _FAULTS = {"cut": "was cut off", "lose-reply": "lost the reply to a commit", "kill": "was killed"}
 #: Past the bound, the search goes on to the end if that takes no more schedules than this.
 _FINISH_WITHIN = 300
@@ -97,9 +101,14 @@ class Judge:
             exploration.sampled is not None,
         )
 
-    def _rule_out_row_order(self) -> None:
-        """What needs no race, or does not repeat, may come of how a large table was restored."""
+    def _rule_out_row_order(self, note: str = "") -> None:
+        """What needs no race, or does not repeat, may come of how a large table was restored.
+
+        If so the search starts again, and `note` goes into its result.
+        """
         if self._runner.snapshot.keep_order():
+            if note:
+                self._runner.scheduler.unseen.gap(note)
             raise StartAgain
 
     def _inject_faults(self) -> int:
@@ -237,7 +246,9 @@ class Judge:
             lambda traced: self._judged(self._faults.play(run.order, run.fault, traced=traced)),
             deadline=self._deadline,
         )
-        if title == _SERIAL or (repeated and repeated[0] < repeated[1]):
+        if repeated and repeated[0] < repeated[1]:
+            self._rule_out_row_order(_SET_ASIDE)
+        elif title == _SERIAL:
             self._rule_out_row_order()
         engine, where = "explore", run.where(title)
         if (fault := shown.fault) is not None:

@@ -93,6 +93,20 @@ def test_a_check_that_counts_on_the_order_of_the_set_up_is_no_false_alarm(db):
     assert coverage.exhaustive
 
 
+def test_a_failure_that_does_not_repeat_on_reordered_rows_is_named_in_the_pass(server_url):
+    failed = []
+
+    def check(url, results):
+        lost_an_update = script("select stock from product where id = 700")(url) == [(4,)]
+        if lost_an_update and not failed:
+            failed.append(True)
+            raise AssertionError("only this once")
+
+    coverage = race(script(*PRODUCTS), sell, sell, db=server_url, check=check)
+    assert failed and not coverage.exhaustive
+    assert "did not repeat" in " ".join(coverage.notes)
+
+
 def random_write(chance):
     number, long = chance.randint(1, 1200), "x" * chance.choice([1, 3000, 9000])
     return chance.choice(
