@@ -81,11 +81,12 @@ def run_jobs(
                 for job in waiting:
                     job.cut_short("The budget ran out before it was done. Raise --budget.")
                 break
-            for job in waiting:
+            # A job that waits to run alone would keep the spare cores from those behind it.
+            for job in sorted(waiting, key=lambda each: each.alone):
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
                         break
-                    if job.run.engine == "explore":
+                    if job.run.engine != "contend" and not job.own_server:
                         job.core = next(c for c in spare if all(c != j.core for j in running))
                     with deferred_signals():
                         running[job] = _start(env, job, [end for _, end in running.values()])
@@ -196,6 +197,8 @@ def _work(env: Environment, job: Job, channel: Channel) -> None:
             cores.keep_on(job.core)
         try:
             context.set_up()
+            if job.core is not None:
+                source.keep_on(job.core, database)
             job.work(context)
         except Stuck:
             context.run.exhaustive = False

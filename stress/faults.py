@@ -34,6 +34,8 @@ class FaultRunner(ScenarioRunner):
 
     #: The fault as it happened. None if the operation ended before its step.
     injected: Fault | None = None
+    #: Whether the store may have reached the database again after the fault.
+    went_on = False
 
     def run_with(self, fault: Fault) -> CaseResult:
         result = self.run(lambda: self._step_until(fault))
@@ -42,7 +44,7 @@ class FaultRunner(ScenarioRunner):
 
     def _step_until(self, fault: Fault) -> Schedule:
         """A reply is lost at the first commit from the fault's step on."""
-        scheduler, [actor] = self.scheduler, self.scheduler.actors
+        scheduler, [actor], connections = self.scheduler, self.scheduler.actors, 0
         if not actor.done:
             scheduler.begin(actor)
             scheduler.settle()
@@ -50,13 +52,17 @@ class FaultRunner(ScenarioRunner):
             if (statement := scheduler.held(actor)) is None:
                 break
             if step >= fault.step and can_strike(fault.kind, statement):
+                connections = scheduler.connections_opened
                 self.injected = Fault(fault.kind, step)
                 inject(scheduler, actor, fault.kind)
                 break
             scheduler.step(actor)
         if actor.acting:
             scheduler.set_free(actor)
-        return _run_to_the_end(scheduler)
+        schedule = _run_to_the_end(scheduler)
+        # Of a shared pool, a cut breaks only the connections that the call was using.
+        self.went_on = scheduler.shares_connections or scheduler.connections_opened > connections
+        return schedule
 
     def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
         contract = self.context.contract
@@ -84,6 +90,8 @@ class FaultInjector:
         self._warm_up = context.scenarios.first_write()
         #: Whether the actor is known to work, and whether it has lived through a fault.
         self._works = self._survived = False
+        #: `FaultRunner.went_on` for the last fault.
+        self._went_on = False
 
     def each_fault(self, scenario: Scenario) -> Iterator[CaseResult]:
         if _batch_size(scenario.actors[0][0]) > _SHORT_BATCH:
@@ -91,12 +99,20 @@ class FaultInjector:
             if result.fault is not None:
                 yield self.inject(scenario, Fault("kill", result.fault.step + 1), counted=True)
             return
+        #: The steps at which the store, once cut off, did not connect again.
+        gave_up: set[int] = set()
         for kind in self._context.source.faults:
             step = 1
             while step <= _MOST_STEPS:
+                # The server would see just what it saw at the cut. A kill still comes at the last
+                # of a run of such steps, for what the process holds outside the database.
+                while kind == "kill" and {step, step + 1} <= gave_up:
+                    step += 1
                 yield (result := self.inject(scenario, Fault(kind, step), counted=True))
                 if result.fault is None:
                     break
+                if kind == "cut" and not self._went_on:
+                    gave_up.add(result.fault.step)
                 step = result.fault.step + 1
 
     def inject(
@@ -104,8 +120,9 @@ class FaultInjector:
     ) -> CaseResult:
         self._prepare_actor()
         self._scheduler.tracing = traced
-        result = FaultRunner(self._context, self._scheduler, scenario, counted).run_with(fault)
-        self._scheduler.tracing = False
+        runner = FaultRunner(self._context, self._scheduler, scenario, counted)
+        result = runner.run_with(fault)
+        self._scheduler.tracing, self._went_on = False, runner.went_on
         if result.fault is not None:
             self._works, self._survived = False, self._scheduler.actors[0].alive
             self._context.run.schedules += counted

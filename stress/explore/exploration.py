@@ -41,6 +41,9 @@ class Exploration(Generic[R]):
     #: Whether to skip schedules that only reorder independent steps of one that was played. That
     #: needs actors that share nothing but the database.
     predict: bool = False
+    #: Whether an actor has yet to send its first statement. Libraries send more then, to learn
+    #: about the server, so the search's first restart is not held against the program.
+    starts_cold: bool = False
     #: The search stops after this many schedules, whatever the bound.
     most: float = math.inf
     #: If the program does not repeat itself, play this many random schedules, drawn from `seed`.
@@ -94,6 +97,9 @@ class Exploration(Generic[R]):
                 if (yield from self._search(attempt == 0)):
                     return
             except Diverged as difference:
+                if self.starts_cold:
+                    self.starts_cold = False
+                    continue
                 attempt += 1
                 self.erratic = (
                     f"It acts differently on one schedule, so the search cannot be trusted: step "

@@ -89,7 +89,9 @@ def _conflict(first: _Step, second: _Step) -> bool:
     # holder does not commit. It cannot be moved earlier, to before the lock was taken.
     one = first.turn.traits if first.turn.if_waiting is None else first.turn.if_waiting
     other = second.turn.traits
-    if (one | other) & WRITES or one & other & READS_CLOCK:
+    if (one | other) & WRITES and not (first.turn.is_private or second.turn.is_private):
+        return True
+    if one & other & READS_CLOCK:
         return True
     # Two starts conflict too, because a call may read the clock of its own process as it starts.
     if (one & STARTS and other & (STARTS | ENDS)) or (one & ENDS and other & STARTS):

@@ -60,6 +60,9 @@ class ScenarioRunner(Runner[CaseResult]):
         if self.scheduler.shares_connections:
             exploration.samples, exploration.seed = _SAMPLES, self.context.settings.seed
             exploration.await_background = self.scheduler.await_background
+        else:
+            actors = ensure_actors(self.scheduler, len(self.scenario.actors))
+            exploration.starts_cold = not all(actor.has_sent for actor in actors)
         if len(self.scenario.actors) > 2:
             exploration.alike = self.scenario.alike
         if self.scenario.is_large:

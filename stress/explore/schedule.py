@@ -82,7 +82,7 @@ def play(
     """
     actors, schedule = scheduler.actors, Schedule([])
     detectors = [_LoopDetector() for _ in actors]
-    turns, last = schedule.turns, -1
+    turns, last, private = schedule.turns, -1, list[int]()
     options = _await_options(scheduler, detectors)
     while options:
         choice = prefix[len(turns)] if len(turns) < len(prefix) else ()
@@ -97,6 +97,8 @@ def play(
             traits = STARTS * starts | _traits(entries, actors[last])
             if ran := _only_statement(entries, actors[last]):
                 tables = scheduler.tables_written_by(ran)
+                if ran.is_private and not (ran.error or entries[0].waits_for):
+                    private.append(len(turns))
                 if entries[0].waits_for and not entries[0].resumed and actors[last].waits_for:
                     if_waiting = (
                         STARTS * starts | UNCOMMITTED | READS_CLOCK * ran.parsed.reads_clock
@@ -108,6 +110,9 @@ def play(
         seen = _signatures(entries, strict)
         turns.append(Turn(last, options, seen, traits, chance, following, tables, if_waiting))
         options = following
+    if private and scheduler.private_steps_commute():
+        for index in private:
+            turns[index] = turns[index]._replace(is_private=True)
     schedule.partial |= scheduler.unseen.in_this_schedule
     schedule.outdated, schedule.disturbed = scheduler.steps_have_changed(), scheduler.disturbed
     return schedule

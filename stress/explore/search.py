@@ -48,6 +48,8 @@ class Turn(NamedTuple):
     tables: frozenset[str] | None = None
     #: If all it did was begin to wait for a lock: its traits as an uncommitted write.
     if_waiting: int | None = None
+    #: Whether no other actor could tell that it was taken, whatever its traits say.
+    is_private: bool = False
 
     @property
     def outcome(self) -> tuple[Hashable, tuple[int, ...]]:

@@ -33,6 +33,11 @@ UNION ALL SELECT 1 FROM pg_inherits
 UNION ALL SELECT 1 FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND deptype = 'n'
     AND refobjid IN (SELECT seqrelid FROM pg_sequence) GROUP BY refobjid HAVING count(*) > 1
 """
+_SERIALIZABLE_BY_DEFAULT = """
+SELECT 1 WHERE current_setting('default_transaction_isolation') = 'serializable'
+UNION ALL SELECT 1 FROM pg_db_role_setting WHERE setconfig::text ~* 'serializable'
+    AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+"""
 #: A statement with one of these can tell that another transaction has written or locked something.
 _SEES_UNCOMMITTED = re.compile(
     r"\b(skip locked|nowait|nextval|setval|currval|pg_|txid_|lo_|xm[ia])"
@@ -70,6 +75,8 @@ class Inspector:
         self._reach: tuple[bool, set[str]] | None = None
         #: The catalogue's version when this schedule first let a look-up pass.
         self._version_at_lookup: Any = None
+        #: Whether any transaction may be SERIALIZABLE. None until that has been seen or asked.
+        self._serializable: bool | None = None
 
     def begin_schedule(self) -> None:
         self._names, self._defining, self._version_at_lookup = None, False, None
@@ -108,6 +115,20 @@ class Inspector:
             return None
         # A SELECT only locks rows, and if two locks had clashed, one statement would have waited.
         return frozenset() if parsed.shape.startswith("select") else parsed.words & names or None
+
+    def note_isolation(self, message: bytes) -> None:
+        """A client may ask for a level in SQL, in a parameter or as it connects."""
+        if b"serializable" in message.lower():
+            self._serializable = True
+
+    def sees_other_transactions(self, parsed: ParsedSql) -> bool:
+        """Whether it could go differently because another transaction is open, though that one
+        has written and locked no row. LOCK TABLE waits for readers, and SERIALIZABLE counts them.
+        """
+        if self._serializable is None:
+            self._serializable = bool(self.ask(_SERIALIZABLE_BY_DEFAULT))
+        plain = parsed.kind in ("read", "begin", "end") or parsed.sets_or_releases_savepoint
+        return self._serializable or not (plain or self.tables_written_by(parsed) is not None)
 
     def committed_midway(self, pid: int) -> bool:
         return bool(self.ask(_COMMITTED, pid))

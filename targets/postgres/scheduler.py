@@ -79,6 +79,10 @@ class PostgresScheduler(Scheduler):
     def tables_written_by(self, statement: Statement) -> frozenset[str] | None:
         return self._inspector.tables_written_by(statement.parsed)
 
+    def private_steps_commute(self) -> bool:
+        ran = {entry.statement.parsed for entry in self.log if entry.statement is not None}
+        return not any(map(self._inspector.sees_other_transactions, ran))
+
     def reset(self, scripts: Sequence[Script]) -> None:
         super().reset(scripts)
         self._inspector.begin_schedule()
@@ -163,6 +167,7 @@ class PostgresScheduler(Scheduler):
             )
         with suppress(BlockingIOError, ConnectionError):
             client, _ = self._listeners[actor].accept()
+            self.connections_opened += 1
             parts = client, self._upstream.connect, self._new_session(actor), self._poller
             pool = self._pool
             own.append(PooledConnection(*parts, pool) if pool else ProxiedConnection(*parts))

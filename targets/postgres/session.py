@@ -80,6 +80,8 @@ class Session:
         #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
         #: messages until the next Sync, after an error.
         self._uncommitted = self._skipping = False
+        #: Whether the open transaction is known to have done nothing but plain reads.
+        self._only_read = True
         #: Answers kept from the client until the commit, so that it cannot act on them sooner.
         self._withheld: list[bytes] | None = None
         #: The statements of a simple query that are still to run.
@@ -109,6 +111,7 @@ class Session:
 
     def from_client(self, data: bytes) -> None:
         for message in self._client.feed(data):
+            self._inspector.note_isolation(message)
             if self._phase == "ready" or (self._phase == "login" and message[0] != ord("p")):
                 self._queue.append(message)
             elif self._phase == "login":
@@ -146,6 +149,7 @@ class Session:
         actor = self.actor
         if statement.parsed.kind == "session":
             return True
+        self._mark_private(statement)
         if not actor.stepping:
             if not actor.acting and actor.process.doing != "starting":
                 self._scheduler.unseen.stray(actor.name, statement)
@@ -161,6 +165,14 @@ class Session:
             self._scheduler.note_sent(actor, statement)
         self.running, self._preparing = statement, None if executes else statement
         return True
+
+    def _mark_private(self, statement: Statement) -> None:
+        parsed = statement.parsed
+        ends_a_read = parsed.ends_own_transaction and self._only_read
+        marks = parsed.kind == "begin" or parsed.sets_or_releases_savepoint
+        statement.is_private = marks or ends_a_read
+        # Only a read that is stepped has been checked against the catalogue.
+        self._only_read &= statement.is_private or (parsed.kind == "read" and self._stepping)
 
     def _has_commit_step(self, parsed: ParsedSql) -> bool:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
@@ -347,6 +359,7 @@ class Session:
         self.in_block = message[5] != _IDLE
         if self._readies_due:
             return
+        self._only_read |= not self.in_block
         if self._wrapped and message[5] == _FAILED:
             self._end_implicit_transaction(_ROLLBACK)
         elif not self._simple_query and not self._wrapped:

@@ -79,6 +79,8 @@ class SteppedActor:
     paused: bool = False
     #: The actors that block its statement in the database.
     waits_for: Sequence[str] = ()
+    #: Whether its process has had any statement stepped.
+    has_sent: bool = False
     #: Whether it has asked for notifications, and so may be waiting for one.
     listens: bool = False
     #: Whether another actor was in an operation when its last statement was let through.
@@ -120,6 +122,8 @@ class Scheduler(ExitStack, ABC):
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()
+        #: How often the actors have connected to a server.
+        self.connections_opened = 0
         #: Whether this schedule had a step that may have been background, and should be run again.
         self.disturbed = False
         #: With shared connections: what must be at rest between steps. Actors are added to it.
@@ -169,6 +173,10 @@ class Scheduler(ExitStack, ABC):
         """The tables in which it matters whether this or another uncommitted write comes first.
         None if that may matter anywhere."""
         return None
+
+    def private_steps_commute(self) -> bool:
+        """Whether no statement of this schedule could notice one that `is_private`."""
+        return False
 
     def reuse_sessions(self) -> None:
         """From now on, give the session that an actor closes to its next connection, as if new.
@@ -220,7 +228,7 @@ class Scheduler(ExitStack, ABC):
 
     def _start(self, actor: SteppedActor) -> None:
         actor.process = self._start_actor(actor.name, self._connection_for(actor), True)
-        descriptor, actor.answer = actor.process.channel.fileno(), None
+        descriptor, actor.answer, actor.has_sent = actor.process.channel.fileno(), None, False
         self._poller.readers[descriptor] = lambda: self._read(actor)
         self._until(lambda: actor.answer is not None, self.timeout * START_TIMEOUTS)
         if actor.answer is None:
@@ -417,6 +425,7 @@ class Scheduler(ExitStack, ABC):
     def note_sent(self, actor: SteppedActor, statement: Statement) -> None:
         """The statement has gone to the database, which uses up the actor's step."""
         actor.may_step, actor.sent_during_others = False, not self._is_alone(actor)
+        actor.has_sent = True
         self.note(actor, statement=statement, source=actor.process.where() if self.tracing else "")
 
     def _read(self, actor: SteppedActor) -> None:

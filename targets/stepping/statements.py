@@ -36,6 +36,8 @@ _SOURCES = re.compile(r'(?:\bfrom|\bjoin|\bonly|[,(.])\s*"?(\w+)\b(?!"?\.)|(\w+)
 _UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
+_SAVEPOINT = re.compile(r'(savepoint|release( savepoint)?) [\w"?]+')
+_PLAIN_END = re.compile(r"(commit|end|rollback|abort)( work| transaction)?")
 _DATA = re.compile(
     r"\(*(select|insert|update|delete|with|merge|call|do|execute|values|table|copy)\b"
 )
@@ -74,6 +76,14 @@ class ParsedSql(NamedTuple):
     def is_commit(self) -> bool:
         return self.kind == "end" and self.shape.startswith(("commit", "end"))
 
+    @property
+    def sets_or_releases_savepoint(self) -> bool:
+        return self.kind == "other" and _SAVEPOINT.fullmatch(self.shape) is not None
+
+    @property
+    def ends_own_transaction(self) -> bool:
+        return self.kind == "end" and _PLAIN_END.fullmatch(self.shape) is not None
+
 
 @dataclass(eq=False)
 class Statement:
@@ -87,6 +97,8 @@ class Statement:
     commits: bool = False
     #: Whether a transaction was still open after it.
     left_open: bool = False
+    #: Whether it neither read nor changed anything shared, as with BEGIN or SAVEPOINT.
+    is_private: bool = False
     rows: int = -1
     #: The rows that the store fetched, if the database gives no count. Only a report needs them.
     fetched: int | None = None

@@ -1,6 +1,7 @@
 """Stores that differ in what they do when a fault strikes. Those named Broken… have one fault."""
 
 import json
+from pathlib import Path
 
 import psycopg
 from postgres_claims import Expiring, Releasing
@@ -75,3 +76,15 @@ class BrokenRetriesBlindly(Log):
             self.db.execute(self.lock, (chat,))
             for message in messages:
                 self.db.execute(self.insert, (chat, message["id"], json.dumps(message)))
+
+
+class BrokenLockFile(Releasing):
+    """Its `finally` runs when the connection is cut, and not when the process is killed."""
+
+    def claim(self, message, handle):
+        lock = Path(f"{message}.lock")
+        lock.touch(exist_ok=False)
+        try:
+            return super().claim(message, handle)
+        finally:
+            lock.unlink()

@@ -128,6 +128,7 @@ def test_a_correct_store_passes(check, store, engines, flags):
         ("transcripts:BrokenGapless", "model", "gapless"),
         ("after_faults:BrokenRetriesClaims", "faults", "one-winner"),
         ("after_faults:BrokenRetriesReleases", "faults", "one-winner"),
+        ("after_faults:BrokenLockFile", "faults", "no-leaked-error"),
         ("after_faults:BrokenDatesLater", "faults", "expiry"),
         ("after_faults:BrokenQuotesItsQuery", "faults", "no-payload-in-errors"),
         ("after_faults:BrokenRetriesBlindly", "faults", "no-lost-write"),
@@ -269,3 +270,10 @@ def test_a_contention_finding_is_handed_to_the_explorer(check):
     assert finding["engine"] == "contend"
     assert len(finding["scenario"]["actors"]) == 2
     assert set(finding["schedule"]) == {"a", "b"}
+
+
+def test_a_store_that_goes_on_after_a_cut_is_also_killed_at_each_step(check):
+    """Both send one statement and its commit. Two cuts, a lost reply, and one kill or two."""
+    stores = ("postgres_claims:Leases", "after_faults:BrokenRetriesClaims")
+    runs = [check(each, "faults", "--scenario=claim by a, free").json["runs"][0] for each in stores]
+    assert [run["schedules"] / run["scenarios"] for run in runs] == [4, 5]

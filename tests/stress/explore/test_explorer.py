@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import threading
+from types import SimpleNamespace
 
 import psycopg
 import psycopg2
@@ -11,8 +12,9 @@ import pytest
 from exploring import compare_reductions, scheduler_for
 from paths import STORES
 
+from deadheat.stress.explore.exploration import Exploration
 from deadheat.stress.explore.reordering import PlayedSchedules
-from deadheat.stress.explore.schedule import play
+from deadheat.stress.explore.schedule import Schedule, play
 from deadheat.stress.explore.search import UNCOMMITTED, WRITES, Diverged, Search, Turn, preemptions
 from deadheat.targets.actor import Actor
 from deadheat.targets.channel import Channel
@@ -24,7 +26,7 @@ NO_TABLE = frozenset()
 
 def run_toy(programs, prefix):
     """Actors read (r) and write (w) one register, and draw numbers that no read sees, from one
-    table (d) or another (e). They also take a lock (l) and free it (u)."""
+    table (d) or another (e). They also take a lock (l), free it (u), and take private steps (p)."""
     at, turns, seen, value, last = [0] * len(programs), [], [[] for _ in programs], None, 0
     numbers, holder, waiting = {"d": itertools.count(), "e": itertools.count()}, None, set()
 
@@ -45,7 +47,9 @@ def run_toy(programs, prefix):
         seen[last].append(next(numbers[kind]) if kind in "de" else kind in "rw" and value)
         at[last] += 1
         traits = 0 if kind == "r" else UNCOMMITTED if kind in "del" else WRITES
-        turns.append(Turn(last, options, kind, traits, False, able(), frozenset(kind)))
+        turns.append(
+            Turn(last, options, kind, traits, False, able(), frozenset(kind), None, kind == "p")
+        )
     return turns, repr((seen, value))
 
 
@@ -61,7 +65,7 @@ def test_a_schedule_that_is_predicted_is_just_what_playing_it_gives():
     predicted = 0
     for seed in range(60):
         rng = random.Random(seed)
-        parts = ["r", "r", "w", "d", "e", "lu", "ldu", "lreu"]
+        parts = ["r", "r", "w", "d", "e", "lu", "ldu", "lreu", "prp", "lpu"]
         programs = ["".join(rng.choices(parts, k=2)) for _ in range(2 + (seed % 4 == 0))]
         search, known, ends = Search(2, reduce=False), PlayedSchedules(), set()
         while (prefix := search.next_prefix()) is not None:
@@ -101,6 +105,22 @@ def test_the_reduction_loses_no_outcome_under_any_bound():
     assert saved > 1000
 
 
+def test_prediction_goes_on_after_a_first_call_that_sends_more():
+    def count(first_programs, starts_cold):
+        programs = itertools.chain([first_programs], itertools.repeat(["rrw", "rrw"]))
+
+        def play_toy(prefix, _):
+            turns = [
+                turn._replace(seen=frozenset([(turn.actor, turn.seen, False, 0)]))
+                for turn in run_toy(next(programs), prefix)[0]
+            ]
+            return SimpleNamespace(schedule=Schedule(turns), order=[each.actor for each in turns])
+
+        return len(list(Exploration(play_toy, 2, predict=True, starts_cold=starts_cold)))
+
+    assert count(["rrw"] * 2, False) < count(["drrw"] * 2, True) < count(["drrw"] * 2, False)
+
+
 def test_a_schedule_that_goes_differently_is_noticed():
     search = Search(2)
     search.learn(run_toy(["rw", "rw"], [])[0])
@@ -109,7 +129,12 @@ def test_a_schedule_that_goes_differently_is_noticed():
 
 
 @pytest.mark.parametrize(
-    "store", ["postgres_claims.py:BrokenRelease", "sqlite_claims.py:BrokenImplicit"]
+    "store",
+    [
+        "postgres_claims.py:BrokenRelease",
+        "private_steps.py:Savepoints",
+        "sqlite_claims.py:BrokenImplicit",
+    ],
 )
 def test_reduced_and_unreduced_search_reach_the_same_outcomes(store, server_url):
     db = "sqlite" if store.startswith("sqlite") else server_url
@@ -142,7 +167,7 @@ def stepped(postgres_server):
         store.function = function
         [actor] = scheduler.ensure_actors(["a"])
         scheduler.reset([[("go", {})]])
-        play(scheduler, ())
+        run.turns = play(scheduler, ()).turns
         return actor.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
 
     store = Store()
@@ -153,6 +178,36 @@ def stepped(postgres_server):
         with psycopg.connect(database.url) as db:
             db.execute("create table t (v text unique deferrable initially deferred)")
         yield run
+
+
+READS = ["begin", "select * from t", "savepoint s", "release s", "commit"]
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "private"),
+    [
+        (READS, "", "begin, savepoint s, release s, commit"),
+        (
+            ["begin", "insert into t values ('x')", "rollback", *READS[:2], "end"],
+            "",
+            "begin, begin, end",
+        ),
+        (["begin", "select * from t for share", "commit"], "", "begin"),
+        ([*READS, "begin", "lock table t", "commit"], "", ""),
+        ([*READS, "select pg_advisory_lock(1)"], "", ""),
+        (["set default_transaction_isolation = 'Serializable'", *READS], "", ""),
+        (READS, "-c default_transaction_isolation=serializable", ""),
+    ],
+)
+def test_a_step_is_private_only_if_nothing_could_notice_it(stepped, script, options, private):
+    def work(url):
+        with psycopg.connect(url, autocommit=True, options=options) as db:
+            for sql in script:
+                db.execute(sql)
+
+    _, sent = stepped(work)
+    steps = zip(sent, stepped.turns, strict=True)
+    assert ", ".join(sql for sql, turn in steps if turn.is_private) == private
 
 
 def test_copy_large_messages_and_notices_pass_through(stepped):
