@@ -58,10 +58,9 @@ def main():
     missed = False
     for db in ("postgres", "sqlite"):
         for how, table in (("read", "till"), ("written", "product")):
-            small, large = (
-                statistics.median(milliseconds(db, table, rows) for _ in range(ROUNDS))
-                for rows in SIZES
-            )
+            # In rotation, so that a change in the machine's load falls on both sizes alike.
+            rounds = [[milliseconds(db, table, rows) for rows in SIZES] for _ in range(ROUNDS)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
             missed |= large > AT_MOST * small
             print(f"| {db} | {how} | {small:.1f} | {large:.1f} | {large / small:.1f} | {AT_MOST} |")
     return int(missed)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 _TABLE_LEAF, _B_TREE = 13, (2, 5, 10, 13)
 
 
-def rowids_on_changed_pages(old: bytes, new: bytes, most: int) -> set[int] | None:
+def rowids_on_changed_pages(old: bytes, new: bytes | bytearray, most: int) -> set[int] | None:
     """The rowids, of any table, on each page that differs. The schema must be the same in both.
 
     None if there are more than `most`, or if a page differs whose row cannot be told.
@@ -43,7 +43,7 @@ def rowids_on_changed_pages(old: bytes, new: bytes, most: int) -> set[int] | Non
     return rowids
 
 
-def _free_pages(image: bytes, size: int) -> Iterator[int]:
+def _free_pages(image: bytes | bytearray, size: int) -> Iterator[int]:
     """The header points to a chain of free pages, each of which lists more of them."""
     (number,) = struct.unpack_from(">I", image, 32)
     while number:
@@ -53,7 +53,7 @@ def _free_pages(image: bytes, size: int) -> Iterator[int]:
         yield from struct.unpack_from(f">{count}I", image, start + 8)
 
 
-def _rowids(page: bytes) -> Iterator[int]:
+def _rowids(page: bytes | bytearray) -> Iterator[int]:
     if page and page[0] == _TABLE_LEAF:
         for start in struct.unpack_from(f">{int.from_bytes(page[3:5])}H", page, 8):
             # A row starts with its length, and then has its rowid.
@@ -61,7 +61,7 @@ def _rowids(page: bytes) -> Iterator[int]:
             yield _varint(page, start)[0]
 
 
-def _varint(page: bytes, start: int) -> tuple[int, int]:
+def _varint(page: bytes | bytearray, start: int) -> tuple[int, int]:
     """A signed number of up to nine bytes, and where it ends."""
     value = 0
     for at in range(start, start + 8):

@@ -23,6 +23,7 @@ from ..snapshot import (
     schema_as_table,
 )
 from ..stepping.statements import Statement
+from .live_pages import LivePages
 from .pages import rowids_on_changed_pages
 from .paths import path_of
 
@@ -47,6 +48,7 @@ WHERE type = 'table'
 class SqliteSnapshot(Snapshot):
     def __init__(self, database: Database) -> None:
         self._live = _open(path_of(database.url))
+        self._live_pages = LivePages(self._live, path_of(database.url))
         #: The snapshot, and a second copy whose counters of ids are moved.
         self._copy = self._shifted = _open()
         self._rows: dict[str, Contents] = {}
@@ -68,6 +70,7 @@ class SqliteSnapshot(Snapshot):
     def close(self) -> None:
         for connection in (self._live, self._copy, self._shifted):
             connection.close()
+        self._live_pages.close()
 
     def touches_only_rows(self, statement: Statement) -> bool:
         shape, kind = statement.parsed.shape, statement.parsed.kind
@@ -170,7 +173,7 @@ class SqliteSnapshot(Snapshot):
         if tables and hasattr(source, "serialize") and _roots(source) == _roots(self._live):
             self._image = self._image or source.serialize()
             most = max(map(self._sizes.__getitem__, tables)) // 2
-            rowids = rowids_on_changed_pages(self._image, self._live.serialize(), most)
+            rowids = rowids_on_changed_pages(self._image, self._live_pages.read(), most)
             if rowids is not None:
                 where = f"WHERE _rowid_ IN ({', '.join(map(str, rowids))})"
                 self._suspects = dict.fromkeys(tables, where)

@@ -107,7 +107,7 @@ def test_the_reduction_loses_no_outcome_under_any_bound():
 
 def test_prediction_goes_on_after_a_first_call_that_sends_more():
     def count(first_programs, starts_cold):
-        programs = itertools.chain([first_programs], itertools.repeat(["rrw", "rrw"]))
+        programs = itertools.chain([first_programs], itertools.repeat(["dew", "edw"]))
 
         def play_toy(prefix, _):
             turns = [
@@ -118,7 +118,8 @@ def test_prediction_goes_on_after_a_first_call_that_sends_more():
 
         return len(list(Exploration(play_toy, 2, predict=True, starts_cold=starts_cold)))
 
-    assert count(["rrw"] * 2, False) < count(["drrw"] * 2, True) < count(["drrw"] * 2, False)
+    warm, cold = ["dew", "edw"], ["rdew", "redw"]
+    assert count(warm, False) < count(cold, True) < count(cold, False)
 
 
 def test_a_schedule_that_goes_differently_is_noticed():

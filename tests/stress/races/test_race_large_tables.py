@@ -133,6 +133,8 @@ def test_the_changes_and_the_restore_agree_with_reading_every_row(db, seed):
     chance = random.Random(seed)
     with open_databases(db) as source, source.scratch() as database:
         script(*PRODUCTS, f"update product set name = '{'y' * 9000}' where id = 3")(database.url)
+        if db == "sqlite" and seed % 2:
+            script("pragma journal_mode = wal")(database.url)
         with closing(source.snapshot(database)) as snapshot:
             snapshot.take()
             snapshot.restore(0)
