@@ -18,6 +18,8 @@ from mutation.rules import MOVE_OUT, SPLIT, mutations, shape
 
 HERE = Path(__file__).parent / "mutation"
 FEWEST = 150
+#: Invariants whose findings are not folded under another.
+MOST_LEADS = 2
 REFERENCE = "deadheat.reference.target:Reference"
 ON_POSTGRES = "Releasing AdvisoryLock TableLock SerializableRetry TryLockLoop Sweeping Receipts"
 CONTRACTS = ("claims", "transcript", "queue")
@@ -53,11 +55,13 @@ class Mutant(NamedTuple):
         return f"{store}, {self.contract}, {self.database}: {what} in `{self.statement}`"
 
 
-def check(mutant: dict[str, str], engine: str, as_program: bool = False) -> dict:
+def check(
+    mutant: dict[str, str], engine: str, as_program: bool = False, depth: str = "--fail-fast"
+) -> dict:
     flags = [f"--db={mutant['database']}", f"--contract={mutant['contract']}", f"--engine={engine}"]
     target = f"{HERE}/store.py:Store"
     target = f"exec:{sys.executable} {PROGRAM} {target}" if as_program else target
-    command = ["deadheat.harness", "check", target, *flags, "--seed=1", "--fail-fast", "--json"]
+    command = ["deadheat.harness", "check", target, *flags, "--seed=1", depth, "--json"]
     # What a store does as it starts is not mutated, so racing that would only take time.
     command += ["--timeout=5", "--waive=concurrent-setup"]
     with tempfile.TemporaryDirectory() as folder:
@@ -94,13 +98,19 @@ def mutants_of(store: str, database: str, contract: str) -> list[Mutant]:
     return list(found)
 
 
-def fate(mutant: Mutant, as_program: bool = False) -> tuple[str, str]:
+def fate(mutant: Mutant, as_program: bool = False, blame: bool = False) -> tuple[str, str]:
     """What became of it, and by which engine."""
     doubt = ""
     for engine in AFTER_A_SPLIT if mutant.rule == SPLIT else ENGINES:
         result = check(mutant._asdict(), engine, as_program)
         if result["verdict"] == "fail":
-            return "killed", f"{engine}: {result['findings'][0]['invariant']}"
+            findings = result["findings"]
+            if blame:
+                whole = check(mutant._asdict(), engine, as_program, "--preemptions=1")
+                findings = whole["findings"] or findings
+            leads = dict.fromkeys(f["invariant"] for f in findings if not f.get("folded_under"))
+            status = "killed" if len(leads) <= MOST_LEADS else "killed, with too many findings"
+            return status, f"{engine}: {', '.join(leads)}"
         if result["verdict"] == "unusable":
             return "does not run", result["why"].strip()[:150]
         doubt = doubt or "".join(result["reasons"][:1])
@@ -113,6 +123,7 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="name them, and run none")
     parser.add_argument("--skip-equivalent", action="store_true", help="which take the longest")
     parser.add_argument("--as-program", action="store_true", help="run each store over exec:")
+    parser.add_argument("--blame", action="store_true", help="run the killing engine to its end")
     parser.add_argument("--contract", choices=CONTRACTS, help="only the stores of this one")
     args = parser.parse_args()
     equivalent = tomllib.loads((HERE / "equivalent.toml").read_text())["equivalent"]
@@ -129,7 +140,7 @@ def main() -> int:
         if args.list:
             print(*chosen, sep="\n")
             return 0
-        fates = pool.map(partial(fate, as_program=args.as_program), chosen)
+        fates = pool.map(partial(fate, as_program=args.as_program, blame=args.blame), chosen)
         for mutant, (status, detail) in zip(chosen, fates, strict=True):
             if is_equivalent(mutant):
                 status = "equivalent" if status == "survived" else f"listed as equivalent, {status}"

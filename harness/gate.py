@@ -189,7 +189,7 @@ def findings_of(jobs: Iterable[Job]) -> list[Finding]:
     for group in grouped(jobs):
         found = [finding for job in group for finding in job.findings.values()]
         found.sort(key=_reading_effort)
-        findings += {finding.invariant: finding for finding in reversed(found)}.values()
+        findings += [same[0] for same in grouped_by(found, lambda each: each.invariant)]
     return findings
 
 

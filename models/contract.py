@@ -38,6 +38,8 @@ class Invariant:
     untested: str = "no operation put it to the test"
     #: A race that breaks it tends to break others as a consequence, so it is reported first.
     is_root: bool = False
+    #: Whether another invariant that the same calls break says more about the fault.
+    is_broad: bool = False
 
 
 #: Each call that is answered puts these to the test.

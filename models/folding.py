@@ -5,16 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .contract import Contract
+from .contract import Contract, Invariant
 from .result import STALE_READ, Finding
 
 
 def folded(findings: Sequence[Finding], contracts: Sequence[Contract]) -> list[Finding]:
     """The same findings, each lead followed by those that are folded under it."""
     by_name = {each.name: each for each in contracts}
-    roots = {name for c in contracts for name, each in c.invariants.items() if each.is_root}
+    invariants = {(c.name, name): each for c in contracts for name, each in c.invariants.items()}
+    by_faults = {_subject(each) for each in findings if each.fault is not None}
+
+    def distance(finding: Finding) -> tuple[int, ...]:
+        invariant = invariants.get(_subject(finding), Invariant(""))
+        return _distance_from_the_fault(finding, invariant, _subject(finding) in by_faults)
+
     groups: list[list[Finding]] = []
-    for finding in sorted(findings, key=lambda each: _distance_from_the_fault(each, roots)):
+    for finding in sorted(findings, key=distance):
         # All findings of one invariant stay in one group.
         same = [g for g in groups if any(_subject(each) == _subject(finding) for each in g)]
         contract = by_name.get(finding.contract)
@@ -33,15 +39,23 @@ def _subject(finding: Finding) -> tuple[str, str]:
     return finding.contract, finding.invariant
 
 
-def _distance_from_the_fault(finding: Finding, roots: set[str]) -> tuple[int, ...]:
-    """A fault that one caller shows needs no race. Of races, the shortest has least else in it."""
+def _distance_from_the_fault(
+    finding: Finding, invariant: Invariant, broken_by_a_fault: bool
+) -> tuple[int, ...]:
+    """A fault that one caller shows needs no race. Of races, the shortest has least else in it.
+
+    A race's history may fit several explanations. One caller that is cut off leaves no such doubt,
+    so an invariant that this breaks too goes before the others.
+    """
     scenario = finding.scenario
     if scenario is None:
         return (3,)
     kind = 0 if not scenario.actors else 1 if finding.steps else 2
-    leads = len(scenario.actors) > 1 and finding.invariant in roots
+    leads = len(scenario.actors) > 1 and invariant.is_root
+    doubtful = bool(scenario.actors) and not broken_by_a_fault
     size = sum(1 for _ in scenario.requests())
-    return kind, finding.fault is not None, not leads, finding.draft, size
+    has_fault = finding.fault is not None
+    return kind, has_fault, not leads, doubtful, invariant.is_broad, finding.draft, size
 
 
 def _is_same(one: Finding, other: Finding, contract: Contract) -> bool:

@@ -23,7 +23,10 @@ class CaseResult(ScheduleResult):
     operations: dict[str, list[Operation]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.failures = {name: each.reason for name, each in self.judgement.violations.items()}
+        violations, invariants = self.judgement.violations, self.case.contract.invariants
+        # The first is shrunk first, and is all that `--fail-fast` shows.
+        names = sorted(violations, key=lambda name: invariants[name].is_broad)
+        self.failures = {name: violations[name].reason for name in names}
         self.stuck = self.case.stuck
 
     def call_text(self, entry: Entry) -> str:

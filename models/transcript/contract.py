@@ -90,9 +90,13 @@ class TranscriptContract(Contract):
         ),
         "role-consistent": Invariant("The role column, the body and the quota count agree"),
         "slot-economy": Invariant("Messages sent again use up no positions", ("next_position",)),
-        "rejects-malformed": Invariant("Malformed input is rejected before any write"),
+        "rejects-malformed": Invariant(
+            "Malformed input is rejected before any write", is_broad=True
+        ),
         "no-payload-in-errors": Invariant("Errors never quote a message's content"),
-        "gapless": Invariant("Positions are consecutive, even under contention", opt_in=True),
+        "gapless": Invariant(
+            "Positions are consecutive, even under contention", opt_in=True, is_broad=True
+        ),
         "any-text": Invariant("NUL and lone surrogates survive storage", opt_in=True),
         **SHARED,
     }

@@ -207,11 +207,17 @@ class Specification:
                 senders = self.chat.senders.get(key, [])
                 reason = f"A read of {self.chat.name} shows {key} {len(copies)} times."
                 reason += " It was sent once." * (len(senders) == 1)
+                # A finalisation that hits too many rows leaves copies too, in place of others.
                 finalised = all(row.body in self.finalised for row in copies)
-                yield Broken("finalize-scope" if finalised else "idempotent", reason), key
+                spread = finalised and (key not in self.chat.inserters or self._lacks_rows(read))
+                yield Broken("finalize-scope" if spread else "idempotent", reason), key
                 if senders and senders[-1].source.op == "finalize":
                     yield Broken("finalize-scope", reason), key
                 return
+
+    def _lacks_rows(self, read: ChatCall) -> bool:
+        due = {key for key, write in self.chat.acknowledged.items() if write.end < read.start}
+        return not due <= {row.id for row in read.rows}
 
 
 def by_id(rows: Rows) -> defaultdict[str, list[Row]]:

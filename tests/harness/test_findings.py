@@ -1,6 +1,9 @@
 """How a failing check tells of its fault, and the flags that narrow a run."""
 
+import pytest
 from paths import STORES
+
+from deadheat.reference.regressions import CATALOGUE
 
 RACY = f"{STORES}/sqlite_claims.py:BrokenImplicit"
 ONE_PAIR = "persist of x1 x2 against append_once of x1, empty chat"
@@ -30,3 +33,12 @@ def test_one_scenario_can_be_run_by_the_name_in_a_finding(deadheat):
     assert done.out.splitlines()[-1].startswith("PASS (only some scenarios were played)")
     done = deadheat("check", RACY, "--scenario=claim agianst claim")
     assert (done.code, "The nearest is 'claim" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["role-drift", "snapshot-burns-slots", "turn-finalizes-everything"]
+)
+def test_of_two_invariants_that_one_history_breaks_the_narrower_is_first(deadheat, name):
+    flags = ["--engine=model", "--db=sqlite", "--contract=transcript", "--fail-fast", "--json"]
+    first = deadheat("check", f"regression:{name}", *flags).json["findings"][0]
+    assert first["invariant"] == CATALOGUE[name].breaks

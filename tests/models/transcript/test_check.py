@@ -84,6 +84,12 @@ def test_transcripts(invariant, history):
         assert broken("transcript", history, waive=[invariant]) == set()
 
 
+def test_two_copies_of_a_turns_message_are_its_finalising_only_in_place_of_another():
+    history = [persist(0, 1, "a"), op("persist_turn", 2, 3, "c", [body("b")], ["b"])]
+    assert broken("transcript", [*history, read(4, *"abb")]) == {"idempotent"}
+    assert broken("transcript", [*history, read(4, *"bb")]) == {"finalize-scope"}
+
+
 def test_a_waiver_hides_no_other_fault():
     behind = [persist(0, 9, "a"), persist(0, 2, "b"), read(3, "b"), read(10, *"ab")]
     lost = [*behind, persist(11, 12, "c"), read(13, *"ab")]
