@@ -64,7 +64,8 @@ class PostgresSnapshot(Snapshot):
         self._db = connect(database, prepare_threshold=None, client_encoding="utf8")
         self._db.execute(
             "SET search_path = public; SET lock_timeout = 300; SET statement_timeout = 0;"
-            "SET jit = off; SET enable_seqscan = off; SET synchronous_commit = off"
+            "SET jit = off; SET enable_seqscan = off; SET synchronous_commit = off;"
+            "SET max_parallel_workers_per_gather = 0"
         )
         try:
             # This turns off foreign keys and most triggers, but it takes a superuser.
@@ -128,6 +129,10 @@ class PostgresSnapshot(Snapshot):
         self._runs_stored_code |= bool(self._run([catalogue.HAS_CODE]))
         for table, checksum in zip(tables, sums, strict=False):
             table.checksum = checksum
+        if any(t.part and int(t.checksum.split()[1]) != t.rows for t in tables):
+            # The server's statistics are off, and they are what counts a large table's rows.
+            self._may_reorder = False
+            return self.take()
         self._compared = True, []
         self.has_counters = any(move_for(0, 1, s.last, s.step, s.limit) for s in self._sequences)
         first, self._definitions = self._definitions, self._list_definitions()

@@ -79,11 +79,16 @@ class TableCopy:
     @property
     def checksum_sql(self) -> str:
         """Its text changes with any write. With a `part`: the file, the count, the new places."""
-        parts = "count(*), sum(xmin::text::int8)"
-        if self.part:
-            new = f"string_agg(ctid::text, ' ') FILTER (WHERE {self.part.is_new})"
-            parts = f"pg_relation_filenode({self.oid}), count(*), {new}"
-        return f"(SELECT concat_ws(' ', {parts}) FROM ONLY {self.name} t)"
+        if not self.part:
+            return f"(SELECT concat_ws(' ', count(*), sum(xmin::text::int8)) FROM ONLY {self.name})"
+        # The server's statistics count the rows that a scan passes. With count(*) beside the
+        # filter, the scan would take nearly twice as long. LATERAL makes `before` come first.
+        scanned = f"pg_stat_get_xact_tuples_returned({self.oid})"
+        return f"""(
+            SELECT concat_ws(' ', pg_relation_filenode({self.oid}), {scanned} - before.n, places)
+            FROM (SELECT {scanned}) before (n), LATERAL (
+                SELECT string_agg(t.ctid::text, ' ') FROM ONLY {self.name} t
+                WHERE {self.part.is_new} AND before.n >= 0) new (places))"""
 
     def checksum_after_rewrite(self, xid: int) -> str:
         return f"{self.rows} {self.rows * (xid % 2**32)}" if self.rows else "0"

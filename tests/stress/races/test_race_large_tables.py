@@ -152,3 +152,14 @@ def test_the_changes_and_the_restore_agree_with_reading_every_row(db, seed):
                     assert removed == before[table] - now[table]
                 assert snapshot.restore(0)
                 assert contents(database.url) == before
+
+
+def test_a_deleted_row_is_seen_on_a_server_that_keeps_no_statistics(postgres_server):
+    with postgres_server.scratch() as database:
+        name = script("select current_database()")(database.url)[0][0]
+        script(*PRODUCTS, f"alter database {name} set track_counts = off")(database.url)
+        with closing(postgres_server.snapshot(database)) as snapshot:
+            snapshot.take()
+            snapshot.restore(0)
+            script("delete from product where id = 9")(database.url)
+            assert [row["id"] for row in snapshot.changes()["product"].removed] == [9]
