@@ -80,7 +80,7 @@ class ScenarioRunner(Runner[CaseResult]):
             map(self.context.contract.moves_clock, self.scenario.before)
         )
         case = next(self._batched) if batched else None
-        return self.run(lambda: play(self.scheduler, prefix, strict=batched), case)
+        return self.run(lambda: play(self.scheduler, prefix, batched, to_reorder=True), case)
 
     def _cases(self) -> Iterator[Case]:
         def instance_of(index: int) -> Instance:

@@ -73,12 +73,17 @@ class Schedule:
 
 
 def play(
-    scheduler: Scheduler, prefix: Prefix, strict: bool = False, priority: Sequence[int] = ()
+    scheduler: Scheduler,
+    prefix: Prefix,
+    strict: bool = False,
+    priority: Sequence[int] = (),
+    to_reorder: bool = False,
 ) -> Schedule:
     """Follow `prefix` where it can be followed, then let each actor run for as long as it can.
 
     With `strict`, what a turn is seen to do includes its row counts. When an actor cannot go on,
-    the first in `priority` that can is next.
+    the first in `priority` that can is next. With `to_reorder`, the turns also get what
+    `PlayedSchedules` needs, which costs questions to the database.
     """
     actors, schedule = scheduler.actors, Schedule([])
     detectors = [_LoopDetector() for _ in actors]
@@ -95,7 +100,7 @@ def play(
         traits, if_waiting, tables = WRITES, None, None
         if not scheduler.shares_connections:
             traits = STARTS * starts | _traits(entries, actors[last])
-            if ran := _only_statement(entries, actors[last]):
+            if to_reorder and (ran := _only_statement(entries, actors[last])):
                 tables = scheduler.tables_written_by(ran)
                 if ran.is_private and not (ran.error or entries[0].waits_for):
                     private.append(len(turns))

@@ -168,7 +168,7 @@ def stepped(postgres_server):
         store.function = function
         [actor] = scheduler.ensure_actors(["a"])
         scheduler.reset([[("go", {})]])
-        run.turns = play(scheduler, ()).turns
+        run.turns = play(scheduler, (), to_reorder=True).turns
         return actor.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
 
     store = Store()
