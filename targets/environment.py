@@ -57,8 +57,8 @@ class Environment(ExitStack):
         self.timeout = timeout
         self._open = partial(open_databases, durable=durable, connections=connections)
         self._sources: dict[str, Databases] = {}
-        #: The modules that importing each Python target loads.
-        self._modules: dict[str, list[str]] = {}
+        #: For each Python target that is slow to import: a launcher that is to import it once.
+        self._candidates: dict[str, Launcher] = {}
         self._launchers: dict[str, Launcher] = {}
 
     def __enter__(self) -> Self:
@@ -112,11 +112,7 @@ class Environment(ExitStack):
         return _inspected(target, declared, waive, contract, sources, skipped)
 
     def _share_import(self, target: Target, sources: Sequence[Databases]) -> None:
-        """Give a target that is slow to import a launcher of its own, which imports it once."""
-        modules = self._modules.pop(target.location, [])
-        if is_slow_to_import(modules):
-            launcher = self.enter_context(Launcher())
-            launcher.preload(shareable(modules))
+        if launcher := self._candidates.pop(target.location, None):
             holders = [source.holder for source in sources]
             if launcher.preload_target(target.location, holders, self.timeout * START_TIMEOUTS):
                 self._launchers[target.location] = launcher
@@ -146,10 +142,13 @@ class Environment(ExitStack):
                 actor.what, actor.doing = target.name, "being imported"
                 actor.tell("inspect", target)
                 declared, modules = actor.expect(self.timeout)
-                self.launcher.preload(shareable(modules))
-                self._modules[target.location] = modules
             finally:
                 actor.end()
+            launcher = self.launcher
+            if is_slow_to_import(modules):
+                launcher = self._candidates[target.location] = self.enter_context(Launcher())
+            # It imports these while the databases start.
+            launcher.preload(shareable(modules))
             return parse_profile(declared, target.name).databases
         # A program says which databases it wants only once it runs, and may connect before that.
         failures: list[UsageError] = []

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ...models.contract import Contract
 from ...models.history import overlapping
 from ...models.result import Finding
-from ...models.scenario import Scenario
+from ...models.scenario import Request, Scenario
 from ...targets.stepping.scheduler import Scheduler
 from ..case_result import CaseResult
 from ..context import EngineContext
@@ -37,16 +39,21 @@ def run_explore(context: EngineContext, share: tuple[int, int] = (0, 1)) -> None
     context.run.dropped = context.scenarios.dropped
     # The plainest first, since the first scenario to break an invariant is the one shown.
     every.sort(key=lambda scenario: (scenario.is_large, len(scenario.actors)))
-    explore_all(context, _shares(every, share[1])[share[0]], among=len(every))
+    explore_all(context, _shares(context.contract, every, share[1])[share[0]], among=len(every))
 
 
-def _shares(every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
-    """Parts of about equal work, each in the order of `every`, which has the largest last."""
-    shares: list[list[Scenario]] = [[] for _ in range(count)]
-    for scenario in reversed(every):
-        lightest = min(shares, key=lambda share: sum(5 ** len(each.actors) for each in share))
-        lightest.insert(0, scenario)
-    return shares
+def _shares(contract: Contract, every: Sequence[Scenario], count: int) -> list[list[Scenario]]:
+    """Parts of about equal work, each in the order of `every`."""
+
+    def steps(request: Request) -> int:
+        """A guess, since only the store knows."""
+        return 8 if contract.writes(request) and not contract.operations[request.op].prepares else 1
+
+    sizes = [math.prod(1 + sum(map(steps, own)) for own in each.actors) for each in every]
+    shares: list[list[int]] = [[] for _ in range(count)]
+    for index in sorted(range(len(every)), key=lambda index: -sizes[index]):
+        min(shares, key=lambda share: sum(sizes[each] for each in share)).append(index)
+    return [[every[index] for index in sorted(share)] for share in shares]
 
 
 def explore_all(context: EngineContext, chosen: Sequence[Scenario], among: int = 1) -> None:

@@ -94,7 +94,8 @@ def _conflict(first: _Step, second: _Step) -> bool:
     if one & other & READS_CLOCK:
         return True
     # Two starts conflict too, because a call may read the clock of its own process as it starts.
-    if (one & STARTS and other & (STARTS | ENDS)) or (one & ENDS and other & STARTS):
+    # A start may pass an end that came before it: calls that overlap are allowed more, not less.
+    if one & STARTS and other & (STARTS | ENDS):
         return True
     # Neither of two uncommitted writes sees the other. In one table, though, their order decides
     # which row gets which serial number, and where each row is stored.

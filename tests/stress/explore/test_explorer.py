@@ -15,7 +15,16 @@ from paths import STORES
 from deadheat.stress.explore.exploration import Exploration
 from deadheat.stress.explore.reordering import PlayedSchedules
 from deadheat.stress.explore.schedule import Schedule, play
-from deadheat.stress.explore.search import UNCOMMITTED, WRITES, Diverged, Search, Turn, preemptions
+from deadheat.stress.explore.search import (
+    ENDS,
+    STARTS,
+    UNCOMMITTED,
+    WRITES,
+    Diverged,
+    Search,
+    Turn,
+    preemptions,
+)
 from deadheat.targets.actor import Actor
 from deadheat.targets.channel import Channel
 from deadheat.targets.host import Host
@@ -78,6 +87,22 @@ def test_a_schedule_that_is_predicted_is_just_what_playing_it_gives():
                 ends.add(end)
             search.learn(turns)
     assert predicted > 1000
+
+
+def test_calls_that_overlapped_say_nothing_of_the_same_calls_one_after_the_other():
+    def predicts(played, asked):
+        """Actor 0 is at its last read, and actor 1 makes its only one."""
+        first, second = played
+        traits, known = [ENDS, STARTS], PlayedSchedules()
+        known.add(
+            [
+                Turn(first, (0, 1), "", traits[first], following=(second,)),
+                Turn(second, (second,), "", traits[second]),
+            ]
+        )
+        return known.predict(asked) is not None
+
+    assert predicts([0, 1], [1, 0]) and not predicts([1, 0], [0, 1])
 
 
 def test_the_unreduced_search_plays_each_schedule_once_by_fewest_preemptions():
