@@ -10,7 +10,7 @@ from ..models.result import Finding
 from ..models.scenario import Scenario
 from ..targets.case import Case
 from ..targets.secrets import hide
-from ..targets.stepping.scheduler import Entry
+from ..targets.stepping.stepped_actor import Entry
 from .explore.runner import ScheduleResult
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..models.history import Error
 from ..models.result import FaultKind
-from ..targets.stepping.scheduler import Scheduler, SteppedActor
+from ..targets.stepping.scheduler import Scheduler
 from ..targets.stepping.statements import Statement
+from ..targets.stepping.stepped_actor import SteppedActor
 
 NOTES = {
     "kill": "the process is killed",

@@ -61,6 +61,13 @@ class Child(ABC):
                 _await_group(self.pid)
         return self.status
 
+    def kill_group(self) -> None:
+        """For a process that leads a group, and that another thread waits for and will reap."""
+        if self.status is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+            _await_group(self.pid)
+
 
 def _await_group(group: int) -> None:
     """A killed process keeps its locks and ports until it has ended, which takes a moment.

@@ -12,7 +12,8 @@ from ..linearizability import Trail, search, unwind
 from .context import Clock, Inboxes, Rooms
 from .explain import evidence, explain
 from .partial_history import earlier_joins, first_states
-from .specification import ClaimCall, Rules, Specification, State
+from .specification import Specification
+from .state import ClaimCall, Rules, State
 
 #: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
 _MOST_EXPLAINED = 200

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from ..history import NEVER, Operation
-from .specification import ClaimCall
+from .state import ClaimCall
 
 
 class Timeline:

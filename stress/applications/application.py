@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -77,10 +75,8 @@ class Application:
         return Answer(f"exit {status}", output.decode(errors="replace"))
 
     def kill_command(self, actor: str) -> None:
-        """The thread that waits for the command reaps it."""
-        if (program := self._commands.get(actor)) is not None and program.status is None:
-            with suppress(ProcessLookupError):
-                os.killpg(program.pid, signal.SIGKILL)
+        if (program := self._commands.get(actor)) is not None:
+            program.kill_group()
 
     def end_of_log(self) -> str:
         size = os.fstat(self._log.fileno()).st_size

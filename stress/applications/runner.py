@@ -22,7 +22,8 @@ from ...targets.actor import Actor
 from ...targets.database import Database
 from ...targets.databases import Databases
 from ...targets.sql_session import SqlError
-from ...targets.stepping.scheduler import CLIENT_WAIT, SteppedActor
+from ...targets.stepping.scheduler import CLIENT_WAIT
+from ...targets.stepping.stepped_actor import SteppedActor
 from ..explore.schedule import Schedule
 from ..injection import NOTES
 from ..races.result import RaceResult, brief

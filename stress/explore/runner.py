@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from ...models.result import Fault, Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
-from ...targets.stepping.scheduler import Entry, Scheduler
+from ...targets.stepping.scheduler import Scheduler
+from ...targets.stepping.stepped_actor import Entry
 from .cause import mark_cause
 from .schedule import Prefix, Schedule, play
 from .search import preemptions

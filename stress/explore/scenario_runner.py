@@ -11,7 +11,8 @@ from ...models.scenario import Request, Scenario, actor_name
 from ...targets.actor import Actor
 from ...targets.case import Case, Instance
 from ...targets.database import Database
-from ...targets.stepping.scheduler import Scheduler, SteppedActor
+from ...targets.stepping.scheduler import Scheduler
+from ...targets.stepping.stepped_actor import SteppedActor
 from ..case_result import CaseResult
 from ..context import EngineContext
 from .exploration import Exploration

@@ -18,7 +18,7 @@ from ...targets.actor import Actor
 from ...targets.database import Database
 from ...targets.database_choice import KINDS
 from ...targets.databases import Databases
-from ...targets.stepping.scheduler import SteppedActor
+from ...targets.stepping.stepped_actor import SteppedActor
 from ...targets.stepping.unseen import PARALLEL_STATEMENTS, Unseen
 from ..explore.schedule import Schedule, play
 from .loops import EventLoops

@@ -14,8 +14,8 @@ from ...models.user_code import summary, users_line
 from ...reports.text import clipped
 from ...targets.secrets import hide
 from ...targets.snapshot import Change
-from ...targets.stepping.scheduler import Entry
 from ...targets.stepping.statements import Statement
+from ...targets.stepping.stepped_actor import Entry
 from ..explore.runner import ScheduleResult
 from .outcome import Outcome
 

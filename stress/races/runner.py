@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ...models.result import FaultKind
 from ...targets.databases import Databases
 from ...targets.snapshot import Change, Snapshot
-from ...targets.stepping.scheduler import SteppedActor
+from ...targets.stepping.stepped_actor import SteppedActor
 from ..explore.runner import Runner
 from ..explore.schedule import Schedule, play
 from ..explore.search import Turn

@@ -10,8 +10,9 @@ from contextlib import closing, suppress
 
 from ...models.errors import UsageError
 from ..database import Database
-from ..stepping.scheduler import Scheduler, Script, StartActor, SteppedActor
+from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement
+from ..stepping.stepped_actor import Script, SteppedActor
 from ..stepping.unseen import PARALLEL_STATEMENTS
 from .admin import connect, set_deadlock_timeout
 from .connection import ProxiedConnection

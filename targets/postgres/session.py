@@ -14,8 +14,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
-from ..stepping.scheduler import Scheduler, SteppedActor
+from ..stepping.scheduler import Scheduler
 from ..stepping.statements import ParsedSql, Statement, parse_sql, split
+from ..stepping.stepped_actor import SteppedActor
 from . import wire
 from .inspector import Inspector
 

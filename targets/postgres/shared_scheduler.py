@@ -21,8 +21,9 @@ from ..actor import Reply
 from ..database import Database
 from ..stepping.habits import Habits
 from ..stepping.rest import SILENCE
-from ..stepping.scheduler import Scheduler, Script, StartActor, SteppedActor
+from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement
+from ..stepping.stepped_actor import Script, SteppedActor
 from ..stepping.unseen import PARALLEL_STATEMENTS
 from .connection import ProxiedConnection
 from .scheduler import PostgresScheduler

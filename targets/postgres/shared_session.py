@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..stepping.scheduler import SteppedActor
 from ..stepping.statements import Statement
+from ..stepping.stepped_actor import SteppedActor
 from .session import AUTOCOMMIT, Session
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..database import Database
-from ..stepping.scheduler import Scheduler, StartActor, SteppedActor
+from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement, parse_sql
+from ..stepping.stepped_actor import SteppedActor
 from .programs.locks import Action
 from .programs.steps import statement_of
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from .scheduler import SteppedActor
+from .stepped_actor import SteppedActor
 
 
 class Habits:

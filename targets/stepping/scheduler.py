@@ -11,7 +11,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import Any
 
 from ...models.history import Error
@@ -22,10 +21,9 @@ from .poller import Poller
 from .rest import Processes
 from .silences import SilenceLimits
 from .statements import Statement
+from .stepped_actor import Entry, Script, SteppedActor
 from .unseen import Unseen
 
-#: An actor's calls, each as an operation and its arguments.
-Script = Sequence[tuple[str, dict[str, Any]]]
 #: Starts the actor with this name, and passes the other two arguments to `Actor.open`.
 StartActor = Callable[[str, Database, bool], Actor]
 
@@ -41,65 +39,6 @@ CLIENT_WAIT = (
     "An actor waited outside the database, as on a lock in the client, and the others went on "
     "meanwhile. Orders in which it goes first there were not played."
 )
-
-
-@dataclass(eq=False)
-class Entry:
-    """A line of the scheduler's log."""
-
-    actor: str
-    #: Which of the actor's operations it belongs to.
-    index: int
-    statement: Statement | None = None
-    waits_for: Sequence[str] = ()
-    #: The statement was shown earlier, when it began to wait.
-    resumed: bool = False
-    returned: bool = False
-    note: str = ""
-    source: str = ""
-
-
-@dataclass(eq=False)
-class SteppedActor:
-    """An actor's script, and how far it has got."""
-
-    name: str
-    process: Actor = field(init=False)
-    script: Script = ()
-    replies: list[Reply] = field(default_factory=list)
-    #: Whether an operation is in flight, and whether its statements are being held.
-    acting: bool = False
-    stepping: bool = False
-    #: Whether its next statement may go through.
-    may_step: bool = False
-    #: Whether it has been silent for so long that it is taken to wait for another actor, as on a
-    #: lock in the client.
-    waits_in_client: bool = False
-    #: Whether it has stopped in its own code and asked for a step, with no statement to hold yet.
-    paused: bool = False
-    #: The actors that block its statement in the database.
-    waits_for: Sequence[str] = ()
-    #: Whether its process has had any statement stepped.
-    has_sent: bool = False
-    #: Whether it has asked for notifications, and so may be waiting for one.
-    listens: bool = False
-    #: Whether another actor was in an operation when its last statement was let through.
-    sent_during_others: bool = False
-    #: Whether such a statement timed out in this operation. Stepping delays the other actors, so
-    #: that is not the store's fault.
-    timed_out: bool = False
-    #: The last log entry of its current operation.
-    entry: Entry | None = None
-    #: Its last message that was not an operation's reply, such as that its store is open.
-    answer: tuple[Any, ...] | None = None
-
-    @property
-    def alive(self) -> bool:
-        return hasattr(self, "process") and self.process.alive
-
-    @property
-    def done(self) -> bool:
-        return not self.acting and (len(self.replies) >= len(self.script) or not self.alive)
 
 
 class Scheduler(ExitStack, ABC):
