@@ -70,7 +70,7 @@ def _engines_with_the_scenario(
         ):
             scenarios[contract.name, engine] = each if engine in engines else []
     found = {
-        key for key, some in scenarios.items() if any(s.is_named(settings.scenario) for s in some)
+        key for key, some in scenarios.items() if any(settings.scenario in s.name for s in some)
     }
     if not found:
         names = [each.name for some in scenarios.values() for each in some]

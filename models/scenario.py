@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -54,11 +53,6 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
     def requests(self) -> Iterator[Request]:
         for part in (self.before, *self.actors, self.after):
             yield from part
-
-    def is_named(self, text: str) -> bool:
-        """Whether that is in its name. A finding may have swapped the actors' letters."""
-        wanted, name = (re.sub(r"\bby [a-c]\b", "by a", each) for each in (text, self.name))
-        return wanted in name
 
     @property
     def is_large(self) -> bool:

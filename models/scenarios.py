@@ -13,6 +13,7 @@ from itertools import combinations_with_replacement, permutations, product
 
 from msgspec.structs import replace
 
+from .callers import numbering_callers, with_numbered_callers
 from .calls import Transition
 from .contract import Contract
 from .profile import Profile
@@ -60,11 +61,11 @@ class Scenarios:
     def pairs(self) -> list[Scenario]:
         """Every two operations with a writer among them, on one key and across two."""
         found = [each for pair in self._pairs for each in self._with_witnesses(pair)]
-        return _distinct([*found, *self._across_two_keys()])
+        return self._finished([*found, *self._across_two_keys()])
 
     def races(self, triples: bool) -> list[Scenario]:
         """For the explorer."""
-        every = _distinct([*self.pairs(), *self._triples(), *self._calls.extra_races()])
+        every = self._finished([*self.pairs(), *self._triples(), *self._calls.extra_races()])
         return [each for each in every if triples or len(each.actors) < 3]
 
     def crowds(self, actors: int) -> list[Scenario]:
@@ -90,7 +91,7 @@ class Scenarios:
         # Those on several keys go first, while theirs are the only keys in the database. A store
         # that locks every key's row may deadlock only then.
         found.sort(key=lambda each: len({self._key(s[0]) for s in each.actors if s} - {None}) < 2)
-        return _distinct(each for each in found if len(each.actors) > 1)
+        return self._finished(each for each in found if len(each.actors) > 1)
 
     def faults(self) -> list[Scenario]:
         """Each case in which a call writes, with that call alone in flight."""
@@ -107,7 +108,8 @@ class Scenarios:
                     e is write for e in after
                 )
                 found.append(Scenario(self._contract.name, name, before, [[write]], after))
-        return [*found, *self._calls.extra_faults()]
+        found += self._calls.extra_faults()
+        return [with_numbered_callers(self._contract, each) for each in found]
 
     def first_write(self, on_second_key: bool = False) -> list[Request]:
         """Enough to make a store connect and write, and so to tell whether it still can."""
@@ -119,7 +121,7 @@ class Scenarios:
             calls = self._second_key
             at = walk(calls).states[self.walk.states.index(choice.at)]
             requests = [*at.path, calls.choices(at.state, "b")[choice.index]]
-        return [*calls.opening(requests), *requests]
+        return numbering_callers(self._contract, [*calls.opening(requests), *requests])
 
     def _key(self, request: Request) -> str | None:
         return self._contract.key(request.op, request.args, request.gives)
@@ -296,6 +298,7 @@ class Scenarios:
     def _scenario(self, name: str, at: Reached, actors: list[list[Request]]) -> Scenario:
         return self._calls.scenario(f"{name}, {at.name}", at.path, actors)
 
-
-def _distinct(scenarios: Iterable[Scenario]) -> list[Scenario]:
-    return list({repr((each.before, each.actors)): each for each in scenarios}.values())
+    def _finished(self, scenarios: Iterable[Scenario]) -> list[Scenario]:
+        """With their callers' final names, and each only once."""
+        named = (with_numbered_callers(self._contract, each) for each in scenarios)
+        return list({repr((each.before, each.actors)): each for each in named}.values())

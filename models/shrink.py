@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from .contract import Contract
 from .profile import Profile
-from .scenario import Request, Scenario, actor_name, without_a_stretch
+from .scenario import Request, Scenario, without_a_stretch
 
 #: A try on a large scenario counts as this many.
 _LARGE_COST = 20
@@ -39,37 +38,6 @@ def shrink(
                 break
             skip, progressed = 0, False
     return scenario
-
-
-def with_own_callers(contract: Contract, scenario: Scenario) -> Scenario:
-    """Swap names so that actor `a` calls as `a`, and so on, as far as each has one to itself."""
-    settled: set[str] = set()
-    for index in range(len(scenario.actors)):
-        caller = contract.caller(scenario.actors[index][0]) or ""
-        if len(caller) == 1 and caller not in settled:
-            scenario = _swapped(contract, scenario, caller, actor_name(index))
-            settled.add(actor_name(index))
-    return scenario
-
-
-def _swapped(contract: Contract, scenario: Scenario, one: str, other: str) -> Scenario:
-    swap = {one: other, other: one}
-
-    def script(requests: list[Request]) -> list[Request]:
-        return [
-            replace(each, args=each.args | {str(contract.caller_argument): swap[caller]})
-            if (caller := contract.caller(each)) in swap
-            else each
-            for each in requests
-        ]
-
-    return replace(
-        scenario,
-        name=re.sub(r"(?<=\bby )\w+", lambda word: swap.get(word[0], word[0]), scenario.name),
-        before=script(scenario.before),
-        actors=[script(each) for each in scenario.actors],
-        after=script(scenario.after),
-    )
 
 
 def _smaller(contract: Contract, scenario: Scenario) -> Iterator[Scenario]:

@@ -270,7 +270,7 @@ class EngineContext:
             )
 
     def playable(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
-        scenarios = [each for each in scenarios if each.is_named(self.settings.scenario)]
+        scenarios = [each for each in scenarios if self.settings.scenario in each.name]
         if not self.profile.sticky:
             return list(scenarios)
         kept = [k for each in scenarios if (k := kept_to_one_instance(self.contract, each))]

@@ -170,7 +170,7 @@ def _batch_size(request: Request) -> int:
 
 def run_faults(context: EngineContext) -> None:
     wanted = context.settings.scenario
-    inject_all(context, [each for each in context.scenarios.faults() if each.is_named(wanted)])
+    inject_all(context, [each for each in context.scenarios.faults() if wanted in each.name])
 
 
 def inject_all(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ..models.contract import Contract
 from ..models.profile import Profile
 from ..models.scenario import Scenario
-from ..models.shrink import shrink, with_own_callers
+from ..models.shrink import shrink
 from .explore.runner import R
 
 RERUNS = 10
@@ -37,9 +37,7 @@ def smallest(
         failure = again
         return True
 
-    scenario = shrink(contract, profile, scenario, fails, tries)
-    if len(scenario.actors) > 1 and (plainer := with_own_callers(contract, scenario)) != scenario:
-        fails(plainer)
+    shrink(contract, profile, scenario, fails, tries)
     return failure
 
 

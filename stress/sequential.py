@@ -9,6 +9,8 @@ from ..models.scenario import Request, Scenario
 from .case_result import CaseResult
 from .context import EngineContext
 
+#: The actor's name in a history. Sequences have handles and workers named a, b and c.
+_ALONE = "caller"
 _EXAMPLES = 30
 _STEPS = 20
 #: More than other engines get, since a scenario with one caller is quick to play.
@@ -30,7 +32,7 @@ class _Caller:
             self._scenario.before.append(request)
             self._context.playing = self._scenario
             try:
-                self._context.perform(self._case, "a", [request])
+                self._context.perform(self._case, _ALONE, [request])
             except Exception as error:
                 self._errors.append(error)
 
@@ -48,13 +50,17 @@ def run_model(context: EngineContext) -> None:
     contract, profile = context.contract, context.profile
     errors: list[Exception] = []
     with context.working():
-        sequences = list(contract.sequences(profile))
-        for sequence in sequences:
-            play_alone(context, Scenario(contract.name, "one caller", sequence))
+        sequences = [Scenario(contract.name, "one caller", s) for s in contract.sequences(profile)]
+        # What a large one stores would slow each later call of a store that reads too much.
+        small, large = ([s for s in sequences if s.is_large == size] for size in (False, True))
+        for sequence in small:
+            play_alone(context, sequence)
         seed = context.settings.seed
         drive(lambda: contract.machine(profile, _Caller(context, errors)), seed, _EXAMPLES, _STEPS)
-    if errors:
-        raise errors[0]
+        if errors:
+            raise errors[0]
+        for sequence in large:
+            play_alone(context, sequence)
     context.run.covered = f"{len(sequences)} fixed and {_EXAMPLES} generated sequences"
 
 
@@ -65,7 +71,7 @@ def play_alone(context: EngineContext, scenario: Scenario) -> None:
 def _play(context: EngineContext, scenario: Scenario, counted: bool = False) -> CaseResult:
     context.playing, case = scenario, context.new_case()
     for name, requests in groupby(scenario.requests(), lambda each: each.by):
-        context.perform(case, name or "a", requests, name or "setup")
+        context.perform(case, name or _ALONE, requests, name or "setup")
     return context.judge(scenario, case, counted)
 
 

@@ -26,7 +26,7 @@ def test_fail_fast_stops_at_the_first_finding(deadheat):
 
 
 def test_one_scenario_can_be_run_by_the_name_in_a_finding(deadheat):
-    done = deadheat("check", RACY, "--scenario=claim by b against claim by a, free", "--json")
+    done = deadheat("check", RACY, "--scenario=claim by h1 against claim by h2, free", "--json")
     assert {run["engine"] for run in done.json["runs"]} == {"contend", "explore"}
     assert (done.code, done.violated) == (1, {"one-winner"})
     done = deadheat("check", RACY, "--scenario=on a message each", "--engine=explore")

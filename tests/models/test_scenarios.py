@@ -1,5 +1,6 @@
 """The scenarios that are derived from a contract: what meets what, and what is left out."""
 
+import re
 from itertools import combinations_with_replacement
 
 import pytest
@@ -97,3 +98,14 @@ def test_a_store_is_asked_only_what_it_offers_and_the_contract_covers(contract, 
 def test_an_unknown_contract_is_refused():
     with pytest.raises(UsageError, match=r"no contract 'claim'\. Did you mean claims"):
         find_contract("claim")
+
+
+@pytest.mark.parametrize("name", ["claims", "queue"])
+def test_no_handle_or_worker_has_the_name_of_an_actor(name):
+    contract = find_contract(name)
+    derived, _ = derive(contract)
+    scenarios = every_scenario(derived)
+    requests = [*derived.first_write(), *(each for s in scenarios for each in s.requests())]
+    callers = set(filter(None, map(contract.caller, requests)))
+    assert f"{contract.caller_argument[0]}2" in callers and callers.isdisjoint("abcdefgh")
+    assert not any(re.search(r"by [a-h]\b", each.name) for each in scenarios)

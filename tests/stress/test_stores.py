@@ -275,5 +275,7 @@ def test_a_contention_finding_is_handed_to_the_explorer(check):
 def test_a_store_that_goes_on_after_a_cut_is_also_killed_at_each_step(check):
     """Both send one statement and its commit. Two cuts, a lost reply, and one kill or two."""
     stores = ("postgres_claims:Leases", "after_faults:BrokenRetriesClaims")
-    runs = [check(each, "faults", "--scenario=claim by a, free").json["runs"][0] for each in stores]
+    runs = [
+        check(each, "faults", "--scenario=claim by h1, free").json["runs"][0] for each in stores
+    ]
     assert [run["schedules"] / run["scenarios"] for run in runs] == [4, 5]

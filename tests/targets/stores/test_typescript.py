@@ -72,7 +72,7 @@ def test_a_drivers_transactions_are_stepped(deadheat, example, server_url, tmp_p
 
 
 def test_the_race_is_found_and_replayed_until_it_is_fixed(check, deadheat, example, server_url):
-    narrow = ("--engine", "explore", "--scenario", "claim by a against claim by b, expired")
+    narrow = ("--engine", "explore", "--scenario", "claim by h1 against claim by h2, expired")
     outcome = check("racy-store", "--contract", "claims", *narrow)
     assert outcome.code == 1
     (finding,) = [f for f in outcome.json["findings"] if f["invariant"] == "one-winner"]
