@@ -61,6 +61,8 @@ def _distance_from_the_fault(
 def _is_same(one: Finding, other: Finding, contract: Contract) -> bool:
     if one.contract != other.contract:
         return False
+    if one.invariant in other.also_breaks and not other.draft:
+        return True
     if (ours := _stale_read(one)) and (theirs := _stale_read(other)):
         return ours == theirs
     # A race and a torn write are different faults, even in one operation.

@@ -68,6 +68,8 @@ class Finding(msgspec.Struct, omit_defaults=True):
     steps: list[Step] = []
     #: What kind of race the steps look like, with the usual remedies.
     cause: str = ""
+    #: The other invariants that the same calls broke.
+    also_breaks: list[str] = []
     #: The invariant of an earlier finding that looks like the same fault, if there is one.
     folded_under: str = ""
     #: How many reruns failed again, and how many there were.

@@ -46,6 +46,8 @@ class CaseResult(ScheduleResult):
         if self.scenario.actors and not self.operations:
             # Of many actors that ran freely, only the calls that prove it are worth reading.
             finding.operations = self.judgement.violations[invariant].operations
+        else:
+            finding.also_breaks = [name for name in self.failures if name != invariant]
         if self.cycle and invariant in ("no-leaked-error", "progress"):
             finding.summary += f"\n{self.cycle}"
         return finding

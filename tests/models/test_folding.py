@@ -41,6 +41,14 @@ def test_a_broad_invariant_follows_a_longer_finding_of_a_narrow_one():
     assert leads(broad, narrow) == ["role-consistent"]
 
 
+def test_calls_that_cannot_be_shrunk_past_an_earlier_fault_are_folded_under_it():
+    short = finding("no-lost-write", contract="transcript", before="create_chat read")
+    long = finding("stable-order", contract="transcript", before="create_chat persist read")
+    assert leads(short, long) == ["no-lost-write", "stable-order"]
+    long.also_breaks = ["no-lost-write"]
+    assert leads(short, long) == ["no-lost-write"]
+
+
 def test_faults_in_different_operations_stay_apart():
     torn = finding("receipts", "claim", fault=Fault("cut", 3))
     race = finding("release-rights", "release", "release")
