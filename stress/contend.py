@@ -11,7 +11,7 @@ from ..targets.case import Case
 from .alternating import run_alternating
 from .case_result import CaseResult
 from .context import EngineContext
-from .crowd import Crowd
+from .crowd import Crowd, bursts
 from .explore.engine import reproduced
 from .minimise import rerun
 
@@ -32,13 +32,14 @@ def run_contend(context: EngineContext) -> None:
     derived, asked = context.scenarios, context.settings.rounds
     if context.settings.one_process:
         crowds = context.playable(derived.crowds(max(context.settings.actors, _BEYOND_A_POOL)))
-        contend(context, [(each, 1 if each.is_large else asked or _POOL_ROUNDS) for each in crowds])
+        contend(context, [(s, 1 if _is_large(s) else asked or _POOL_ROUNDS) for s in crowds])
         return
     crowds = derived.crowds(context.settings.actors)
     usual = asked or max(_ROUNDS // max(len(crowds), 1), _FEWEST_ROUNDS)
     scenarios = context.playable([*crowds, *derived.pairs()])
     names, few = {each.name for each in crowds}, math.ceil(usual / _SMALL_SHARE)
-    contend(context, [(s, usual if s.name in names and not s.is_large else few) for s in scenarios])
+    rounds = [usual if each.name in names and not _is_large(each) else few for each in scenarios]
+    contend(context, list(zip(scenarios, rounds, strict=True)))
     context.run.dropped = derived.dropped
     context.run.covered += f"; {run_alternating(context)} sequences in turn"
 
@@ -52,9 +53,10 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
     never: list[str] = []
     seldom: list[str] = []
     with context.working():
-        for scenario, enough in scenarios:
+        for scenario, asked in scenarios:
             overlaps = failures = 0
-            most = max(enough * _PATIENCE, _FEWEST_TRIES)
+            enough = _playings(scenario, asked)
+            most = _playings(scenario, max(asked * _PATIENCE, _FEWEST_TRIES))
             for number, case in enumerate(crowd.cases(scenario), 1):
                 result, raced = _play(context, crowd, scenario, case, counted=True)
                 run.overlapped += overlapping(raced)
@@ -83,6 +85,15 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
         )
 
 
+def _is_large(scenario: Scenario) -> bool:
+    return bursts(scenario)[0].is_large
+
+
+def _playings(scenario: Scenario, rounds: int) -> int:
+    """Each burst counts as a round, so that a long scenario costs no more than a short one."""
+    return math.ceil(rounds / len(bursts(scenario)))
+
+
 def _overlapped(context: EngineContext, raced: Sequence[Operation]) -> bool:
     """Whether two writers were in flight together; where there is one, it and a reader."""
     writes = list(filter(context.contract.writes, raced))
@@ -92,7 +103,7 @@ def _overlapped(context: EngineContext, raced: Sequence[Operation]) -> bool:
 def _play(
     context: EngineContext, crowd: Crowd, scenario: Scenario, case: Case, counted: bool = False
 ) -> tuple[CaseResult, list[Operation]]:
-    raced = [] if case.stuck else crowd.race(scenario, case)
+    raced = [op for burst in bursts(scenario) if not case.stuck for op in crowd.race(burst, case)]
     context.perform(case, "last", scenario.after)
     return context.judge(scenario, case, counted), raced
 
@@ -107,9 +118,9 @@ def _report(
         stepped.where = f"{finding.where}; then stepped{schedule}"
         context.publish(stepped)
         return
-    cases = crowd.cases(scenario)
+    cases, times = crowd.cases(scenario), _playings(scenario, _RERUNS)
     _, finding.repeated = rerun(
-        result, invariant, lambda _: _play(context, crowd, scenario, next(cases))[0], _RERUNS
+        result, invariant, lambda _: _play(context, crowd, scenario, next(cases))[0], times
     )
     finding.beyond_explorer = not context.why_not_steppable
     context.publish(finding)

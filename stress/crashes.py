@@ -8,7 +8,7 @@ import time
 from ..models.history import Operation
 from ..models.scenario import Scenario
 from .context import EngineContext
-from .crowd import Crowd
+from .crowd import Crowd, bursts
 
 #: Rounds played whole before each crash, so that there are acknowledged writes to lose.
 _ROUNDS_BEFORE = 3
@@ -17,7 +17,7 @@ _ROUNDS_BEFORE = 3
 def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = None) -> None:
     run, contract, restarts = context.run, context.contract, []
     scenarios = [
-        each
+        bursts(each)[0]
         for each in context.playable(
             [only] if only else context.scenarios.crowds(context.settings.actors)
         )

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from ..models.history import Error, Operation
 from ..models.scenario import Request, Scenario, actor_name
 from ..targets.actor import Actor, dismiss
@@ -20,6 +22,21 @@ from .context import EngineContext
 #: Time for the barrier to wake each actor.
 _WAKE_NS = 60_000
 _LONGEST_HEAD_START = 2_000_000
+_CALLS_PER_BURST = 12
+
+
+def bursts(scenario: Scenario) -> list[Scenario]:
+    """Long scripts of one length, in parts that each start at the barrier.
+
+    SQLite's lock is not handed out in turn, so a correct store could time out behind a long script.
+    """
+    lengths = {len(script) for script in scenario.actors}
+    if len(lengths) != 1:
+        return [scenario]
+    return [
+        replace(scenario, actors=[script[at : at + _CALLS_PER_BURST] for script in scenario.actors])
+        for at in range(0, max(*lengths, 1), _CALLS_PER_BURST)
+    ]
 
 
 class Crowd:

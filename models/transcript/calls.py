@@ -116,8 +116,10 @@ class TranscriptCalls(Calls):
 
     def extra_crowds(self, actors: Sequence[str]) -> Iterator[Scenario]:
         chats = {actor: f"{CHAT}-{actor}" for actor in actors[:4]}
+        # A store that locks every chat deadlocks only while all chats are being written, which is
+        # in the first round alone. So that round is long.
         scripts = [
-            [persist([message(f"{actor}-{number}")], chat) for number in range(12)]
+            [persist([message(f"{actor}-{number}")], chat) for number in range(120)]
             for actor, chat in chats.items()
         ]
         after = [each for chat in chats.values() for each in self._can.look(chat)]
