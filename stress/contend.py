@@ -53,21 +53,21 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
     never: list[str] = []
     seldom: list[str] = []
     with context.working():
-        for scenario, asked in scenarios:
+        for scenario, enough in scenarios:
             overlaps = failures = 0
-            enough = _playings(scenario, asked)
-            most = _playings(scenario, max(asked * _PATIENCE, _FEWEST_TRIES))
+            most = _playings(scenario, max(enough * _PATIENCE, _FEWEST_TRIES))
             for number, case in enumerate(crowd.cases(scenario), 1):
                 result, raced = _play(context, crowd, scenario, case, counted=True)
-                run.overlapped += overlapping(raced)
-                overlaps += _overlapped(context, raced)
+                rounds += len(raced)
+                run.overlapped += sum(map(overlapping, raced))
+                overlaps += sum(_overlapped(context, burst) for burst in raced)
                 failures += bool(result.failures)
                 for invariant in context.new_failures(result):
                     _report(context, crowd, result, invariant, f"round {number}")
                 context.stop_if_stuck(result)
                 if overlaps >= enough or number >= most or failures >= _ENOUGH_FAILURES:
                     break
-            rounds, contended = rounds + number, contended + overlaps
+            contended += overlaps
             if overlaps < enough and not failures:
                 (seldom if overlaps else never).append(scenario.name)
     for names, how in ((never, "never overlapped"), (seldom, "overlapped in too few rounds")):
@@ -102,8 +102,9 @@ def _overlapped(context: EngineContext, raced: Sequence[Operation]) -> bool:
 
 def _play(
     context: EngineContext, crowd: Crowd, scenario: Scenario, case: Case, counted: bool = False
-) -> tuple[CaseResult, list[Operation]]:
-    raced = [op for burst in bursts(scenario) if not case.stuck for op in crowd.race(burst, case)]
+) -> tuple[CaseResult, list[list[Operation]]]:
+    """The result, and the operations of each burst."""
+    raced = [crowd.race(burst, case) for burst in bursts(scenario) if not case.stuck]
     context.perform(case, "last", scenario.after)
     return context.judge(scenario, case, counted), raced
 

@@ -17,6 +17,7 @@ _ROUNDS_BEFORE = 3
 def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = None) -> None:
     run, contract, restarts = context.run, context.contract, []
     scenarios = [
+        # The crash comes within milliseconds, so later bursts would only meet a dead server.
         bursts(each)[0]
         for each in context.playable(
             [only] if only else context.scenarios.crowds(context.settings.actors)

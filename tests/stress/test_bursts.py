@@ -1,5 +1,7 @@
 """Long scripts are contended in short bursts, on the same keys."""
 
+import re
+
 from paths import STORES
 
 from deadheat.models.contracts import find_contract, parse_profile
@@ -40,3 +42,12 @@ def test_a_fault_that_needs_a_long_first_round_is_found(deadheat, server_url, tm
     assert finding["invariant"] == "no-leaked-error"
     assert "many persists to a chat each, round 1" in finding["where"]
     assert finding["repeated"] == [0, 2]
+
+
+def test_each_burst_counts_as_a_round_and_must_overlap_by_itself(deadheat, server_url):
+    flags = ["--engine=contend", "--scenario=to a chat each", "--waive=concurrent-setup", "--json"]
+    done = deadheat("check", f"{STORES}/transcripts.py:Log", "--db", server_url, *flags)
+    [run] = done.json["runs"]
+    rounds, _, overlapped = map(int, re.findall(r"\d+", run["covered"])[:3])
+    assert rounds % 10 == 0
+    assert 10 < overlapped <= rounds
