@@ -180,7 +180,7 @@ def find_isolationtester(binaries):
 
 
 def main():
-    from deadheat.targets.database_choice import open_databases
+    from deadheat.targets.database_kinds import open_databases
 
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
     from environment import environment_with

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from deadheat.targets.database_choice import open_databases
+from deadheat.targets.database_kinds import open_databases
 
 SHORT, TIMES, TARGET = 3, 10, 1.5
 

@@ -192,7 +192,7 @@ def deadheat(server, folder, seconds, target, processes):
 
 
 def main():
-    from deadheat.targets.database_choice import open_databases
+    from deadheat.targets.database_kinds import open_databases
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)

@@ -113,7 +113,7 @@ def bursts_that_find_it(source):
 
 
 def main():
-    from deadheat.targets.database_choice import open_databases
+    from deadheat.targets.database_kinds import open_databases
 
     with open_databases("postgres") as source:
         server = source.private.url

@@ -21,7 +21,7 @@ from deadheat.models.user_code import load_class
 from deadheat.reference.regressions import CATALOGUE
 from deadheat.stress.explore.scenario_runner import ScenarioRunner
 from deadheat.stress.setup import SetupRace
-from deadheat.targets.database_choice import open_databases
+from deadheat.targets.database_kinds import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
 from exploring import compare_reductions, scheduler_for

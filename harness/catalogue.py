@@ -14,10 +14,10 @@ from ..reports.progress import say
 from ..reports.terminal import regression_line
 from ..stress.context import Settings
 from ..targets.environment import DEFAULT_TIMEOUT
+from .check_run import CheckRun
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
 from .replay_file import write_replays
-from .session import Session
 
 
 def run_catalogue(
@@ -39,19 +39,19 @@ def run_catalogue(
                 shown.add(entry)
                 say(regression_line(_outcome(entry, own)))
 
-    with Session("regressions", "regressions", out, DEFAULT_TIMEOUT, seed) as session:
+    with CheckRun("regressions", "regressions", out, DEFAULT_TIMEOUT, seed) as check:
         for entry in entries:
             try:
                 name = f"regression:{entry.name}"
                 # Racing the start is slow, and all but one of them start as the reference does.
                 waive = {CONCURRENT_SETUP} - {entry.breaks}
-                inspected = session.examine(name, (), waive, CONTRACTS[entry.contract], "sqlite")
+                inspected = check.examine(name, (), waive, CONTRACTS[entry.contract], "sqlite")
             except NotInstalled as error:
-                session.reasons.append(str(error))
+                check.reasons.append(str(error))
                 continue
             engines = [engine for engine in entry.engines if engine in (only or [engine])]
             jobs[entry] = plan(inspected, engines, settings)
-        session.run([job for own in jobs.values() for job in own], watch=watch)
+        check.run([job for own in jobs.values() for job in own], watch=watch)
 
     result = Result(command="regressions", verdict="pass", target="regressions", seed=seed)
     for entry, own in jobs.items():
@@ -67,7 +67,7 @@ def run_catalogue(
     if statuses != {"caught"}:
         result.verdict = "fail" if "missed" in statuses else "inconclusive"
         cut = [run.inconclusive for run in result.runs if run.inconclusive]
-        result.reasons = list(dict.fromkeys([*session.reasons, *cut]))
+        result.reasons = list(dict.fromkeys([*check.reasons, *cut]))
     return result
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+from ..models.derivation import Derivation
 from ..models.errors import UsageError
 from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
-from ..models.scenarios import Scenarios
 from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
@@ -62,7 +62,7 @@ def _engines_with_the_scenario(
     """Each contract and engine that has a scenario of the name that was asked for."""
     scenarios: dict[tuple[str, str], list[Scenario]] = {}
     for contract in inspected.contracts:
-        derived = Scenarios(contract, inspected.profile)
+        derived = Derivation(contract, inspected.profile)
         for engine, each in (
             ("contend", [*derived.crowds(settings.actors), *derived.pairs()]),
             ("explore", derived.races(triples=settings.actors > 2)),

@@ -23,8 +23,8 @@ from ..stress.context import EngineContext, Settings, Stuck
 from ..stress.explore.last_statement import with_last_statement
 from ..targets import cores
 from ..targets.channel import Channel
-from ..targets.database_choice import open_databases
-from ..targets.databases import Databases
+from ..targets.database_kinds import open_databases
+from ..targets.database_source import DatabaseSource
 from ..targets.environment import Environment, InspectedTarget
 from ..targets.processes import Fork
 from ..targets.stores.store import OutOfConnections, TargetDied
@@ -38,7 +38,7 @@ _OUTAGE_LAG = 2.0
 @dataclass(eq=False)
 class Job:
     inspected: InspectedTarget
-    source: Databases
+    source: DatabaseSource
     settings: Settings
     run: Run
     work: Callable[[EngineContext], None]
@@ -115,7 +115,7 @@ class _Outages:
     """A server that dies, or a disk that fills up, makes a correct store fail in every way."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
-        self.found: dict[Databases, str] = {}
+        self.found: dict[DatabaseSource, str] = {}
         self._jobs = jobs
 
     def affects(self, job: Job, error: str | None = None) -> bool:

@@ -17,7 +17,7 @@ from ..stress.applications.race_file import read_race_file
 from ..stress.races.replay_file import read_race_replay
 from ..stress.races.report import numbered, write_replay
 from ..stress.races.runner import Race
-from ..targets.database_choice import open_databases
+from ..targets.database_kinds import open_databases
 from ..targets.guard.allow import parse_allow
 from ..targets.guard.guard import require_guard
 from . import options

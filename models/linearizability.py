@@ -59,7 +59,7 @@ class Block(Generic[C, S]):
 
 
 @dataclass
-class Search(Generic[C, S]):
+class OrderSearch(Generic[C, S]):
     #: None if the search ran out of steps.
     fits: bool | None
     trail: Trail = None
@@ -86,7 +86,7 @@ def search(
     *,
     effort: int = 3_000_000,
     explain: bool = False,
-) -> Search[C, S]:
+) -> OrderSearch[C, S]:
     """Depth-first, earliest deadline first, for about `effort` steps beyond a linear allowance.
 
     With `explain`, keep for each invariant the furthest point at which it stood in the way.
@@ -133,10 +133,10 @@ def search(
                 if call.end < horizon:
                     horizon = call.end
         if horizon == NEVER:
-            return Search(True, trail)
+            return OrderSearch(True, trail)
         effort -= len(pending) + 10
         if effort < 0:
-            return Search(None, blocks=blocks)
+            return OrderSearch(None, blocks=blocks)
         waiting = [call for call, _ in pending]
         if stack or seen:
             # Having used fewer of the uncertain calls is never worse.
@@ -162,4 +162,4 @@ def search(
         choices.sort(key=lambda choice: choice[0].end, reverse=True)
         for call, after in choices:
             stack.append((index, waiting, call, after, (call, state, trail), depth + 1, used, 0))
-    return Search(False, blocks=blocks)
+    return OrderSearch(False, blocks=blocks)

@@ -13,17 +13,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..models.derivation import Derivation
 from ..models.history import Operation
 from ..models.judgement import Judgement
 from ..models.result import Finding, Run
 from ..models.scenario import Request, Scenario
-from ..models.scenarios import Scenarios
 from ..models.sticky import actor_of_each_caller, after_losing_the_instances, kept_to_one_instance
 from ..targets.actor import Actor, dismiss
 from ..targets.case import Case, Instance
-from ..targets.database import Database
-from ..targets.databases import Databases
+from ..targets.database_source import DatabaseSource
 from ..targets.environment import Environment, InspectedTarget, set_up
+from ..targets.scratch_database import Database
 from ..targets.target import Target
 from ..targets.thread_actor import ThreadActor
 from .case_result import CaseResult
@@ -47,7 +47,7 @@ class Settings:
 
 
 def why_not_steppable(
-    source: Databases, inspected: InspectedTarget, settings: Settings
+    source: DatabaseSource, inspected: InspectedTarget, settings: Settings
 ) -> str | None:
     shares = settings.one_process or inspected.target.kind == "serve"
     if shares and source.shared_scheduler is None:
@@ -64,7 +64,7 @@ class EngineContext:
         self,
         env: Environment,
         inspected: InspectedTarget,
-        source: Databases,
+        source: DatabaseSource,
         database: Database,
         settings: Settings,
         run: Run,
@@ -104,8 +104,8 @@ class EngineContext:
         return other
 
     @cached_property
-    def scenarios(self) -> Scenarios:
-        derived = Scenarios(self.contract, self.profile)
+    def scenarios(self) -> Derivation:
+        derived = Derivation(self.contract, self.profile)
         if (depth := derived.walk.depth) is not None:
             self.gap(
                 f"The model was walked to a depth of {depth} calls ({len(derived.walk.states)} "

@@ -19,8 +19,8 @@ from .explore.scenario_runner import (
     open_scheduler,
     run_scripts,
 )
-from .explore.schedule import Schedule
 from .injection import can_strike, inject
+from .search.schedule import Schedule
 
 #: A write that takes more steps than this, with nobody else running, is in an endless loop. A
 #: batch is allowed `_PER_ITEM` more for each of its items.

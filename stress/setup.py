@@ -23,11 +23,11 @@ from ..targets.case import Case, Instance
 from .case_result import CaseResult
 from .context import EngineContext
 from .crowd import Crowd
-from .explore.exploration import NOT_INTERLEAVED, Exploration
 from .explore.scenario_runner import ensure_actors, note_unseen, open_scheduler, run_scripts
-from .explore.schedule import Prefix, Schedule, play
-from .explore.search import STARTS, Turn
 from .minimise import rerun
+from .search.exploration import NOT_INTERLEAVED, Exploration
+from .search.schedule import Prefix, Schedule, play
+from .search.tree import STARTS, Turn
 
 #: Each try takes a new database and new processes, so there are far fewer than of other scenarios.
 #: The explorer plays every schedule with one preemption, and others only up to this total.

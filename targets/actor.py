@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from ..models.errors import UsageError
 from ..models.history import Error
 from .channel import Channel
-from .database import Database, Pace
 from .launcher import Launcher
 from .processes import end_of_log, ending_of
+from .scratch_database import Database, Pace
 from .secrets import hide
 from .stores.store import OUT_OF_CONNECTIONS, OutOfConnections, TargetDied
 from .target import Target

@@ -18,11 +18,11 @@ from ..models.profile import DECLARATIONS, Profile
 from ..models.signature import Signature
 from ..models.spelling import misspellings
 from .actor import START_TIMEOUTS, Actor, dismiss
-from .database import Database
-from .database_choice import kind_of, open_databases
-from .databases import Databases, ServiceDatabase
+from .database_kinds import kind_of, open_databases
+from .database_source import DatabaseSource, ServiceSource
 from .ids import alphabets_for
 from .launcher import Launcher
+from .scratch_database import Database
 from .shared_import import is_slow_to_import, shareable
 from .stores.store import TargetDied
 from .target import Target
@@ -38,7 +38,7 @@ class InspectedTarget:
     target: Target
     profile: Profile
     contracts: list[Contract]
-    sources: list[Databases]
+    sources: list[DatabaseSource]
     #: Why a database that the target names is not among the sources.
     skipped: str | None = None
     #: About names in the target that are nearly those of operations or declarations.
@@ -56,7 +56,7 @@ class Environment(ExitStack):
         super().__init__()
         self.timeout = timeout
         self._open = partial(open_databases, durable=durable, connections=connections)
-        self._sources: dict[str, Databases] = {}
+        self._sources: dict[str, DatabaseSource] = {}
         #: For each Python target that is slow to import: a launcher that is to import it once.
         self._candidates: dict[str, Launcher] = {}
         self._launchers: dict[str, Launcher] = {}
@@ -69,7 +69,7 @@ class Environment(ExitStack):
     def launcher_for(self, target: Target) -> Launcher:
         return self._launchers.get(target.location, self.launcher)
 
-    def source(self, choice: str) -> Databases:
+    def source(self, choice: str) -> DatabaseSource:
         choice = choice if "://" in choice else kind_of(choice)
         if choice not in self._sources:
             self._sources[choice] = self.enter_context(self._open(choice))
@@ -111,7 +111,7 @@ class Environment(ExitStack):
             declared = self._describe(target, database)
         return _inspected(target, declared, waive, contract, sources, skipped)
 
-    def _share_import(self, target: Target, sources: Sequence[Databases]) -> None:
+    def _share_import(self, target: Target, sources: Sequence[DatabaseSource]) -> None:
         if launcher := self._candidates.pop(target.location, None):
             holders = [source.holder for source in sources]
             if launcher.preload_target(target.location, holders, self.timeout * START_TIMEOUTS):
@@ -133,7 +133,7 @@ class Environment(ExitStack):
         kind = kind_of(choices[0]) if choices else profile.databases[0]
         if declared.get("databases") and not {*map(kind_of, choices)} <= {*profile.databases}:
             raise UsageError(f"{target.name} runs on {profile.databases[0]}. Leave out --db.")
-        return _inspected(target, declared, waive, contract, [ServiceDatabase(kind)])
+        return _inspected(target, declared, waive, contract, [ServiceSource(kind)])
 
     def _named_databases(self, target: Target, choices: Sequence[str]) -> tuple[str, ...]:
         if target.kind == "python":
@@ -191,7 +191,7 @@ def _inspected(
     declared: Mapping[str, Any],
     waive: Iterable[str],
     contract: Contract | None,
-    sources: list[Databases],
+    sources: list[DatabaseSource],
     skipped: str | None = None,
 ) -> InspectedTarget:
     profile = parse_profile({**declared, "partial": None}, target.name)

@@ -17,7 +17,7 @@ from ..models.scenario import FromLastResult
 from ..models.user_code import load_class, summary
 from .channel import Channel
 from .cores import keep_on
-from .database import Database, Pace, StatementHolder
+from .scratch_database import Database, Pace, StatementHolder
 from .source_lines import SourceLines
 from .stores.kinds import open_store
 from .stores.python import declarations

@@ -22,9 +22,9 @@ from functools import partial
 from typing import Self
 
 from .channel import Channel
-from .database import StatementHolder
 from .host import serve_process
 from .processes import PYTHON_MODULE, Fork, Program
+from .scratch_database import StatementHolder
 from .shared_import import import_all, import_target
 
 _LOG_BYTES = 2000

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from .database import Database
+from .scratch_database import Database
 from .stepping.statements import Statement
 
 Row = dict[str, Any]

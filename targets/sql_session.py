@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any
 
-from .database import Database
+from .scratch_database import Database
 
 
 class SqlError(Exception):

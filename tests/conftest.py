@@ -10,7 +10,7 @@ from paths import DEADHEAT
 from programs import list_what_was_left_out, need
 
 from deadheat.targets import cores
-from deadheat.targets.database_choice import open_databases
+from deadheat.targets.database_kinds import open_databases
 
 # Our own plugin would run the replay files there, and they are meant to fail.
 collect_ignore = ["stored"]

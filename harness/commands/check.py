@@ -55,19 +55,19 @@ def check(**flags: Any) -> int:
     from ...models.contracts import find_contract
     from ...models.result import ENGINES
     from ...stress.context import Settings
+    from ..check_run import CheckRun
     from ..gate import caveat, plan, plan_crashes, unmet_requests
-    from ..session import Session
 
     settings = Settings(args.seed, args.actors, args.preemptions, args.rounds, args.scenario)
-    with Session("check", args.target, args.out, args.timeout, args.seed, args.allow) as session:
+    with CheckRun("check", args.target, args.out, args.timeout, args.seed, args.allow) as check:
         contract = args.contract and find_contract(args.contract)
-        inspected = session.examine(args.target, args.db, args.waive, contract, headers=args.header)
+        inspected = check.examine(args.target, args.db, args.waive, contract, headers=args.header)
         jobs = plan(inspected, args.engine or ENGINES, settings)
         jobs += plan_crashes(inspected, args.server_crashes, settings)
         deadline = None if args.budget is None else started + args.budget
-        session.run(jobs, deadline, fail_fast=args.fail_fast)
-        session.reasons += unmet_requests(jobs) if args.engine else []
-    result = session.result()
+        check.run(jobs, deadline, fail_fast=args.fail_fast)
+        check.reasons += unmet_requests(jobs) if args.engine else []
+    result = check.result()
     if result.verdict == "pass":
         result.caveat = "only some scenarios were played" if args.scenario else caveat(result.runs)
     return options.deliver(result, args.as_json, args.out)

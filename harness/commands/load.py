@@ -206,7 +206,7 @@ def _work(args: SimpleNamespace, target: Target) -> int:
     from ...reports.progress import say
     from ...stress.load.locust_process import LocustProcess
     from ...stress.load.protocol import Layout
-    from ...targets.database_choice import open_databases
+    from ...targets.database_kinds import open_databases
 
     servers = [each for each in args.db if "://" in each]
     for url in servers:

@@ -43,10 +43,10 @@ def replay(**flags: Any) -> int:
     from ...stress.context import Settings
     from ...stress.replay import fitted, run_replay
     from ..built_in_targets import is_built_in
+    from ..check_run import CheckRun
     from ..gate import plan_crashes
     from ..jobs import Job
     from ..replay_file import command_for, read_replay
-    from ..session import Session
 
     args = SimpleNamespace(**flags)
     if args.target is not None and _is_of_a_race(args.file):
@@ -61,16 +61,16 @@ def replay(**flags: Any) -> int:
     say(printable(f"Replaying {replay.invariant}, found on {replay.target}."))
     bound = max(replay.preemptions, 2) if args.preemptions is None else args.preemptions
     contract, name = given or CONTRACTS[replay.scenario.contract], args.target or replay.target
-    with Session("replay", name, args.out, args.timeout, replay.seed, args.allow) as session:
-        inspected = session.examine(
+    with CheckRun("replay", name, args.out, args.timeout, replay.seed, args.allow) as check:
+        inspected = check.examine(
             name, args.db, replay.waive, contract, replay.database, args.header
         )
         if not inspected.profile.holds(replay.invariant):
-            session.reasons.append(
+            check.reasons.append(
                 f"The target no longer promises {replay.invariant}, so that was not checked."
             )
         if replay.one_process and not inspected.profile.concurrent:
-            session.notes.append("The target is not concurrent, so each actor had an instance.")
+            check.notes.append("The target is not concurrent, so each actor had an instance.")
         shared = replay.one_process and inspected.profile.concurrent
         shared &= inspected.target.kind != "http"
         settings = Settings(replay.seed, preemptions=bound, one_process=shared)
@@ -92,8 +92,8 @@ def replay(**flags: Any) -> int:
         if replay.server_crashes > 0:
             crashes = min(max(replay.server_crashes, 5), 50)
             jobs = plan_crashes(inspected, crashes, settings, scenarios[0])
-        session.run(jobs)
-    result = session.result(replaying=True)
+        check.run(jobs)
+    result = check.result(replaying=True)
     for finding in result.findings:
         finding.replay = str(args.file)
         finding.command = options.with_allow(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from ..history import Operation
-from ..linearizability import Block, Search, search
+from ..linearizability import Block, OrderSearch, search
 from .specification import Specification
 from .state import ClaimCall, State
 
@@ -60,7 +60,7 @@ def _may_renew(call: ClaimCall, waived: str) -> ClaimCall:
 
 def _fewest_calls(
     spec: Specification, initial: State, calls: Sequence[ClaimCall]
-) -> Search[ClaimCall, State]:
+) -> OrderSearch[ClaimCall, State]:
     """Fail on the writes alone if they suffice, so that two winners are not blamed on a loser."""
     writes = [call for call in calls if not call.eager]
     no_inboxes = [call for call in calls if call.source.op != "inbox"]

@@ -9,7 +9,7 @@ from itertools import islice
 from ..history import Operation
 from ..jsontext import fingerprint, loads
 from ..judgement import Judgement
-from ..linearizability import Block, Broken, Call, Search, search, unwind
+from ..linearizability import Block, Broken, Call, OrderSearch, search, unwind
 from ..wording import Wording
 from .model import REJECTED, Model, Outcome, State
 
@@ -68,7 +68,7 @@ class _KeySearch:
         #: A call for each request and result that was seen to fit without changing the state.
         self._idle: dict[tuple[bytes, bytes | None], ModelCall] = {}
 
-    def run(self, effort: int) -> Search[ModelCall, State]:
+    def run(self, effort: int) -> OrderSearch[ModelCall, State]:
         """A call that fits and changes nothing is placed at once, which keeps the search short.
 
         That could miss an order in which the same call comes later and does change something, as

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from ..linearizability import Broken, Search, search
+from ..linearizability import Broken, OrderSearch, search
 from .chat import Chat, ChatCall
 from .log import Log
 
@@ -16,7 +16,7 @@ _DOES_NOT_FIT = Broken("", "The call does not fit here.")
 
 def search_fast(
     chat: Chat, ordered: bool, effort: int, explain: bool = False
-) -> Search[ChatCall, Log]:
+) -> OrderSearch[ChatCall, Log]:
     """The reads say which new ids come next, so the search need not try each order of writes."""
     by_size = sorted(chat.reads, key=lambda read: len(read.rows))
     sizes = [len(read.rows) for read in by_size]

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..history import NEVER
 from ..judgement import Judgement
-from ..linearizability import Block, Broken, Search, search
+from ..linearizability import Block, Broken, OrderSearch, search
 from .chat import Chat, ChatCall, Row
 from .fast_judge import search_fast
 from .log import Log
@@ -112,7 +112,9 @@ def check_without_batches(spec: Specification, judgement: Judgement) -> None:
             judgement.report(invariant, reason, [call.source for call in proof])
 
 
-def _search(spec: Specification, chat: Chat, ordered: bool, effort: int) -> Search[ChatCall, Any]:
+def _search(
+    spec: Specification, chat: Chat, ordered: bool, effort: int
+) -> OrderSearch[ChatCall, Any]:
     if chat.waived:
         return WaivedSearch(spec.profile, spec.chat, spec.finalised).run(chat, ordered)
     return search_fast(chat, ordered, effort, explain=True)

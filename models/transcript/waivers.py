@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from ..history import NEVER
-from ..linearizability import Broken, Search, search
+from ..linearizability import Broken, OrderSearch, search
 from ..profile import Profile
 from .chat import Chat, ChatCall, Row, rows_sent
 from .specification import EMPTY, Effect, Rows, Specification, flaw
@@ -73,7 +73,7 @@ def _malformed_parts(chat: Chat, profile: Profile) -> list[ChatCall]:
 class WaivedSearch(Specification):
     """A search by the specification itself, which tries the likeliest outcomes first."""
 
-    def run(self, chat: Chat, ordered: bool) -> Search[ChatCall, Rows]:
+    def run(self, chat: Chat, ordered: bool) -> OrderSearch[ChatCall, Rows]:
         self.ordered = ordered
         self._shown = {row for read in chat.reads for row in read.rows}
         self._longest = chat.longest_read()
@@ -82,7 +82,7 @@ class WaivedSearch(Specification):
         if not found.fits and chat.movable:
             self._moves = True
             found = search(chat.calls(), EMPTY, self.step, effort=_EFFORT, explain=True)
-        return found if found.fits or self._tried_all else Search(None)
+        return found if found.fits or self._tried_all else OrderSearch(None)
 
     def _step_without_moves(self, rows: Rows, call: ChatCall) -> Rows | list[Rows] | Broken:
         """While no row moves, new rows must be the next ones of the longest read."""

@@ -74,7 +74,7 @@ def serve(
 def _database_url(name: str, test_clock: bool, stack: ExitStack) -> str:
     from sqlalchemy import URL
 
-    from ...targets.database_choice import open_databases
+    from ...targets.database_kinds import open_databases
     from ...targets.variables import apply_to_this_process
 
     if "://" in name:

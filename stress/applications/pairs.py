@@ -13,13 +13,13 @@ from typing import NamedTuple
 from ...models.errors import UsageError
 from ...models.result import ONLY_SAMPLED, Finding, Result, Run
 from ...models.spelling import nearest
-from ...targets.databases import Databases
+from ...targets.database_source import DatabaseSource
 from ..races.replay_file import RaceReplay
 from ..races.report import run_of
 from ..races.runner import Race, StartAgain, Terms
 from ..races.search import BURSTS, RaceSearch
 from ..races.verdicts import INVARIANT, Inconclusive, RaceFound
-from .alone import LoneRuns
+from .baseline import Baseline
 from .outside import NeedsOutside
 from .race_file import Call, RaceFile
 from .runner import ApplicationRunner
@@ -78,7 +78,7 @@ class PairRaces:
         return [tuple(calls[name] for name in names)]
 
     def search(
-        self, source: Databases, on_run: Callable[[Run, bool], None], replay: RaceReplay | None
+        self, source: DatabaseSource, on_run: Callable[[Run, bool], None], replay: RaceReplay | None
     ) -> None:
         """`on_run` gets each pair's run, and whether it failed."""
         pairs = self.pairs(replay)
@@ -118,9 +118,9 @@ class PairRaces:
                     f"The invariant `{invariant:.100}` is false before any request. Correct it, or "
                     "the seed."
                 )
-        alone = LoneRuns(runner)
-        alone.try_out(calls.values())
-        while not self._race_pairs(runner, pairs, on_run, replay, alone):
+        baseline = Baseline(runner)
+        baseline.try_out(calls.values())
+        while not self._race_pairs(runner, pairs, on_run, replay, baseline):
             self.findings, self.reasons, self._runs = [], [], []
             self._notes.clear()
         if not runner.steps:
@@ -138,7 +138,7 @@ class PairRaces:
         self.reasons += filter(None, map(runner.answers.why_never_succeeded, calls.values()))
         # With invariants and no statements in sight, nothing tells what was written.
         can_tell = runner.steps or not self._race.has_check
-        if can_tell and not any(map(alone.wrote, alone.first.values())):
+        if can_tell and not any(map(baseline.wrote, baseline.first.values())):
             self.reasons.append(
                 "No request wrote to the scratch database, so there was nothing to race. The "
                 f"application must use $DATABASE_URL.{runner.application.end_of_log()}"
@@ -150,7 +150,7 @@ class PairRaces:
         pairs: Sequence[Sequence[Call]],
         on_run: Callable[[Run, bool], None],
         replay: RaceReplay | None,
-        alone: LoneRuns,
+        baseline: Baseline,
     ) -> bool:
         """False if a call turned out to send SQL after its reply, so that none of this counts."""
         background = runner.background
@@ -161,7 +161,7 @@ class PairRaces:
                 return False
             if runner.stuck_run is None:
                 for call in {call.name: call for call in pair}.values():
-                    alone.refuse_memory(call)
+                    baseline.refuse_memory(call)
             self._runs.append(run)
             self.findings = sorted([*self.findings, *found], key=lambda each: each.severity)
             on_run(run, bool(found))

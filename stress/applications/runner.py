@@ -18,21 +18,21 @@ from ...models.result import FaultKind
 from ...models.scenario import actor_name
 from ...reports.text import clipped
 from ...targets.actor import Actor
-from ...targets.database import Database
-from ...targets.databases import Databases
+from ...targets.database_source import DatabaseSource
 from ...targets.guard.allow import parse_allow
 from ...targets.guard.guard import guarding
 from ...targets.guard.refusals import LONGEST_CONTROL, Refusals
+from ...targets.scratch_database import Database
 from ...targets.sql_session import SqlError
 from ...targets.stepping.statements import ParsedSql
 from ...targets.stepping.stepped_actor import SteppedActor
 from ...targets.stepping.unseen import CLIENT_WAIT
-from ..explore.schedule import Schedule, play
 from ..injection import NOTES
 from ..races.answers import Answer
 from ..races.result import RaceResult, brief
 from ..races.runner import Race, RaceRunner, StartAgain, why_stuck
 from ..races.threads import ActorThread
+from ..search.schedule import Schedule, play
 from .answers_seen import AnswersSeen
 from .application import Application
 from .client import Failure, Prepared
@@ -61,7 +61,7 @@ class ApplicationRunner(RaceRunner):
         race: Race,
         file: RaceFile,
         folder: Path,
-        source: Databases,
+        source: DatabaseSource,
         stack: ExitStack,
         notes: list[str],
     ) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import random
 
 from ...targets.stepping.scheduler import Scheduler
-from .schedule import Schedule
+from ..search.schedule import Schedule
 
 
 def burst(scheduler: Scheduler, chance: random.Random, call_seconds: float) -> Schedule:

@@ -16,7 +16,7 @@ from ...targets.stepping.scheduler import Scheduler
 from ..case_result import CaseResult
 from ..context import EngineContext
 from ..minimise import rerun
-from .exploration import NOT_INTERLEAVED
+from ..search.exploration import NOT_INTERLEAVED
 from .scenario_runner import ScenarioRunner, ensure_actors, note_unseen, open_scheduler
 
 #: Past the bound on preemptions, a scenario is still searched to the end if that takes no more than

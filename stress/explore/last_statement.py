@@ -7,8 +7,8 @@ from contextlib import suppress
 from ...models.errors import UsageError
 from ...targets.secrets import hide
 from ..context import EngineContext
+from ..search.schedule import play
 from .scenario_runner import ensure_actors, open_scheduler, run_scripts
-from .schedule import play
 
 #: The operation has had its full timeout already. This rerun is only to see how far it gets.
 _SECONDS = 2.0

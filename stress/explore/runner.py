@@ -14,9 +14,9 @@ from ...models.scenario import actor_name
 from ...targets.secrets import hide
 from ...targets.stepping.scheduler import Scheduler
 from ...targets.stepping.stepped_actor import Entry
+from ..search.schedule import Prefix, Schedule, play
+from ..search.tree import preemptions
 from .cause import mark_cause
-from .schedule import Prefix, Schedule, play
-from .search import preemptions
 
 
 @dataclass(kw_only=True)

@@ -12,15 +12,15 @@ from ...models.history import Operation
 from ...models.scenario import Request, Scenario, actor_name
 from ...targets.actor import Actor
 from ...targets.case import Case, Instance
-from ...targets.database import Database
+from ...targets.scratch_database import Database
 from ...targets.stepping.scheduler import Scheduler
 from ...targets.stepping.stepped_actor import SteppedActor
 from ..case_result import CaseResult
 from ..context import EngineContext
+from ..search.exploration import Exploration
+from ..search.schedule import Prefix, Schedule, play
 from .bursts import burst, slowest_call
-from .exploration import Exploration
 from .runner import Runner
-from .schedule import Prefix, Schedule, play
 
 #: The most schedules of a large scenario.
 _LARGE_SCHEDULES = 40

@@ -71,14 +71,14 @@ class Master:
 
     def __init__(self, runner: Any, admit: Callable[[str, Hello], None] = lambda *_: None) -> None:
         self._runner, self._admit = runner, admit
-        self._step: Step | None = None
+        self._step: StepRun | None = None
         runner.register_message(REPORT, self._on_report)
 
     def order(self, node: str, order: Order) -> None:
         self._runner.send_message(ORDER, pack(order), node)
 
-    def begin(self, plan: Plan, workload: Workload, peers: Sequence[Peer], folder: Path) -> Step:
-        self._step = Step(self.order, plan, workload, peers, folder)
+    def begin(self, plan: Plan, workload: Workload, peers: Sequence[Peer], folder: Path) -> StepRun:
+        self._step = StepRun(self.order, plan, workload, peers, folder)
         self._step.send_plans()
         return self._step
 
@@ -95,7 +95,7 @@ class Master:
             self._step.hear(msg.node_id, report, records)
 
 
-class Step:
+class StepRun:
     def __init__(
         self,
         order: Callable[[str, Order], None],

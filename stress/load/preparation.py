@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from ...models.errors import UsageError
 from ...targets.actor import Actor, dismiss
-from ...targets.database import Database
-from ...targets.databases import Databases
+from ...targets.database_source import DatabaseSource
 from ...targets.environment import Environment, InspectedTarget, set_up
 from ...targets.ids import accepted_id
+from ...targets.scratch_database import Database
 from ...targets.shared_import import shareable
 from .probe import yields
 from .protocol import Plan
@@ -40,7 +40,7 @@ class Preparation:
 
     @contextmanager
     def step(
-        self, source: Databases, claimers: int, rate: float | None
+        self, source: DatabaseSource, claimers: int, rate: float | None
     ) -> Iterator[tuple[Plan, Database]]:
         """Each step has a new database, so that none is slowed by the rows of those before it."""
         isolated = self._isolate or not self._yields(source)
@@ -62,7 +62,7 @@ class Preparation:
             )
             yield plan, database
 
-    def _yields(self, source: Databases) -> bool:
+    def _yields(self, source: DatabaseSource) -> bool:
         target, profile = self.inspected.target, self.inspected.profile
         if target.kind == "python" and source.is_embedded:
             return False  # There is no socket to wait on.
@@ -73,7 +73,7 @@ class Preparation:
         return self._yielding[source.kind]
 
     @contextmanager
-    def _database(self, source: Databases) -> Iterator[Database]:
+    def _database(self, source: DatabaseSource) -> Iterator[Database]:
         target, timeout = self.inspected.target, self.env.timeout
         with source.scratch() as database:
             actor = Actor.launch(self.env.launcher, "setup")

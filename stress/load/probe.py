@@ -23,13 +23,13 @@ from typing import Any
 
 from ...models.contract import Contract
 from ...models.contracts import find_contract
+from ...models.derivation import Derivation
 from ...models.profile import Profile
 from ...models.scenario import Request
-from ...models.scenarios import Scenarios
 from ...targets.actor import START_TIMEOUTS, Reply
 from ...targets.case import Case
-from ...targets.database import Database
 from ...targets.processes import PYTHON_MODULE, Program
+from ...targets.scratch_database import Database
 from ...targets.stores.kinds import open_store
 from ...targets.target import Target
 
@@ -44,7 +44,7 @@ _WAITS |= {"_socketcommon", "_socket3", "_fileobjectposix"}
 def yields(
     target: Target, profile: Profile, contract: Contract, database: Database, timeout: float
 ) -> bool:
-    requests, seconds = Scenarios(contract, profile).first_write(), timeout * START_TIMEOUTS + 1
+    requests, seconds = Derivation(contract, profile).first_write(), timeout * START_TIMEOUTS + 1
     trial = target, profile, contract.location or contract.name, requests, database.url
     process = Program(
         [*PYTHON_MODULE, __name__, str(int(seconds))],

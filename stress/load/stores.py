@@ -11,8 +11,8 @@ from ...models import jsontext
 from ...models.errors import UsageError
 from ...models.history import Error
 from ...targets.actor import START_TIMEOUTS, Actor, dismiss
-from ...targets.database import Database
 from ...targets.launcher import Launcher
+from ...targets.scratch_database import Database
 from ...targets.stores.kinds import open_store
 from ...targets.stores.store import TargetDied
 from ...targets.target import Target

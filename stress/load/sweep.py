@@ -12,7 +12,7 @@ from pathlib import Path
 from ...models.errors import UsageError
 from ...models.load import LoadStep
 from ...models.result import Finding, Run
-from ...targets.databases import Databases
+from ...targets.database_source import DatabaseSource
 from ...targets.environment import InspectedTarget
 from ...targets.secrets import hide
 from ...targets.stores.store import OUT_OF_CONNECTIONS, TargetDied
@@ -63,7 +63,7 @@ class Sweep:
                     raise TargetDied(outage) from None
                 raise
 
-    def _step(self, source: Databases, claimers: int, repeat: int, folder: Path) -> bool:
+    def _step(self, source: DatabaseSource, claimers: int, repeat: int, folder: Path) -> bool:
         """Whether the sweep can go on."""
         preparation, locust = self._preparation, self._locust
         name = f"{source.kind}, {place(preparation.workload, claimers)}"

@@ -16,9 +16,9 @@ from gevent.event import Event  # type: ignore[import-untyped]
 from ...models import jsontext
 from ...models.errors import UsageError
 from ...models.workload import Round
-from ...targets.database import Database
-from ...targets.database_choice import scratch_url
+from ...targets.database_kinds import scratch_url
 from ...targets.launcher import Launcher
+from ...targets.scratch_database import Database
 from ...targets.variables import apply_to_this_process
 from .protocol import (
     ORDER,

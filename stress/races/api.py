@@ -15,7 +15,7 @@ from ...models.errors import UsageError
 from ...models.result import Fault
 from ...models.scenario import actor_name
 from ...reports.text import printable
-from ...targets.database_choice import kind_of
+from ...targets.database_kinds import kind_of
 from ...targets.secrets import hide, remember_credentials
 from .files import RaceFiles
 from .functions import TERMS, Code, Framework, FunctionRunner

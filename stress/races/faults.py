@@ -8,9 +8,9 @@ from functools import partial
 from itertools import groupby
 
 from ...models.result import Fault, FaultKind
-from ..explore.schedule import Schedule, play
-from ..explore.search import Turn
 from ..injection import can_strike
+from ..search.schedule import Schedule, play
+from ..search.tree import Turn
 from .result import RaceResult
 from .runner import RaceRunner
 from .verdicts import Inconclusive

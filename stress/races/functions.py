@@ -15,13 +15,13 @@ from ...models.errors import UsageError
 from ...models.result import FaultKind
 from ...models.user_code import summary
 from ...targets.actor import Actor
-from ...targets.database import Database
-from ...targets.database_choice import KINDS
-from ...targets.databases import Databases
+from ...targets.database_kinds import KINDS
+from ...targets.database_source import DatabaseSource
+from ...targets.scratch_database import Database
 from ...targets.stepping.stepped_actor import SteppedActor
 from ...targets.stepping.unseen import PARALLEL_STATEMENTS, Unseen
 from ...targets.variables import hidden
-from ..explore.schedule import Schedule, play
+from ..search.schedule import Schedule, play
 from .loops import EventLoops
 from .result import RaceResult, check_failure_text
 from .runner import Race, RaceRunner, StartAgain, Terms, why_stuck
@@ -82,7 +82,7 @@ class Code:
 
 
 class FunctionRunner(RaceRunner):
-    def __init__(self, race: Race, code: Code, source: Databases, stack: ExitStack) -> None:
+    def __init__(self, race: Race, code: Code, source: DatabaseSource, stack: ExitStack) -> None:
         super().__init__(race, source)
         self._code = code
         self._threads: dict[str, ActorThread] = {}

@@ -14,14 +14,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...models.result import FaultKind
-from ...targets.databases import Databases
+from ...targets.database_source import DatabaseSource
 from ...targets.snapshot import Change, Snapshot
 from ...targets.stepping.stepped_actor import SteppedActor
 from ..explore.bursts import burst
 from ..explore.runner import Runner
-from ..explore.schedule import Schedule, play
-from ..explore.search import Turn
 from ..injection import inject
+from ..search.schedule import Schedule, play
+from ..search.tree import Turn
 from .background import Background
 from .outcome import outcome_of
 from .result import RaceResult
@@ -84,7 +84,7 @@ class RaceRunner(Runner[RaceResult]):
     #: Whether the calls can be made again after one of them has never ended.
     outlives_a_hang = False
 
-    def __init__(self, race: Race, source: Databases) -> None:
+    def __init__(self, race: Race, source: DatabaseSource) -> None:
         self.race, self.source = race, source
         #: The faults that `inject` knows.
         self.faults: Sequence[FaultKind] = ("cut", "lose-reply")

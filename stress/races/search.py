@@ -13,7 +13,7 @@ from ...models.errors import UsageError
 from ...models.result import Fault, missed_choices
 from ...models.user_code import summary
 from ..explore.bursts import slowest_call
-from ..explore.exploration import NOT_INTERLEAVED, Exploration
+from ..search.exploration import NOT_INTERLEAVED, Exploration
 from .confirmation import Confirmation
 from .faults import FaultRuns
 from .findings import race_found

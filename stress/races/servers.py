@@ -7,14 +7,14 @@ import os
 import threading
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from ...targets.database_choice import kind_of, open_databases
-from ...targets.databases import Databases
+from ...targets.database_kinds import kind_of, open_databases
+from ...targets.database_source import DatabaseSource
 
 _lock = threading.Lock()
-_open: dict[str, Databases] = {}
+_open: dict[str, DatabaseSource] = {}
 
 
-def databases(choice: str) -> AbstractContextManager[Databases]:
+def databases(choice: str) -> AbstractContextManager[DatabaseSource]:
     """`choice` is a value of `--db`."""
     if "://" in choice:
         return open_databases(choice)
@@ -27,7 +27,7 @@ def databases(choice: str) -> AbstractContextManager[Databases]:
         return nullcontext(_open[kind])
 
 
-def forget(source: Databases) -> None:
+def forget(source: DatabaseSource) -> None:
     """After its server has failed, so that the next caller gets a new one."""
     with _lock:
         if _open.get(source.kind) is source:

@@ -14,8 +14,8 @@ from typing import Any
 
 from ...targets.actor import Actor
 from ...targets.channel import Channel
-from ...targets.database import Database
 from ...targets.host import Host
+from ...targets.scratch_database import Database
 from ...targets.stores.store import Answer
 from .loops import EventLoops
 

@@ -12,7 +12,7 @@ import psycopg
 from psycopg import sql
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from ..secrets import hide
 from ..stores.store import OUT_OF_CONNECTIONS
 from ..variables import UNSET, hidden

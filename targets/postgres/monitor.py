@@ -7,8 +7,8 @@ from contextlib import suppress
 import psycopg
 
 from ...models.load import LockWaits
-from ..database import Database
-from ..databases import Monitor
+from ..database_source import Monitor
+from ..scratch_database import Database
 from .admin import connect
 
 _DURABILITY = "SELECT current_setting('fsync'), current_setting('synchronous_commit')"

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from . import wire
 from .admin import connect
 from .upstream import Upstream

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement
 from ..stepping.stepped_actor import Script, SteppedActor

@@ -19,9 +19,9 @@ from collections.abc import Hashable, Sequence
 from typing import cast
 
 from ..actor import Reply
-from ..database import Database
-from ..stepping.habits import Habits
-from ..stepping.rest import SILENCE
+from ..scratch_database import Database
+from ..stepping.attribution import Attribution
+from ..stepping.idle_detection import SILENCE
 from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement
 from ..stepping.stepped_actor import Script, SteppedActor
@@ -63,7 +63,7 @@ class SharedScheduler(PostgresScheduler):
             SharedSession.take_over(connection.session, scheduler._on_unstepped)
 
     def _begin_sharing(self) -> None:
-        self._habits = Habits()
+        self._attribution = Attribution()
         self._movers: list[SteppedActor] = []
         #: The actors that wait inside the program, in the order in which they began to.
         self._waiters: list[SteppedActor] = []
@@ -148,7 +148,7 @@ class SharedScheduler(PostgresScheduler):
             self._poller.poll(0)
         self._movers.append(actor)
         super().begin(actor, stepping)
-        self._habits.begin(actor)
+        self._attribution.begin(actor)
 
     def step(self, actor: SteppedActor) -> None:
         """Starting a call is a step of its own, since it decides the order in a pool's queue."""
@@ -166,7 +166,7 @@ class SharedScheduler(PostgresScheduler):
         super().note_sent(actor, statement)
         self._move(actor)
         if statement.parsed is not AUTOCOMMIT:
-            self._habits.advance(actor, statement.parsed.outline)
+            self._attribution.advance(actor, statement.parsed.outline)
 
     def set_free(self, actor: SteppedActor) -> None:
         self._move(actor)
@@ -281,14 +281,14 @@ class SharedScheduler(PostgresScheduler):
     def _end_calls(self) -> None:
         for actor in [each for each in self._replies if not self._has_statement(each)]:
             if actor.stepping and actor.late_sql_seconds:
-                self._habits.end(actor)
+                self._attribution.end(actor)
             super()._end(actor, self._replies.pop(actor))
 
     def _may_send_late_sql(self, actor: SteppedActor) -> bool:
         has_replied = actor in self._replies and not self._has_statement(actor)
         if not (has_replied and actor.late_sql_seconds):
             return False
-        return not (actor.stepping and self._habits.always_ends_here(actor))
+        return not (actor.stepping and self._attribution.always_ends_here(actor))
 
     def _await_late_sql(self) -> bool:
         """A call may sleep after its reply, and then go on. False once none is likely to."""
@@ -341,7 +341,7 @@ class SharedScheduler(PostgresScheduler):
         return min(self._limits.limit_at_rest(self._place(actor)), self.timeout / 2)
 
     def _place(self, actor: SteppedActor) -> Hashable:
-        return self._habits.place(actor), super()._place(actor)
+        return self._attribution.place(actor), super()._place(actor)
 
     def _note_progress(self, actor: SteppedActor) -> None:
         if actor in self._movers and not actor.waits_in_client:
@@ -355,7 +355,7 @@ class SharedScheduler(PostgresScheduler):
     def _learn_background(self, statement: Statement) -> None:
         parsed = statement.parsed
         if parsed.kind != "end" and self.unseen.add_background(parsed):
-            self._habits.forget(parsed.outline)
+            self._attribution.forget(parsed.outline)
             self._found_background = True
 
     def _assign(self, let_through: bool = True) -> bool:
@@ -392,8 +392,8 @@ class SharedScheduler(PostgresScheduler):
         if not (self._is_silent(actor) or self._may_send_late_sql(actor)):
             return False
         if actor.waits_in_client:
-            return self._habits.sends_next(actor, shape)
-        if self._habits.ever_sends(actor, shape):
+            return self._attribution.sends_next(actor, shape)
+        if self._attribution.ever_sends(actor, shape):
             return True
         return self._is_alone(actor) and self._silence() >= _NEEDS_IT
 
@@ -410,7 +410,7 @@ class SharedScheduler(PostgresScheduler):
             return opener
 
         def likelihood(actor: SteppedActor) -> tuple[bool, ...]:
-            expected = self._habits.sends_next(actor, shape)
+            expected = self._attribution.sends_next(actor, shape)
             in_its_transaction = session.in_block and session.owner is actor
             # Pools and connections serve their queues in order, and waiters come first in the list.
             return (
@@ -428,13 +428,13 @@ class SharedScheduler(PostgresScheduler):
         else:
             # It may be a poller's that is not known yet, which a second run will not have here.
             shapes = [shape, *(_held_order(each)[0] for each in self._holding(actor))]
-            if self._habits.is_new_surplus(actor, shapes):
+            if self._attribution.is_new_surplus(actor, shapes):
                 self.disturbed = True
                 self._suspects.update(set(shapes).difference(self.unseen.background))
         if self._still_waiting():
             self.chance = True
         else:
-            self._habits.learn(actor, shape)
+            self._attribution.learn(actor, shape)
         if session.opener is actor:
             self._use_own_url.add(actor)
         else:

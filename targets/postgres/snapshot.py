@@ -16,7 +16,7 @@ from typing import Any
 import psycopg
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from ..snapshot import (
     MANY_ROWS,
     Change,

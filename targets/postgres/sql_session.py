@@ -6,7 +6,7 @@ from typing import Any
 
 import psycopg
 
-from ..database import Database
+from ..scratch_database import Database
 from ..sql_session import SqlError, SqlSession
 from .admin import connect
 

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from ..secrets import remember
 from .admin import loopback_environment, parameters_of, url_of
 from .wire import SSL_REQUEST

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..channel import Channel
-from ..database import Pace, StatementHolder
+from ..scratch_database import Pace, StatementHolder
 from ..stepping.unseen import PARALLEL_STATEMENTS
 from . import busy_handler
 from .paths import path_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..database import Database
+from ..scratch_database import Database
 from ..stepping.scheduler import Scheduler, StartActor
 from ..stepping.statements import Statement, parse_sql
 from ..stepping.stepped_actor import SteppedActor

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ...models.errors import UsageError
-from ..database import Database
+from ..scratch_database import Database
 from ..snapshot import (
     MANY_ROWS,
     Change,

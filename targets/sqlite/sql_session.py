@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from ..database import Database
+from ..scratch_database import Database
 from ..sql_session import SqlError, SqlSession
 from .paths import path_of
 

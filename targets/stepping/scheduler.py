@@ -15,10 +15,10 @@ from typing import Any
 
 from ...models.history import Error
 from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
-from ..database import Database, Pace
+from ..scratch_database import Database, Pace
 from ..stores.store import TargetDied
+from .idle_detection import Processes
 from .poller import Poller
-from .rest import Processes
 from .silences import SilenceLimits
 from .statements import Statement
 from .stepped_actor import Entry, Script, SteppedActor

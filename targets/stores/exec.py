@@ -12,8 +12,8 @@ from typing import Any
 
 from ...models import jsontext
 from ...models.errors import UsageError
-from ..database import ProgramRunner
 from ..processes import Program
+from ..scratch_database import ProgramRunner
 from ..target import Target
 from .exec_threads import ExecThreads
 from .store import Answer, Caller, TargetDied, described, from_reply

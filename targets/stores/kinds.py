@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...models.user_code import load_class
-from ..database import Database, ProgramRunner
+from ..scratch_database import Database, ProgramRunner
 from ..target import Target
 from .store import Store
 from .unstarted import UnstartedStore

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ..database import Database
 from ..guard.guard import Guard, new_command
+from ..scratch_database import Database
 from ..service import HOST, Service
 from ..target import Target
 from .http import HttpStore

@@ -11,9 +11,9 @@ from paths import STORES
 from deadheat.models.profile import Profile
 from deadheat.models.result import Run, conclude
 from deadheat.reports.tables import coverage
-from deadheat.stress.explore.exploration import Exploration
-from deadheat.stress.explore.schedule import Schedule
-from deadheat.stress.explore.search import Turn
+from deadheat.stress.search.exploration import Exploration
+from deadheat.stress.search.schedule import Schedule
+from deadheat.stress.search.tree import Turn
 
 HEAD = f"""
 import os, signal, sys, time

@@ -7,8 +7,8 @@ import pytest
 from paths import ROOT
 
 from deadheat.models.contracts import CONTRACTS, find_contract, parse_profile
+from deadheat.models.derivation import Derivation
 from deadheat.models.errors import UsageError
-from deadheat.models.scenarios import Scenarios
 
 EVERY = [*CONTRACTS, f"{ROOT}/examples/quota/quota.py:Quota"]
 CREATES = {"create", "create_queue"}
@@ -17,7 +17,7 @@ CREATES = {"create", "create_queue"}
 def derive(contract, without=(), waive=()):
     ops = [op for op in contract.operations if op not in without]
     profile = parse_profile({"ops": ops, "waive": list(waive)}, "a test")
-    return Scenarios(contract, profile), profile
+    return Derivation(contract, profile), profile
 
 
 def every_scenario(derived):

@@ -5,7 +5,7 @@ import re
 from paths import STORES
 
 from deadheat.models.contracts import find_contract, parse_profile
-from deadheat.models.scenarios import Scenarios
+from deadheat.models.derivation import Derivation
 from deadheat.stress.crowd import bursts
 
 #: Fails in the first round alone, and only after more writes to a chat than one burst has.
@@ -27,7 +27,7 @@ class Store(Log):
 def test_bursts_keep_every_call_in_order_and_leave_short_scenarios_whole():
     contract = find_contract("transcript")
     profile = parse_profile({"ops": list(contract.operations)}, "a test")
-    long, *others = Scenarios(contract, profile).crowds(8)
+    long, *others = Derivation(contract, profile).crowds(8)
     parts = bursts(long)
     assert {len(script) for part in parts for script in part.actors} == {12}
     for index, script in enumerate(long.actors):

@@ -13,9 +13,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...channel import Channel
-from ...database import Pace, StatementHolder
 from ...file_locks import LOCK_CALLS
 from ...processes import Program
+from ...scratch_database import Pace, StatementHolder
 from ...seccomp import Listener, Rule, SystemCall, start_filtered
 from ..paths import path_of
 from .locks import FRAME_HEADER_BYTES, Action, Lock, Locks

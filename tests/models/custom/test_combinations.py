@@ -6,8 +6,8 @@ import pytest
 
 from deadheat.models.contracts import find_contract, parse_profile
 from deadheat.models.custom.combinations import combinations
+from deadheat.models.derivation import Derivation
 from deadheat.models.errors import UsageError
-from deadheat.models.scenarios import Scenarios
 
 BANK = """
 from deadheat.models import operation
@@ -33,7 +33,7 @@ class Bank:
 def derive(tmp_path, amounts):
     (tmp_path / "bank.py").write_text(BANK.replace("AMOUNTS", amounts))
     contract = find_contract(f"{tmp_path}/bank.py:Bank")
-    return Scenarios(contract, parse_profile({"ops": list(contract.operations)}, "a test"))
+    return Derivation(contract, parse_profile({"ops": list(contract.operations)}, "a test"))
 
 
 @pytest.mark.parametrize(

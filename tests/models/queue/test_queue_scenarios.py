@@ -6,7 +6,7 @@ from paths import STORES
 from queue_histories import FENCED, QUEUE, profile
 
 from deadheat.models.contracts import parse_profile
-from deadheat.models.scenarios import Scenarios
+from deadheat.models.derivation import Derivation
 from deadheat.models.sticky import kept_to_one_instance
 from deadheat.targets.actor import Reply
 from deadheat.targets.case import Case
@@ -72,7 +72,7 @@ def test_stale_calls_without_a_promise_are_made_only_in_sequences_of_their_own(s
 
 @pytest.mark.parametrize("promises", [[], FENCED], ids=["unfenced", "fenced"])
 def test_no_two_actors_are_one_worker_and_only_a_fence_is_raced(promises):
-    derived = Scenarios(QUEUE, profile((), promises=promises))
+    derived = Derivation(QUEUE, profile((), promises=promises))
     every = [*derived.races(triples=True), *derived.crowds(8)]
     assert all(kept_to_one_instance(QUEUE, each) == each for each in every)
     taken_over = [each for each in every if each.name.endswith("taken over")]
@@ -82,7 +82,7 @@ def test_no_two_actors_are_one_worker_and_only_a_fence_is_raced(promises):
 
 def test_a_replay_is_fitted_to_another_ttl_and_a_sweeper(sqlite_url):
     found_on = profile(("reap", "create_queue", "put_once"), ttl=5)
-    [scenario] = [s for s in Scenarios(QUEUE, found_on).faults() if s.name == "take, expired"]
+    [scenario] = [s for s in Derivation(QUEUE, found_on).faults() if s.name == "take, expired"]
 
     def fitted(declared):
         fit = QUEUE.fitted(replace(scenario, actors=[]), declared, 5)

@@ -12,16 +12,16 @@ import pytest
 from exploring import compare_reductions, scheduler_for
 from paths import STORES
 
-from deadheat.stress.explore.exploration import Exploration
-from deadheat.stress.explore.reordering import PlayedSchedules
-from deadheat.stress.explore.schedule import Schedule, play
-from deadheat.stress.explore.search import (
+from deadheat.stress.search.exploration import Exploration
+from deadheat.stress.search.reordering import PlayedSchedules
+from deadheat.stress.search.schedule import Schedule, play
+from deadheat.stress.search.tree import (
     ENDS,
     STARTS,
     UNCOMMITTED,
     WRITES,
     Diverged,
-    Search,
+    ScheduleTree,
     Turn,
     preemptions,
 )
@@ -63,7 +63,7 @@ def run_toy(programs, prefix):
 
 
 def search_toy(programs, bound, reduce):
-    search, played = Search(bound, reduce=reduce), []
+    search, played = ScheduleTree(bound, reduce=reduce), []
     while (prefix := search.next_prefix()) is not None:
         played.append(run_toy(programs, prefix))
         search.learn(played[-1][0])
@@ -76,7 +76,7 @@ def test_a_schedule_that_is_predicted_is_just_what_playing_it_gives():
         rng = random.Random(seed)
         parts = ["r", "r", "w", "d", "e", "lu", "ldu", "lreu", "prp", "lpu"]
         programs = ["".join(rng.choices(parts, k=2)) for _ in range(2 + (seed % 4 == 0))]
-        search, known, ends = Search(2, reduce=False), PlayedSchedules(), set()
+        search, known, ends = ScheduleTree(2, reduce=False), PlayedSchedules(), set()
         while (prefix := search.next_prefix()) is not None:
             turns, end = run_toy(programs, prefix)
             if foreseen := known.predict(prefix):
@@ -148,7 +148,7 @@ def test_prediction_goes_on_after_a_first_call_that_sends_more():
 
 
 def test_a_schedule_that_goes_differently_is_noticed():
-    search = Search(2)
+    search = ScheduleTree(2)
     search.learn(run_toy(["rw", "rw"], [])[0])
     with pytest.raises(Diverged):
         search.learn(run_toy(["ww", "rw"], [0, 1])[0])

@@ -8,7 +8,7 @@ import pytest
 from racing import COUNTER, script, session
 
 from deadheat.stress import RaceFound, race
-from deadheat.targets.database_choice import open_databases
+from deadheat.targets.database_kinds import open_databases
 
 ROWS = "with recursive n (i) as (select 1 union all select i + 1 from n where i < 1200)"
 TABLES = (

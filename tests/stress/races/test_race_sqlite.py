@@ -14,10 +14,10 @@ import pytest
 from racing import counter, read_then_write, script
 
 from deadheat.stress import RaceFound, race
-from deadheat.stress.explore.schedule import Schedule
 from deadheat.stress.races.functions import TERMS, Code, FunctionRunner
 from deadheat.stress.races.runner import Race
 from deadheat.stress.races.servers import databases
+from deadheat.stress.search.schedule import Schedule
 from deadheat.targets.sqlite import busy_handler
 
 MODES = [{"isolation_level": level} for level in (None, None, "DEFERRED", "IMMEDIATE")]

@@ -19,7 +19,7 @@ from deadheat.targets.guard.journal import Limits
 from deadheat.targets.guard.refusals import Refusals
 from deadheat.targets.seccomp import Rule
 from deadheat.targets.service import shell_command
-from deadheat.targets.stepping.rest import Processes
+from deadheat.targets.stepping.idle_detection import Processes
 
 IMPORTS = "import ctypes, os, sqlite3, tempfile\nfrom socket import *\n"
 

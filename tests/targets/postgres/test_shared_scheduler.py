@@ -12,10 +12,10 @@ import psycopg
 import pytest
 from psycopg_pool import ConnectionPool
 
-from deadheat.stress.explore.exploration import Exploration
 from deadheat.stress.explore.runner import ScheduleResult
-from deadheat.stress.explore.schedule import play
 from deadheat.stress.races.threads import ActorThread
+from deadheat.stress.search.exploration import Exploration
+from deadheat.stress.search.schedule import play
 
 
 class Counted(ScheduleResult):

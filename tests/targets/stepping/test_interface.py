@@ -10,16 +10,16 @@ from racing import counter, increment, read_then_write
 
 from deadheat.models.errors import UsageError
 from deadheat.stress import RaceFound, race
-from deadheat.targets.database_choice import KINDS, kind_of, open_databases
+from deadheat.targets.database_kinds import KINDS, kind_of, open_databases
 
 THIRD = """
 from contextlib import contextmanager
 from pathlib import Path
 
-from deadheat.targets.sqlite.databases import SqliteDatabases
+from deadheat.targets.sqlite.source import SqliteSource
 
 
-class Third(SqliteDatabases):
+class Third(SqliteSource):
     kind = "third"
 
 
@@ -67,7 +67,7 @@ def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres):
 
 
 @pytest.mark.parametrize(
-    "module", ["targets.launcher", "targets.database_choice", "stress.races.api"]
+    "module", ["targets.launcher", "targets.database_kinds", "stress.races.api"]
 )
 def test_no_driver_is_imported_before_a_database_is_chosen(module):
     program = f"import sys, deadheat.{module}; print(*sys.modules)"

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable
 from .stepped_actor import SteppedActor
 
 
-class Habits:
+class Attribution:
     def __init__(self) -> None:
         #: The shape of the last statement of each actor's current call.
         self._last: dict[SteppedActor, str] = {}

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ..database import Database
-from ..databases import Databases, Monitor
+from ..database_source import DatabaseSource, Monitor
 from ..disk import full_folder, is_full, tells_of_a_full_disk
+from ..scratch_database import Database
 from ..seccomp import why_unavailable
 from ..target import Target
 from ..workspace import workspace
@@ -39,7 +39,7 @@ class _FileMonitor(Monitor):
         return f"{mode} journal, synchronous as the store sets it"
 
 
-class SqliteDatabases(Databases):
+class SqliteSource(DatabaseSource):
     kind = "sqlite"
     holder = InstalledHolder
     scheduler = SqliteScheduler
@@ -94,9 +94,9 @@ class SqliteDatabases(Databases):
 
 
 @contextmanager
-def open_databases(url: None, durable: bool, connections: int | None) -> Iterator[SqliteDatabases]:
+def open_databases(url: None, durable: bool, connections: int | None) -> Iterator[SqliteSource]:
     with workspace(None if durable else _ram_folder()) as folder:
-        yield SqliteDatabases(folder)
+        yield SqliteSource(folder)
 
 
 def _ram_folder() -> Path | None:

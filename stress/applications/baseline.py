@@ -14,7 +14,7 @@ from .race_file import Call
 from .runner import ApplicationRunner
 
 
-class LoneRuns:
+class Baseline:
     def __init__(self, runner: ApplicationRunner) -> None:
         self._runner = runner
         #: Each call's first run, by its name.

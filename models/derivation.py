@@ -13,9 +13,9 @@ from itertools import combinations_with_replacement, permutations, product
 
 from msgspec.structs import replace
 
-from .callers import numbering_callers, with_numbered_callers
 from .calls import Transition
 from .contract import Contract
+from .numbering import numbering_callers, with_numbered_callers
 from .profile import Profile
 from .scenario import Request, Scenario, actor_name
 from .walk import Reached, walk
@@ -49,7 +49,7 @@ class Pair:
     kind: Hashable
 
 
-class Scenarios:
+class Derivation:
     def __init__(self, contract: Contract, profile: Profile) -> None:
         self._contract, self._profile = contract, profile
         self._calls, self._second_key = (contract.calls(profile, key) for key in (1, 2))

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from ..models.load import LockWaits
 from ..models.result import FaultKind
-from .database import Database, StatementHolder
+from .scratch_database import Database, StatementHolder
 from .snapshot import Snapshot
 from .sql_session import SqlSession
 from .stepping.scheduler import Scheduler
@@ -41,7 +41,7 @@ class Monitor:
         pass
 
 
-class Databases(ABC):
+class DatabaseSource(ABC):
     """A source of scratch databases. Forked processes may use it too."""
 
     kind: str
@@ -110,7 +110,7 @@ class Databases(ABC):
         """Wait until the server has closed the connections of a store that was killed."""
 
 
-class ServiceDatabase(Databases):
+class ServiceSource(DatabaseSource):
     """Stands for the database behind an HTTP target, which we neither create nor drop."""
 
     def __init__(self, kind: str) -> None:

@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 
 from ..models.errors import UsageError
-from .databases import Databases
+from .database_source import DatabaseSource
 from .secrets import hide
 
 #: For each kind of database, the module with its `open_databases`, and its servers' URL schemes.
 #: A module is imported only when it is chosen, since a driver is slow to import.
 KINDS = {
-    "sqlite": (".sqlite.databases", ()),
-    "postgres": (".postgres.databases", ("postgres", "postgresql")),
+    "sqlite": (".sqlite.source", ()),
+    "postgres": (".postgres.source", ("postgres", "postgresql")),
 }
 
 
@@ -30,14 +30,14 @@ def kind_of(choice: str) -> str:
 
 def open_databases(
     choice: str, durable: bool = False, connections: int | None = None
-) -> AbstractContextManager[Databases]:
+) -> AbstractContextManager[DatabaseSource]:
     """A bad URL is refused at once, but nothing is started until the result is entered.
 
     `durable` and `connections` apply to databases that deadheat runs itself: whether commits wait
     for the disk, and how many connections the server must accept.
     """
     module = import_module(KINDS[kind_of(choice)][0], __package__)
-    opened: AbstractContextManager[Databases] = module.open_databases(
+    opened: AbstractContextManager[DatabaseSource] = module.open_databases(
         choice if "://" in choice else None, durable, connections
     )
     return opened

@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from ..explore.runner import R
 from .reordering import PlayedSchedules
-from .runner import R
 from .sampling import random_prefix
 from .schedule import Prefix
-from .search import Diverged, Search, Turn
+from .tree import Diverged, ScheduleTree, Turn
 
 NOT_INTERLEAVED = (
     "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
@@ -33,7 +33,7 @@ class Exploration(Generic[R]):
     #: Plays a prefix from the starting state. Its second argument is true until the search has had
     #: to start again, and allows shortcuts in making that state.
     play: Callable[[Prefix, bool], R]
-    #: These four are the arguments of `Search`.
+    #: These four are the arguments of `ScheduleTree`.
     bound: int
     finish_within: int = 0
     reduce: bool = True
@@ -111,7 +111,10 @@ class Exploration(Generic[R]):
 
     def _search(self, first_attempt: bool) -> Generator[R, None, bool]:
         """False if the search must start again."""
-        search, partial = Search(self.bound, self.finish_within, self.reduce, self.alike), False
+        search, partial = (
+            ScheduleTree(self.bound, self.finish_within, self.reduce, self.alike),
+            False,
+        )
         known = PlayedSchedules()
         while not self.cut and (prefix := search.next_prefix()) is not None:
             # A program that has once acted differently on one schedule cannot be predicted.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ...targets.stepping.scheduler import Scheduler
 from ...targets.stepping.statements import Statement
 from ...targets.stepping.stepped_actor import Entry, SteppedActor
-from .search import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
+from .tree import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
 
 #: For each step, the actor that is to take it, or several in order of preference.
 Prefix = Sequence[int | tuple[int, ...]]

@@ -122,7 +122,7 @@ def _conflicting(traits: int) -> list[int]:
     return [1 + _TRAITS.index(trait) for trait in theirs]
 
 
-class Search:
+class ScheduleTree:
     def __init__(
         self, bound: int, finish_within: int = 0, reduce: bool = True, alike: int = 0
     ) -> None:

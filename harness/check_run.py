@@ -28,7 +28,7 @@ from .signals import ignore_signals
 _SERVICE = "The service is written to, and its clock is moved: it must be a test instance."
 
 
-class Session:
+class CheckRun:
     """Ctrl-C inside its `with` block stops the jobs, and leaves a result that says so."""
 
     def __init__(

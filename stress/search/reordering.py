@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .search import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
+from .tree import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
 
 #: Trying more than this many earlier schedules would cost about as much as playing one.
 _MOST_KEPT = 300

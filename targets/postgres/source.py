@@ -17,9 +17,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ...models.errors import UsageError
 from .. import cores
-from ..database import Database
-from ..databases import Databases
+from ..database_source import DatabaseSource
 from ..disk import full_folder, tells_of_a_full_disk
+from ..scratch_database import Database
 from ..secrets import hide, remember
 from ..stores.store import OUT_OF_CONNECTIONS
 from .admin import connect, loopback_environment, parameters_of, set_deadlock_timeout, url_of
@@ -46,7 +46,7 @@ def _backend_pids(database: Database) -> list[int]:
         return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
 
 
-class PostgresDatabases(Databases):
+class PostgresSource(DatabaseSource):
     kind = "postgres"
     scheduler = PostgresScheduler
     shared_scheduler = SharedScheduler
@@ -245,21 +245,21 @@ def _drop(admin: psycopg.Connection[Any], name: str) -> None:
 
 def open_databases(
     url: str | None, durable: bool, connections: int | None
-) -> AbstractContextManager[Databases]:
+) -> AbstractContextManager[DatabaseSource]:
     """The user's server, or with no URL a private one."""
-    return _open_private(durable, connections) if url is None else PostgresDatabases(url)
+    return _open_private(durable, connections) if url is None else PostgresSource(url)
 
 
 @contextmanager
-def _open_private(durable: bool, connections: int | None) -> Iterator[Databases]:
+def _open_private(durable: bool, connections: int | None) -> Iterator[DatabaseSource]:
     settings = {**(DURABLE if durable else FAST)}
     if connections is not None:
         settings["max_connections"] = str(connections)
-    with private_server(settings) as private, PostgresDatabases(private.url, private) as server:
+    with private_server(settings) as private, PostgresSource(private.url, private) as server:
         yield server
 
 
 def scratch_url(server: str, name: str) -> str:
     if not _SCRATCH.fullmatch(name):
         raise UsageError(f"{name!r:.60} is not one of deadheat's scratch databases.")
-    return url_of(**{"user": "", **PostgresDatabases(server)._parts, "dbname": name})
+    return url_of(**{"user": "", **PostgresSource(server)._parts, "dbname": name})

@@ -1,0 +1,1 @@
+"""The search of schedules, and the other ways of choosing who goes next."""
