@@ -19,8 +19,8 @@ from deadheat.models.contracts import CONTRACTS
 from deadheat.models.setup import is_setup_scenario
 from deadheat.models.user_code import load_class
 from deadheat.reference.regressions import CATALOGUE
-from deadheat.stress.explore.scenario_runner import ScenarioRunner
-from deadheat.stress.setup import SetupRace
+from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner
+from deadheat.stress.subjects.store.start import SetupRace
 from deadheat.targets.database_kinds import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))

@@ -12,7 +12,7 @@ from ..models.setup import CONCURRENT_SETUP
 from ..reference.regressions import Regression
 from ..reports.progress import say
 from ..reports.terminal import regression_line
-from ..stress.context import Settings
+from ..stress.subjects.store.context import Settings
 from ..targets.environment import DEFAULT_TIMEOUT
 from .check_run import CheckRun
 from .gate import findings_of, grouped, merged, plan

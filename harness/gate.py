@@ -15,13 +15,13 @@ from ..models.scenario import Scenario
 from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
-from ..stress.contend import run_contend
-from ..stress.context import ONE_PROCESS, EngineContext, Settings, why_not_steppable
-from ..stress.crashes import run_crashes
-from ..stress.explore.engine import run_explore
-from ..stress.faults import run_faults
-from ..stress.sequential import run_model
-from ..stress.setup import contend_setups, explore_setups
+from ..stress.subjects.store.contend import run_contend
+from ..stress.subjects.store.context import ONE_PROCESS, EngineContext, Settings, why_not_steppable
+from ..stress.subjects.store.crashes import run_crashes
+from ..stress.subjects.store.explore import run_explore
+from ..stress.subjects.store.faults import run_faults
+from ..stress.subjects.store.sequential import run_model
+from ..stress.subjects.store.start import contend_setups, explore_setups
 from ..targets.environment import InspectedTarget
 from .jobs import Job, parallel_jobs
 

@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 
 from ..models.errors import UsageError
 from ..models.result import Finding, Run
-from ..stress.context import EngineContext, Settings, Stuck
-from ..stress.explore.last_statement import with_last_statement
+from ..stress.subjects.store.context import EngineContext, Settings, Stuck
+from ..stress.subjects.store.last_statement import with_last_statement
 from ..targets import cores
 from ..targets.channel import Channel
 from ..targets.database_kinds import open_databases

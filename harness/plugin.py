@@ -125,7 +125,7 @@ def invariant_tests(target: str | type, **flags: Any) -> Callable[..., None]:
 def scratch_db(request: pytest.FixtureRequest) -> Iterator[str]:
     """The URL of an empty database, which is dropped after the test."""
     from ..models.errors import UsageError
-    from ..stress.races.servers import databases
+    from ..stress.subjects.functions.servers import databases
     from ..targets.variables import hidden
     from .plugin_gate import chosen_database
 

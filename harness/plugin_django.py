@@ -20,8 +20,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.signals import connection_created
 
 from ..models.errors import UsageError
-from ..stress.races.functions import Framework
-from ..stress.races.verdicts import Inconclusive
+from ..stress.subjects.calls.verdicts import Inconclusive
+from ..stress.subjects.functions.runner import Framework
 
 #: These say how to reach the server, which the proxy does for the functions. A pool would be one
 #: for all threads, where Django otherwise gives each its own connection.

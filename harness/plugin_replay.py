@@ -13,7 +13,7 @@ from ..models.contracts import CONTRACTS
 from ..models.errors import UsageError
 from ..models.files import read_document
 from ..reports.text import printable
-from ..stress.races.replay_file import is_race_replay
+from ..stress.findings.replay_file import is_race_replay
 from .plugin_gate import chosen_database, fail, judge_verdict, located, run_replay, setting
 from .replay_file import FORMAT, parse_replay
 

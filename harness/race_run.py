@@ -12,11 +12,11 @@ from ..models.errors import UsageError
 from ..models.result import Run
 from ..reports.files import prepare_folder
 from ..reports.progress import say
-from ..stress.applications.pairs import TERMS, PairRaces
-from ..stress.applications.race_file import read_race_file
-from ..stress.races.replay_file import read_race_replay
-from ..stress.races.report import numbered, write_replay
-from ..stress.races.runner import Race
+from ..stress.findings.replay_file import read_race_replay
+from ..stress.findings.report import numbered, write_replay
+from ..stress.subjects.calls.runner import Race
+from ..stress.subjects.service.pairs import TERMS, PairRaces
+from ..stress.subjects.service.race_file import read_race_file
 from ..targets.database_kinds import open_databases
 from ..targets.guard.allow import parse_allow
 from ..targets.guard.guard import require_guard

@@ -22,10 +22,10 @@ from ..models.scenario import Scenario
 from ..models.setup import is_setup_scenario
 from ..models.signature import ID
 from ..reports.files import write_file
-from ..stress.races.replay_file import is_race_replay
+from ..stress.findings.replay_file import is_race_replay
 
 if TYPE_CHECKING:
-    from ..stress.context import Settings
+    from ..stress.subjects.store.context import Settings
     from ..targets.environment import InspectedTarget
 
 FORMAT = 1

@@ -54,7 +54,7 @@ def check(**flags: Any) -> int:
     started, args = time.monotonic(), SimpleNamespace(**flags)
     from ...models.contracts import find_contract
     from ...models.result import ENGINES
-    from ...stress.context import Settings
+    from ...stress.subjects.store.context import Settings
     from ..check_run import CheckRun
     from ..gate import caveat, plan, plan_crashes, unmet_requests
 

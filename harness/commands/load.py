@@ -76,9 +76,9 @@ def load(**flags: Any) -> int:
     from ...reports.load_table import step_line
     from ...reports.progress import say, status_line
     from ...reports.text import printable
-    from ...stress.context import Settings
     from ...stress.load.findings import missed_limits
     from ...stress.load.sweep import Sweep
+    from ...stress.subjects.store.context import Settings
     from ...targets.secrets import hide
     from ...targets.stores.store import TargetDied
     from ..built_in_targets import REFERENCE, resolve_target

@@ -40,8 +40,8 @@ def replay(**flags: Any) -> int:
     from ...models.result import Run
     from ...reports.progress import say
     from ...reports.text import printable
-    from ...stress.context import Settings
-    from ...stress.replay import fitted, run_replay
+    from ...stress.subjects.store.context import Settings
+    from ...stress.subjects.store.replay import fitted, run_replay
     from ..built_in_targets import is_built_in
     from ..check_run import CheckRun
     from ..gate import plan_crashes
@@ -104,7 +104,7 @@ def replay(**flags: Any) -> int:
 
 def _is_of_a_race(file: Path) -> bool:
     from ...models.files import read_document
-    from ...stress.races.replay_file import FORMAT, is_race_replay
+    from ...stress.findings.replay_file import FORMAT, is_race_replay
 
     # A pipe can be read only once.
     return file.is_file() and is_race_replay(read_document(file, "replay file", FORMAT))

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from ..explore.runner import R
 from .reordering import PlayedSchedules
+from .runner import R
 from .sampling import random_prefix
 from .schedule import Prefix
 from .tree import Diverged, ScheduleTree, Turn

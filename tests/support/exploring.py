@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from deadheat.harness.built_in_targets import resolve_target
 from deadheat.models.result import Run
-from deadheat.stress.context import EngineContext, Settings
-from deadheat.stress.explore.scenario_runner import ScenarioRunner, open_scheduler
+from deadheat.stress.subjects.store.context import EngineContext, Settings
+from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner, open_scheduler
 from deadheat.targets.environment import Environment
 
 

@@ -12,10 +12,10 @@ import psycopg
 import pytest
 from psycopg_pool import ConnectionPool
 
-from deadheat.stress.explore.runner import ScheduleResult
-from deadheat.stress.races.threads import ActorThread
 from deadheat.stress.search.exploration import Exploration
+from deadheat.stress.search.runner import ScheduleResult
 from deadheat.stress.search.schedule import play
+from deadheat.stress.subjects.calls.threads import ActorThread
 
 
 class Counted(ScheduleResult):

@@ -67,7 +67,7 @@ def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres):
 
 
 @pytest.mark.parametrize(
-    "module", ["targets.launcher", "targets.database_kinds", "stress.races.api"]
+    "module", ["targets.launcher", "targets.database_kinds", "stress.subjects.functions.api"]
 )
 def test_no_driver_is_imported_before_a_database_is_chosen(module):
     program = f"import sys, deadheat.{module}; print(*sys.modules)"

@@ -11,7 +11,7 @@ from leftovers import open_yard, wait_until
 from paths import DEADHEAT, ROOT
 from seccomp_ban import WITHOUT_SECCOMP
 
-from deadheat.stress.explore.scenario_runner import ScenarioRunner
+from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner
 
 STORES = ROOT / "tests/stores"
 FLAGS = ("--db=sqlite", "--actors=2", "--preemptions=1", "--json")

@@ -1,0 +1,1 @@
+"""Comparing a run's outcome with those of the calls made one after another."""

@@ -1,1 +1,0 @@
-"""`race()`: the explorer, for any functions that take a database URL."""

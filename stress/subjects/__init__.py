@@ -1,0 +1,1 @@
+"""What is raced: a store's scenarios, Python functions, or a service's requests."""

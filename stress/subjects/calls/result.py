@@ -1,0 +1,127 @@
+"""What came of one run of a race's functions, and how a finding words it."""
+
+from __future__ import annotations
+
+import functools
+import re
+import traceback
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from ....models.result import Fault, Finding
+from ....models.user_code import summary, users_line
+from ....reports.text import clipped
+from ....targets.secrets import LONGEST_SECRET, hide, remember_statement
+from ....targets.snapshot import Change
+from ....targets.stepping.statements import Statement
+from ....targets.stepping.stepped_actor import Entry
+from ...oracles.serial.outcome import Outcome
+from ...search.runner import ScheduleResult
+
+_MOST_TEXT = 200
+_ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
+
+
+@dataclass(kw_only=True)
+class RaceResult(ScheduleResult):
+    """Functions are known by their actors' names: a, b, c and so on."""
+
+    labels: dict[str, str]
+    #: The actors that made their calls, in the order in which they began.
+    callers: list[str]
+    #: What each function returned or raised. What was raised is in `errors` too.
+    results: dict[str, Any]
+    errors: dict[str, BaseException]
+    #: For each function that never ended, what is known of it.
+    hangs: dict[str, str]
+    #: The functions that never ended, and the others that were stopped with them.
+    cut_off: set[str]
+    #: Functions whose statement timed out while the scheduler was holding another function.
+    timed_out: set[str]
+    #: The fault that was injected. Its step is a position in the schedule, from 1.
+    fault: Fault | None = None
+    #: Why the user's check failed, if it did.
+    check_failure: str | None = None
+    changes: dict[str, Change] = field(default_factory=dict)
+    #: In `literal`, an id from a counter that was not moved is a number. In `outcome` it is a Name.
+    literal: Outcome = field(default_factory=lambda: Outcome({}, {}))
+    outcome: Outcome = field(default_factory=lambda: Outcome({}, {}))
+    has_moved_ids: bool = False
+    #: The same schedule with its ids moved, once that has been played.
+    twin: RaceResult | None = None
+
+    def statements(self, actor: str | None = None) -> list[Statement]:
+        """Those of one actor, or of all."""
+        return [e.statement for e in self.log if e.statement and actor in (None, e.actor)]
+
+    @property
+    def struck(self) -> str | None:
+        """The actor that the fault was injected at."""
+        return list(self.labels)[self.order[self.fault.step - 1]] if self.fault else None
+
+    def wrote(self, actor: str) -> bool:
+        """Whether it has committed a statement that may have changed a row."""
+        pending = aborted = False
+        for each in self.statements(actor):
+            shape, kind = each.parsed.shape, each.parsed.kind
+            if each.error is not None:
+                aborted = True
+            elif shape.startswith(("rollback", "abort")):
+                # After a rollback to a savepoint, the transaction's earlier writes still stand.
+                pending, aborted = pending and each.left_open, False
+            elif kind in ("data", "other") and not each.parsed.sets_or_releases_savepoint:
+                pending |= each.rows != 0 and not _ONLY_LOCKS.match(shape)
+            if not each.left_open:
+                if pending and not aborted:
+                    return True
+                pending = aborted = False
+        return False
+
+    def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
+        for statement in self.statements():
+            remember_statement(statement.sql, statement.parameters())
+        return super().finding(invariant, engine, database, where)
+
+    def call_text(self, entry: Entry) -> str:
+        return self.labels[entry.actor]
+
+    def returned_text(self, entry: Entry) -> str:
+        if entry.actor in self.cut_off:
+            return "stuck" if entry.actor in self.hangs else "stopped"
+        return self.result_text(entry.actor)
+
+    def result_text(self, actor: str) -> str:
+        if (error := self.errors.get(actor)) is None:
+            return brief(self.results[actor])
+        text = " ".join([str(error), *getattr(error, "__notes__", ())])
+        first = hide(text).strip().partition("\n")[0][:_MOST_TEXT]
+        return f"raised {type(error).__name__}{f': {first}' * bool(first)}"
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        values = [*map(brief, function.args)]
+        values += [f"{key}={brief(value)}" for key, value in function.keywords.items()]
+        return f"{name_of(function.func)}({', '.join(values)})"
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def brief(value: Any) -> str:
+    try:
+        text = str(value) if isinstance(value, Decimal) else repr(value)
+        return clipped(hide(text[:LONGEST_SECRET]), _MOST_TEXT)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def check_failure_text(value: Any) -> str:
+    """`value` is what the check raised, or the false value that it returned."""
+    if not isinstance(value, BaseException):
+        return f"The check returned {value!r}."
+    if not isinstance(value, AssertionError):
+        return f"The check raised {summary(value)}."
+    frames = traceback.extract_tb(value.__traceback__)
+    place = users_line((frame.filename, frame.lineno) for frame in reversed(frames))
+    text = hide(str(value)).strip()[:2000] or frames[-1].line
+    return f"The check failed{f' at {place}' * bool(place)}: {text}"

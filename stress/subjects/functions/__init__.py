@@ -1,0 +1,1 @@
+"""`race()`: racing any Python functions that take a database URL."""

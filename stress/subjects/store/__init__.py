@@ -1,0 +1,1 @@
+"""A store that offers a contract, which is what `deadheat check` tests."""
