@@ -14,13 +14,13 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from deadheat.harness.replay_file import read_replay
 from deadheat.models.contracts import CONTRACTS
 from deadheat.models.setup import is_setup_scenario
 from deadheat.models.user_code import load_class
 from deadheat.reference.regressions import CATALOGUE
-from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner
-from deadheat.stress.subjects.store.start import SetupRace
+from deadheat.reports.replay_file import read_store_replay
+from deadheat.stress.subjects.store.start import StartSubject
+from deadheat.stress.subjects.store.subject import ScenarioSubject
 from deadheat.targets.database_kinds import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
@@ -61,15 +61,15 @@ def replays(times):
     yield len(findings) == len(names)
     with open_databases("postgres") as server:
         for finding in findings:
-            replay = read_replay(Path(finding["replay"]))
+            replay = read_store_replay(Path(finding["replay"]))
             db = "sqlite" if replay.database == "sqlite" else server.private.url
             schedule = [ord(name) - ord("a") for name in replay.schedule]
             with scheduler_for(replay.target, db, replay.scenario.contract) as parts, busy_cores():
-                play = ScenarioRunner(*parts, replay.scenario).play
+                play = ScenarioSubject(*parts, replay.scenario).play
                 if is_setup_scenario(replay.scenario):
-                    play = SetupRace(parts[0], 2).step
+                    play = StartSubject(parts[0], 2).play
                 results = (play(schedule) for _ in range(int(times)))
-                count = sum(replay.invariant in result.failures for result in results)
+                count = sum(replay.invariant in result.violated for result in results)
             verdicts = [
                 deadheat("replay", finding["replay"], target, "--db", db)["verdict"]
                 for target in (replay.target, "reference")

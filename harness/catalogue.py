@@ -11,13 +11,13 @@ from ..models.result import RegressionOutcome, Result
 from ..models.setup import CONCURRENT_SETUP
 from ..reference.regressions import Regression
 from ..reports.progress import say
+from ..reports.replay_file import write_store_replays
 from ..reports.terminal import regression_line
 from ..stress.subjects.store.context import Settings
 from ..targets.environment import DEFAULT_TIMEOUT
 from .check_run import CheckRun
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
-from .replay_file import write_replays
 
 
 def run_catalogue(
@@ -57,7 +57,9 @@ def run_catalogue(
     for entry, own in jobs.items():
         findings = [finding for finding in findings_of(own) if finding.invariant == entry.breaks]
         if own:
-            result.notes += write_replays(findings, own[0].inspected, settings, out)
+            result.notes += write_store_replays(
+                findings, own[0].inspected, out, seed, settings.preemptions
+            )
         for finding in findings:
             finding.where = f"{entry.name}: {finding.where}"
         result.findings += findings

@@ -13,6 +13,7 @@ from ..models.profile import Profile
 from ..models.result import Result, conclude
 from ..reports.files import prepare_folder
 from ..reports.progress import say, status_line
+from ..reports.replay_file import write_store_replays
 from ..reports.terminal import run_line
 from ..targets.environment import Environment, InspectedTarget
 from ..targets.guard.allow import parse_allow
@@ -21,7 +22,6 @@ from .built_in_targets import REFERENCE, resolve_target
 from .gate import findings_of, grouped, merged, stop_at_a_finding, stop_at_a_hang
 from .jobs import Job, run_jobs
 from .options import INTERRUPTED, with_allow
-from .replay_file import write_replays
 from .served_outside import ServedOutside
 from .signals import ignore_signals
 
@@ -138,7 +138,8 @@ class CheckRun:
     def result(self, replaying: bool = False) -> Result:
         inspected, findings = self.inspected, findings_of(self.jobs)
         if inspected is not None and not replaying and self.jobs:
-            self.notes += write_replays(findings, inspected, self.jobs[0].settings, self._out)
+            bound = self.jobs[0].settings.preemptions
+            self.notes += write_store_replays(findings, inspected, self._out, self._seed, bound)
             for finding in (each for each in findings if each.command and self._outside):
                 finding.command = with_allow(finding.command, self._allow.entries)
         return conclude(

@@ -19,7 +19,8 @@ from dataclasses import dataclass, field
 
 from ..models.errors import UsageError
 from ..models.result import Finding, Run
-from ..stress.subjects.store.context import EngineContext, Settings, Stuck
+from ..stress.search.loop import Stuck
+from ..stress.subjects.store.context import EngineContext, Settings
 from ..stress.subjects.store.last_statement import with_last_statement
 from ..targets import cores
 from ..targets.channel import Channel

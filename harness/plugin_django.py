@@ -21,7 +21,7 @@ from django.db.backends.signals import connection_created
 
 from ..models.errors import UsageError
 from ..stress.subjects.calls.verdicts import Inconclusive
-from ..stress.subjects.functions.runner import Framework
+from ..stress.subjects.functions.subject import Framework
 
 #: These say how to reach the server, which the proxy does for the functions. A pool would be one
 #: for all threads, where Django otherwise gives each its own connection.

@@ -11,11 +11,9 @@ import pytest
 
 from ..models.contracts import CONTRACTS
 from ..models.errors import UsageError
-from ..models.files import read_document
+from ..reports.replay_file import is_of_a_race, parse_store_replay
 from ..reports.text import printable
-from ..stress.findings.replay_file import is_race_replay
 from .plugin_gate import chosen_database, fail, judge_verdict, located, run_replay, setting
-from .replay_file import FORMAT, parse_replay
 
 _REMEDY = (
     "Name it as deadheat_{0} in pytest's configuration, as {0} in [tool.deadheat], or with "
@@ -28,7 +26,7 @@ class ReplayFile(pytest.File):
         # A broken file fails as a test, so that it does not stop the other tests.
         with suppress(UsageError):
             # A race's file is played by the test that passes it to `race()`.
-            if is_race_replay(read_document(self.path, "replay file", FORMAT)):
+            if is_of_a_race(self.path):
                 return
         yield ReplayTest.from_parent(self, name="replay")
 
@@ -41,7 +39,7 @@ class ReplayTest(pytest.Item):
         """The file only picks among the targets and contracts that the user has configured."""
         config = self.config
         try:
-            replay = parse_replay(self.path)
+            replay = parse_store_replay(self.path)
         except UsageError as error:
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         targets = [located(each, config) for each in setting(config, "target")]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +10,8 @@ from ..models.errors import UsageError
 from ..models.result import Run
 from ..reports.files import prepare_folder
 from ..reports.progress import say
-from ..stress.findings.replay_file import read_race_replay
-from ..stress.findings.report import numbered, write_replay
-from ..stress.subjects.calls.runner import Race
+from ..reports.replay_file import file_mark, race_replay_path, read_race_replay, write_race_replay
+from ..stress.subjects.calls.settings import RaceSettings
 from ..stress.subjects.service.pairs import TERMS, PairRaces
 from ..stress.subjects.service.race_file import read_race_file
 from ..targets.database_kinds import open_databases
@@ -43,7 +40,7 @@ def run_race_file(
     replay = None if replay_path is None else read_race_replay(replay_path)
     if len(db) > 1:
         raise UsageError("An application runs on one database. Give --db once.")
-    race = Race(
+    settings = RaceSettings(
         labels={},
         terms=TERMS,
         timeout=timeout,
@@ -56,7 +53,7 @@ def run_race_file(
         check_takes_results=bool(file.invariants),
         check_allows_failures=bool(file.invariants),
     )
-    races = PairRaces(path, file, race)
+    races = PairRaces(path, file, settings)
     races.pairs(replay)
     prepare_folder(out)
     try:
@@ -68,14 +65,12 @@ def run_race_file(
         races.reasons.append(options.INTERRUPTED)
     ignore_signals()
     result = races.result("replay" if replay else "race")
-    # So that racing another file does not overwrite a finding that is yet to be committed.
-    mark = hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
     for finding, labels, number, _ in races.findings:
         names = "-".join(label.partition(":")[0] for label in labels.values())
-        written = replay_path or out / f"{numbered(f'race-{names}-{mark}', number)}.replay.json"
+        written = replay_path or race_replay_path(out, f"race-{names}-{file_mark(path)}", number)
         try:
             if replay_path is None:
-                write_replay(finding, str(path), labels, written)
+                write_race_replay(finding, str(path), labels, written)
         except UsageError as error:
             result.notes.append(str(error))
         else:

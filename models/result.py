@@ -19,6 +19,8 @@ FORMAT = 1
 ENGINES = ("model", "contend", "explore", "faults")
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NOTHING_CONTENDED, ONLY_SAMPLED = "nothing contended", "races were only sampled"
+#: A race has no contract, so all its failures count against one invariant of this name.
+RACE = "race"
 STALE_READ = "this read goes stale"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -226,14 +228,7 @@ def conclude(
         if run.not_checked:
             remarks.append(f"{run.engine} was not checked on {run.database}: {run.not_checked}")
     violated = {finding.invariant: finding for finding in reversed(findings)}
-    result = Result(
-        command=command,
-        verdict="pass",
-        target=target,
-        seed=seed,
-        runs=[*runs],
-        findings=[*findings],
-    )
+    statuses: dict[str, tuple[Status, str]] = {}
     listed = {name: each for contract in contracts for name, each in contract.invariants.items()}
     for name, invariant in sorted(listed.items(), key=lambda item: item[0] in SHARED):
         status: Status
@@ -246,14 +241,56 @@ def conclude(
             evidence = f"tested {exercised[name]:,} time{'s' * (exercised[name] != 1)}"
         else:
             status, evidence = "not-checked", _why_not_checked(name, invariant, profile)
-        result.invariants[name], result.evidence[name] = status, evidence
-    held = {name for name, status in result.invariants.items() if status == "held"}
+        statuses[name] = status, evidence
+    held = {name for name, (status, _) in statuses.items() if status == "held"}
     if not (why or findings or (held if lenient else held.difference(SHARED))):
         least = ", or ".join(contract.least_test for contract in contracts)
         why = [f"No invariant of the contract was put to the test. That takes {least}."]
-    result.reasons, result.notes = list(dict.fromkeys(why)), list(dict.fromkeys(remarks))
-    result.verdict = "fail" if findings else "inconclusive" if why else "pass"
-    return result
+    return _result(command, target, seed, statuses, runs, findings, why, remarks)
+
+
+def conclude_race(
+    command: str,
+    target: str,
+    *,
+    runs: Sequence[Run] = (),
+    findings: Sequence[Finding] = (),
+    seed: int | None = None,
+    reasons: Sequence[str] = (),
+    notes: Sequence[str] = (),
+    held: str = "",
+) -> Result:
+    """As `conclude`, for calls that have no contract. `held` says what a pass covered."""
+    status: tuple[Status, str] = "held", held
+    if findings:
+        status = "violated", findings[0].summary
+    elif reasons:
+        status = "not-checked", "not settled"
+    return _result(command, target, seed, {RACE: status}, runs, findings, reasons, notes)
+
+
+def _result(
+    command: str,
+    target: str,
+    seed: int | None,
+    statuses: dict[str, tuple[Status, str]],
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    reasons: Sequence[str],
+    notes: Sequence[str],
+) -> Result:
+    return Result(
+        command=command,
+        verdict="fail" if findings else "inconclusive" if reasons else "pass",
+        target=target,
+        seed=seed,
+        invariants={name: status for name, (status, _) in statuses.items()},
+        evidence={name: evidence for name, (_, evidence) in statuses.items()},
+        runs=[*runs],
+        findings=[*findings],
+        reasons=list(dict.fromkeys(reasons)),
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
 def missed_choices(count: int) -> str:

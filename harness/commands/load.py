@@ -75,14 +75,13 @@ def load(**flags: Any) -> int:
     from ...reports.files import prepare_folder
     from ...reports.load_table import step_line
     from ...reports.progress import say, status_line
+    from ...reports.replay_file import write_store_replays
     from ...reports.text import printable
     from ...stress.load.findings import missed_limits
     from ...stress.load.sweep import Sweep
-    from ...stress.subjects.store.context import Settings
     from ...targets.secrets import hide
     from ...targets.stores.store import TargetDied
     from ..built_in_targets import REFERENCE, resolve_target
-    from ..replay_file import write_replays
     from ..signals import ignore_signals
 
     args = SimpleNamespace(**flags)
@@ -118,7 +117,7 @@ def load(**flags: Any) -> int:
     notes: list[str] = []
     contracts = inspected.contracts[:1] if inspected else []
     if inspected is not None:
-        notes += [*inspected.hints, *write_replays(findings, inspected, Settings(seed=0), args.out)]
+        notes += [*inspected.hints, *write_store_replays(findings, inspected, args.out)]
         findings += missed_limits(contracts[0].name, sweep.steps, args.max_p99, args.min_rate)
         if inspected.skipped:
             (notes if args.target == REFERENCE else sweep.reasons).append(inspected.skipped)

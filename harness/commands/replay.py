@@ -39,6 +39,7 @@ def replay(**flags: Any) -> int:
     from ...models.errors import UsageError
     from ...models.result import Run
     from ...reports.progress import say
+    from ...reports.replay_file import command_for, is_of_a_race, read_store_replay
     from ...reports.text import printable
     from ...stress.subjects.store.context import Settings
     from ...stress.subjects.store.replay import fitted, run_replay
@@ -46,13 +47,13 @@ def replay(**flags: Any) -> int:
     from ..check_run import CheckRun
     from ..gate import plan_crashes
     from ..jobs import Job
-    from ..replay_file import command_for, read_replay
 
     args = SimpleNamespace(**flags)
-    if args.target is not None and _is_of_a_race(args.file):
+    # A pipe can be read only once.
+    if args.target is not None and args.file.is_file() and is_of_a_race(args.file):
         return _replay_race(args)
     given = args.contract and find_contract(args.contract)
-    replay = read_replay(args.file, given)
+    replay = read_store_replay(args.file, given)
     if args.target is None and not is_built_in(replay.target):
         raise UsageError(
             f"{args.file} was found on {replay.target}. A file cannot choose what code runs, so "
@@ -100,14 +101,6 @@ def replay(**flags: Any) -> int:
             command_for(args.file, result.target, contract), args.allow
         )
     return options.deliver(result, args.as_json, args.out)
-
-
-def _is_of_a_race(file: Path) -> bool:
-    from ...models.files import read_document
-    from ...stress.findings.replay_file import FORMAT, is_race_replay
-
-    # A pipe can be read only once.
-    return file.is_file() and is_race_replay(read_document(file, "replay file", FORMAT))
 
 
 def _replay_race(args: SimpleNamespace) -> int:

@@ -1,4 +1,4 @@
-"""What is wrong with a run, how bad that is, and whether it is news."""
+"""What is wrong with a trial, how bad that is, and whether it is news."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ...models.result import RACE
+
 
 class Rank(IntEnum):
     """The worst first."""
 
+    #: A contract's invariants are not ranked against each other.
+    NONE = 0
     #: Rows or notifications that no serial order leaves, or a check that fails.
     ROWS = 1
     #: Answers that no serial order gives, such as two winners.
@@ -31,12 +35,17 @@ class Flaw:
     harms: frozenset[str]
     #: Orders the flaws of one rank, the worst first.
     mildness: tuple[int, ...] = ()
+    invariant: str = RACE
 
-    def is_like(self, other: Flaw | None) -> bool:
-        """Whether the other one counts as this one's repetition."""
-        return other is not None and (
-            other.rank < self.rank or (other.rank == self.rank and bool(self.harms & other.harms))
-        )
+    @property
+    def severity(self) -> tuple[int, ...]:
+        """A key that sorts flaws, the worst first."""
+        return (self.rank, *self.mildness)
+
+    def is_like(self, other: Flaw) -> bool:
+        """Whether the other one counts as this one's repetition, as any worse one does."""
+        shares_a_harm = other.rank == self.rank and bool(self.harms & other.harms)
+        return shares_a_harm or other.rank < self.rank
 
     def adds_to(self, known: Iterable[Flaw]) -> bool:
         """False if it is one of the known flaws, or several of them at once."""

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from .reordering import PlayedSchedules
-from .runner import R
 from .sampling import random_prefix
 from .schedule import Prefix
 from .tree import Diverged, ScheduleTree, Turn
+from .trial import T
 
 NOT_INTERLEAVED = (
     "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
@@ -27,12 +27,12 @@ _BACKGROUND_SECONDS = 1.2
 
 
 @dataclass
-class Exploration(Generic[R]):
+class Exploration(Generic[T]):
     """Iterate to get each schedule's result, and then read how far the search got."""
 
     #: Plays a prefix from the starting state. Its second argument is true until the search has had
     #: to start again, and allows shortcuts in making that state.
-    play: Callable[[Prefix, bool], R]
+    play: Callable[[Prefix, bool], T]
     #: These four are the arguments of `ScheduleTree`.
     bound: int
     finish_within: int = 0
@@ -67,7 +67,7 @@ class Exploration(Generic[R]):
     _actors: int = 0
     _steps: int = 0
 
-    def __iter__(self) -> Iterator[R]:
+    def __iter__(self) -> Iterator[T]:
         yield from self._search_until_it_repeats()
         if self.samples and self.bound and (self.erratic or self.missed):
             self.erratic, self.exhausted, self.missed = None, False, 0
@@ -81,14 +81,14 @@ class Exploration(Generic[R]):
                 yield self._played(prefix, False)
             self.interleaved = True
 
-    def _played(self, prefix: Prefix, first_attempt: bool) -> R:
+    def _played(self, prefix: Prefix, first_attempt: bool) -> T:
         result = self.play(prefix, first_attempt)
         result.number = self.played = self.played + 1
         self._actors = max(self._actors, 1 + max(result.order, default=0))
         self._steps = max(self._steps, len(result.order))
         return result
 
-    def _search_until_it_repeats(self) -> Iterator[R]:
+    def _search_until_it_repeats(self) -> Iterator[T]:
         attempt = 0
         while attempt < _ATTEMPTS:
             # Cleared now, since the caller may stop iterating before this attempt ends.
@@ -109,7 +109,7 @@ class Exploration(Generic[R]):
                 if attempt == 1:
                     self.await_background(_BACKGROUND_SECONDS)
 
-    def _search(self, first_attempt: bool) -> Generator[R, None, bool]:
+    def _search(self, first_attempt: bool) -> Generator[T, None, bool]:
         """False if the search must start again."""
         search, partial = (
             ScheduleTree(self.bound, self.finish_within, self.reduce, self.alike),

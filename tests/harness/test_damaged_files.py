@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paths import STORED
 
-from deadheat.harness.replay_file import read_replay
 from deadheat.models.errors import UsageError
 from deadheat.models.history_file import read_history
+from deadheat.reports.replay_file import read_store_replay
 
 
 def damaged(document, path, value):
@@ -47,14 +47,14 @@ def test_a_damaged_replay_file_is_read_or_refused(tmp_path_factory, path, value,
     file = tmp_path_factory.getbasetemp() / "damaged.json"
     file.write_text(text[: len(text) - missing // 3])
     with suppress(UsageError):
-        assert read_replay(file).format == 1
+        assert read_store_replay(file).format == 1
 
 
 def test_a_replay_file_reads_the_same_however_it_was_saved(tmp_path):
     clean = STORED / "replay-1-explore.json"
     saved = tmp_path / "saved.json"
     saved.write_bytes(clean.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
-    assert read_replay(saved) == read_replay(clean)
+    assert read_store_replay(saved) == read_store_replay(clean)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_a_replay_file_is_only_data(tmp_path, old, new, words):
     file = tmp_path / "edited.json"
     file.write_text((STORED / "replay-1-explore.json").read_text().replace(old, new))
     with pytest.raises(UsageError, match=words):
-        read_replay(file)
+        read_store_replay(file)

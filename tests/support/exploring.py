@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from deadheat.harness.built_in_targets import resolve_target
 from deadheat.models.result import Run
 from deadheat.stress.subjects.store.context import EngineContext, Settings
-from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner, open_scheduler
+from deadheat.stress.subjects.store.subject import ScenarioSubject, open_scheduler
 from deadheat.targets.environment import Environment
 
 
@@ -33,7 +33,7 @@ def compare_reductions(context, scheduler, most):
         ends = []
         for reduce in (False, True):
             scheduler.reduce = reduce
-            exploration = ScenarioRunner(context, scheduler, scenario).search(99)
+            exploration = ScenarioSubject(context, scheduler, scenario).search(99)
             played = list(itertools.islice(exploration, most))
             if not exploration.exhausted:
                 break

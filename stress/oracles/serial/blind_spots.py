@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
-from ...subjects.calls.result import RaceResult
+from ...subjects.calls.trial import CallsTrial
 from .equivalence import Equivalence, Generated, results_of
 from .outcome import Fixed, Node, pairs_of
 
@@ -21,18 +21,18 @@ Columns = dict[str, Node]
 _MOST_ROWS = 50
 
 
-def blind_spots(run: RaceResult, equivalence: Equivalence) -> Iterator[str]:
+def blind_spots(trial: CallsTrial, equivalence: Equivalence) -> Iterator[str]:
     """The columns, as `table.column`, in which a race could hide, going by one serial order."""
     tables = {
         table: [[{str(c): node for c, node in pairs_of(row)} for row in rows] for rows in sides]
-        for table, sides in run.outcome.tables.items()
+        for table, sides in trial.outcome.tables.items()
     }
     places = [
         ((t, c), node) for t, (added, _) in tables.items() for r in added for c, node in r.items()
     ]
     uses = Counter(
         each.value
-        for place, node in (*places, *results_of(run.outcome))
+        for place, node in (*places, *results_of(trial.outcome))
         for each in equivalence.generated_in(place, node)
     )
     #: Columns that changed only to the time of day, and whether anything changed visibly.
@@ -42,12 +42,12 @@ def blind_spots(run: RaceResult, equivalence: Equivalence) -> Iterator[str]:
         for row in added[:_MOST_ROWS]:
             masked = {c: equivalence.generated_in((table, c), node) for c, node in row.items()}
             for column, values in masked.items():
-                if _may_build_on_itself(run, table, column, values, removed):
+                if _may_build_on_itself(trial, table, column, values, removed):
                     yield f"{table}.{column}"
             uncompared = {
                 column: values
                 for column, values in masked.items()
-                if values and not any(_is_compared(each, uses, run) for each in values)
+                if values and not any(_is_compared(each, uses, trial) for each in values)
             }
             changed = _changed_columns(equivalence, table, row, removed[:_MOST_ROWS], uncompared)
             visible |= changed is None
@@ -85,7 +85,7 @@ def _changed_columns(
 
 
 def _may_build_on_itself(
-    run: RaceResult, table: str, column: str, values: list[Generated], old_rows: list[Columns]
+    trial: CallsTrial, table: str, column: str, values: list[Generated], old_rows: list[Columns]
 ) -> bool:
     """Whether the column holds amounts that vary, which may be computed from earlier ones."""
     varying = [each for each in values if each.moment is None]
@@ -101,13 +101,13 @@ def _may_build_on_itself(
         parsed.shape.lstrip("(").startswith(("select", "with"))
         and parsed.words.issuperset(name)
         and (column.lower() in parsed.words or re.search(r"(?<!\()\*", parsed.shape))
-        for parsed in (statement.parsed for statement in run.statements())
+        for parsed in (statement.parsed for statement in trial.statements())
     )
 
 
-def _is_compared(value: Generated, uses: Counter[Node], run: RaceResult) -> bool:
+def _is_compared(value: Generated, uses: Counter[Node], trial: CallsTrial) -> bool:
     """Whether a wrong value in its place would show. That is so of a time that lies a fixed while
     from the clock, and of a token that also stands elsewhere in the outcome."""
     if value.moment is not None:
-        return not (value.has_jitter or value.moment.is_now(run.outcome.window))
+        return not (value.has_jitter or value.moment.is_now(trial.outcome.window))
     return value.named and uses[value.value] > 1

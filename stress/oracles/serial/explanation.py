@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....targets.secrets import hide, remember_credentials
 from ....targets.snapshot import Row
-from ...subjects.calls.result import RaceResult, brief
+from ...subjects.calls.trial import CallsTrial, brief
 from .differences import Difference, differences_in_results, differences_in_rows
 from .equivalence import View
 from .orders import Comparison
@@ -21,7 +21,7 @@ _LEGEND = "  (- is a row from the set-up that is gone or has changed, and + a ro
 class Nearest(NamedTuple):
     """The serial run that is most like another run, and how the two differ."""
 
-    run: RaceResult
+    trial: CallsTrial
     results: list[Difference]
     rows: list[Difference]
 
@@ -35,8 +35,8 @@ def differing_rows(comparison: Comparison) -> list[Difference]:
 def nearest_order(comparison: Comparison, view: View) -> Nearest:
     """Rows count before results, since they outlast the calls."""
     numbers = comparison.equivalence.distinct_runs()
-    for run in (comparison.run, *(comparison.serial[number] for number in numbers)):
-        _remember_credentials_of(run)
+    for trial in (comparison.trial, *(comparison.serial[number] for number in numbers)):
+        _remember_credentials_of(trial)
     ours, *others = _blanked(comparison)
     found = (
         Nearest(
@@ -52,23 +52,23 @@ def nearest_order(comparison: Comparison, view: View) -> Nearest:
 def _blanked(comparison: Comparison) -> list[Outcome]:
     """The run's outcome, and then each distinct serial one."""
     serial = (comparison.serial[number] for number in comparison.equivalence.distinct_runs())
-    outcomes = map(comparison.outcome_of, (comparison.run, *serial))
+    outcomes = map(comparison.outcome_of, (comparison.trial, *serial))
     return list(map(comparison.equivalence.blanked, outcomes))
 
 
-def explanation(run: RaceResult, nearest: Nearest, reason: str) -> str:
-    for each in (run, nearest.run):
+def explanation(trial: CallsTrial, nearest: Nearest, reason: str) -> str:
+    for each in (trial, nearest.trial):
         _remember_credentials_of(each)
     differing = [each.text for each in (*nearest.results[:3], *nearest.rows, *nearest.results[3:])]
-    title = " then ".join(nearest.run.callers) or "not at all"
+    title = " then ".join(nearest.trial.callers) or "not at all"
     lines = [reason, f"  Against the nearest order ({title}):"]
     lines += [f"      {it}" for it in _first(differing, _MOST_DIFFERENCES) or [_ONLY_GENERATED]]
     # If nothing differs by itself, it is the ids that tie the tables together that do.
-    places = [each.place for each in nearest.rows] if differing else sorted(run.changes)
-    changed = run.changes.keys() | nearest.run.changes.keys()
+    places = [each.place for each in nearest.rows] if differing else sorted(trial.changes)
+    changed = trial.changes.keys() | nearest.trial.changes.keys()
     tables = [t for it in places for t in (it, it.rpartition(".")[0]) if t in changed]
     tables = list(dict.fromkeys(tables))[:_MOST_TABLES]
-    for name, each in (("this schedule", run), (title, nearest.run)):
+    for name, each in (("this schedule", trial), (title, nearest.trial)):
         results = (f"{actor} ⇒ {each.result_text(actor)}" for actor in sorted(each.callers))
         lines.append(f"  {name}: {', '.join(results)}".rstrip())
         for table in tables:
@@ -77,8 +77,8 @@ def explanation(run: RaceResult, nearest: Nearest, reason: str) -> str:
     return hide("\n".join([*lines, *[_LEGEND] * bool(tables)]))
 
 
-def _remember_credentials_of(run: RaceResult) -> None:
-    remember_credentials([*run.changes.values(), *run.results.values()])
+def _remember_credentials_of(trial: CallsTrial) -> None:
+    remember_credentials([*trial.changes.values(), *trial.results.values()])
 
 
 def _row_lines(added: list[Row], removed: list[Row]) -> list[str]:

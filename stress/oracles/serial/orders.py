@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from ...subjects.calls.result import RaceResult
-from ...subjects.calls.runner import RaceRunner
+from ...subjects.calls.subject import CallsSubject
+from ...subjects.calls.trial import CallsTrial
 from .blind_spots import blind_spots
 from .equivalence import Equivalence, View
 from .fingerprint import Fingerprint
@@ -29,24 +29,24 @@ _UNREPEATED = (
 )
 
 #: A run of each serial order.
-Round = list[RaceResult]
+Round = list[CallsTrial]
 
 
 class _Rounds:
     """Rounds that were all run alike, with real ids or with moved ones."""
 
-    def __init__(self, rounds: list[Round], outcome_of: Callable[[RaceResult], Outcome]) -> None:
+    def __init__(self, rounds: list[Round], outcome_of: Callable[[CallsTrial], Outcome]) -> None:
         self.rounds, self.outcome_of = rounds, outcome_of
-        self.runs = [run for runs in rounds for run in runs]
-        self._outcomes = [list(map(outcome_of, runs)) for runs in rounds]
+        self.trials = [trial for trials in rounds for trial in trials]
+        self._outcomes = [list(map(outcome_of, trials)) for trials in rounds]
         #: The outcomes of the schedules that have a twin, each with that twin.
-        self.twins: list[tuple[Fingerprint, RaceResult]] = []
+        self.twins: list[tuple[Fingerprint, CallsTrial]] = []
 
-    def with_round(self, runs: Round) -> _Rounds:
-        return _Rounds([*self.rounds, runs], self.outcome_of)
+    def with_round(self, trials: Round) -> _Rounds:
+        return _Rounds([*self.rounds, trials], self.outcome_of)
 
-    def comparison(self, run: RaceResult, shown: list[RaceResult]) -> Comparison:
-        return Comparison(run, self.runs, self.outcome_of, self.equivalence, shown)
+    def comparison(self, trial: CallsTrial, shown: list[CallsTrial]) -> Comparison:
+        return Comparison(trial, self.trials, self.outcome_of, self.equivalence, shown)
 
     @cached_property
     def equivalence(self) -> Equivalence:
@@ -65,34 +65,33 @@ class _Rounds:
 class Comparison(NamedTuple):
     """A run or its twin, and the serial runs that have the same kind of ids."""
 
-    run: RaceResult
-    serial: list[RaceResult]
-    outcome_of: Callable[[RaceResult], Outcome]
+    trial: CallsTrial
+    serial: list[CallsTrial]
+    outcome_of: Callable[[CallsTrial], Outcome]
     equivalence: Equivalence
     #: Runs of the same orders, in the same sequence, to show beside the run itself.
-    shown: list[RaceResult]
+    shown: list[CallsTrial]
 
 
 class SerialOutcomes:
     def __init__(
         self,
-        runner: RaceRunner,
+        subject: CallsSubject,
         run_round: Callable[[int, float], Round],
-        run_moved: Callable[[RaceResult], RaceResult],
         first: Round,
     ) -> None:
-        """`run_round` takes the last two arguments of `RaceRunner.run_serially`. `first` had the
-        real ids. `run_moved` plays a run again with its ids moved."""
-        self._runner, self._run_round, self._run_moved = runner, run_round, run_moved
-        moved = [run_round(1, 0)] if runner.snapshot.has_counters else []
-        self._real = _Rounds([first, run_round(0, 0)], lambda run: run.literal)
+        """`run_round` takes the last two arguments of `CallsSubject.run_serially`. `first` had the
+        real ids."""
+        self._subject, self._run_round = subject, run_round
+        moved = [run_round(1, 0)] if subject.snapshot.has_counters else []
+        self._real = _Rounds([first, run_round(0, 0)], lambda trial: trial.literal)
         self._moved = self._with_moved_ids(moved) if moved else None
         if self._moved is None:
             # With no counters, or with calls that act on the value of an id, the ids stay real.
-            self._real = _Rounds(self._real.rounds, lambda run: run.outcome)
+            self._real = _Rounds(self._real.rounds, lambda trial: trial.outcome)
 
     def _with_moved_ids(self, rounds: list[Round]) -> _Rounds | None:
-        moved = _Rounds(rounds, lambda run: run.outcome)
+        moved = _Rounds(rounds, lambda trial: trial.outcome)
         while len(moved.rounds) < _ENOUGH_ROUNDS:
             moved = moved.with_round(self._run_round(len(moved.rounds) + 1, 0))
             # That real round ran between two moved ones, so they show any clock that ticked in it.
@@ -118,26 +117,26 @@ class SerialOutcomes:
             shift = len(self._moved.rounds) + 1
             self._moved = self._moved.with_round(self._run_round(shift, seconds))
 
-    def matching(self, run: RaceResult, view: View) -> list[RaceResult]:
+    def matching(self, trial: CallsTrial, view: View) -> list[CallsTrial]:
         """The serial runs that have its outcome."""
-        for each in self._comparisons(run, view):
-            if numbers := each.equivalence.matches(each.outcome_of(each.run), view):
+        for each in self._comparisons(trial, view):
+            if numbers := each.equivalence.matches(each.outcome_of(each.trial), view):
                 return [each.serial[number] for number in numbers]
         return []
 
-    def closest_comparison(self, run: RaceResult, view: View) -> Comparison:
+    def closest_comparison(self, trial: CallsTrial, view: View) -> Comparison:
         """The one in which ids make the fewest differences."""
-        *_, last = self._comparisons(run, view)
+        *_, last = self._comparisons(trial, view)
         return last
 
-    def ever_gives(self, run: RaceResult, actor: str, view: View) -> bool:
+    def ever_gives(self, trial: CallsTrial, actor: str, view: View) -> bool:
         """Whether the actor has the same result in some serial order."""
-        comparisons = self._comparisons(run, view)
-        return any(it.equivalence.ever_gives(it.outcome_of(it.run), actor) for it in comparisons)
+        comparisons = self._comparisons(trial, view)
+        return any(it.equivalence.ever_gives(it.outcome_of(it.trial), actor) for it in comparisons)
 
     def generated(self) -> list[str]:
         rounds = self._moved or self._real
-        found = (rounds.equivalence.generated(run.outcome) for run in rounds.runs)
+        found = (rounds.equivalence.generated(trial.outcome) for trial in rounds.trials)
         return sorted(set().union(*found))
 
     def blind_spots(self) -> list[str]:
@@ -146,52 +145,52 @@ class SerialOutcomes:
             set().union(*(blind_spots(it, rounds.equivalence) for it in rounds.rounds[0]))
         )
 
-    def _comparisons(self, run: RaceResult, view: View) -> Iterator[Comparison]:
+    def _comparisons(self, trial: CallsTrial, view: View) -> Iterator[Comparison]:
         """The cheapest first, since the second may have to play the run again."""
-        if not (run.has_moved_ids and self._moved):
-            yield self._real.comparison(run, shown=self._real.runs)
-        if self._moved is not None and (twin := self._twin(run, self._moved, view)) is not None:
-            yield self._moved.comparison(twin, self._moved.runs if twin is run else self.first)
+        if not (trial.has_moved_ids and self._moved):
+            yield self._real.comparison(trial, shown=self._real.trials)
+        if self._moved is not None and (twin := self._twin(trial, self._moved, view)) is not None:
+            yield self._moved.comparison(twin, self._moved.trials if twin is trial else self.first)
 
-    def _twin(self, run: RaceResult, moved: _Rounds, view: View) -> RaceResult | None:
+    def _twin(self, trial: CallsTrial, moved: _Rounds, view: View) -> CallsTrial | None:
         """The run with its ids moved, if that did the same."""
-        if run.has_moved_ids:
-            return run
-        by_chance = any(turn.by_chance for turn in run.schedule.turns)
-        twin = run.twin = run.twin or self._find_twin(run, _TRIES if by_chance else 1)
+        if trial.has_moved_ids:
+            return trial
+        by_chance = any(turn.by_chance for turn in trial.schedule.turns)
+        twin = trial.twin = trial.twin or self._find_twin(trial, _TRIES if by_chance else 1)
         if twin.stuck:
             return None
-        if _statements(twin) == _statements(run):
-            same = moved.lenient.is_same_but_for_ids(twin.outcome, run.outcome, view)
+        if _statements(twin) == _statements(trial):
+            same = moved.lenient.is_same_but_for_ids(twin.outcome, trial.outcome, view)
             return twin if same else None
         # The server chose another way, as it does a deadlock's victim. The twin alone then says
         # little of this run, so a serial run must also have the same ordinary values.
         for each in (
-            moved.runs if by_chance and moved.equivalence.matches(twin.outcome, view) else ()
+            moved.trials if by_chance and moved.equivalence.matches(twin.outcome, view) else ()
         ):
-            if moved.lenient.is_same_but_for_ids(each.outcome, run.outcome, view):
-                self._runner.scheduler.unseen.gap(_UNREPEATED)
+            if moved.lenient.is_same_but_for_ids(each.outcome, trial.outcome, view):
+                self._subject.scheduler.unseen.gap(_UNREPEATED)
                 return each
         return None
 
-    def _find_twin(self, run: RaceResult, tries: int) -> RaceResult:
+    def _find_twin(self, trial: CallsTrial, tries: int) -> CallsTrial:
         """Many schedules have one outcome, down to its ids, and those need only one twin."""
-        ours = self._real.equivalence.fingerprint(run.literal, View())
+        ours = self._real.equivalence.fingerprint(trial.literal, View())
         for theirs, twin in self._real.twins:
-            if ours.equals(theirs) and _statements(twin) == _statements(run):
+            if ours.equals(theirs) and _statements(twin) == _statements(trial):
                 return twin
         for _ in range(tries):
-            if (twin := self._run_moved(run)).stuck:
+            if (twin := self._subject.with_moved_ids(trial)).stuck:
                 break
-            if _statements(twin) == _statements(run):
+            if _statements(twin) == _statements(trial):
                 self._real.twins.append((ours, twin))
                 break
         return twin
 
 
-def _statements(run: RaceResult) -> Counter[tuple[str, str, int]]:
+def _statements(trial: CallsTrial) -> Counter[tuple[str, str, int]]:
     return Counter(
         (entry.actor, entry.statement.parsed.shape, entry.statement.rows)
-        for entry in run.log
+        for entry in trial.log
         if entry.statement is not None and not entry.resumed
     )

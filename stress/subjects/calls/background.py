@@ -16,7 +16,7 @@ from typing import Protocol
 from ....targets.snapshot import Change
 from ....targets.stepping.scheduler import Scheduler
 from ....targets.stepping.statements import ParsedSql
-from .result import RaceResult
+from .trial import CallsTrial
 
 #: How long to listen after each call has first been made, and in all before a pass.
 _AFTER_A_CALL, _AFTER_THE_CALLS, _BEFORE_A_PASS = 0.02, 0.4, 2.0
@@ -185,9 +185,11 @@ class Background:
         writes = [each for each in self._statements.values() if each.kind == "data"]
         return _is_named(place, writes) or _is_named(place.rpartition(".")[0] or place, writes)
 
-    def without_its_tables(self, changes: dict[str, Change], run: RaceResult) -> dict[str, Change]:
+    def without_its_tables(
+        self, changes: dict[str, Change], trial: CallsTrial
+    ) -> dict[str, Change]:
         """Without the tables that only background statements write, as a heartbeat does."""
-        writes = (each.parsed for each in run.statements() if each.parsed.kind != "read")
+        writes = (each.parsed for each in trial.statements() if each.parsed.kind != "read")
         self._own_writes.update((each.outline, each) for each in writes)
         theirs = [each for each in self._statements.values() if each.kind == "data"]
         for table in [*changes] if theirs else ():

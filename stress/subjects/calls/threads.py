@@ -37,6 +37,8 @@ class ActorThread:
         host.store = self
         self.holder = host.holder = database.holder(database.url, theirs[0], name)
         self.url = self.holder.url
+        #: The environment with which another program connects as this actor.
+        self.variables = {**database.environment, "DATABASE_URL": self.url}
         self._thread = threading.Thread(
             target=contextvars.copy_context().run,
             args=(self._serve, host, theirs),

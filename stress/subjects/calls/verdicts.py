@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....models.result import Finding
-
-#: A race has no contract, so all its failures count against one invariant of this name.
-INVARIANT = "race"
+from ....models.result import Finding, Run
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,22 @@ class Coverage:
         masked = [f"Masked as generated: {', '.join(self.generated)}."] * bool(self.generated)
         return (*masked, *self.notes)
 
+    def as_run(self) -> Run:
+        return Run(
+            "explore" if self.schedules else "contend",
+            "",
+            self.database,
+            self.seconds,
+            schedules=self.schedules,
+            exhaustive=self.exhaustive,
+            scenarios=1,
+            exhausted=int(self.exhaustive),
+            preemptions=self.preemptions,
+            bursts=self.bursts,
+            covered=self.reach,
+            gaps=list(self.notes),
+        )
+
     def __str__(self) -> str:
         return " ".join([f"{self.reach}.", *self.remarks]) if self.remarks else self.reach
 
@@ -64,27 +77,18 @@ class RaceFound(AssertionError):
     """
 
     def __init__(
-        self,
-        text: str,
-        schedule: str = "",
-        results: Sequence[Any] = (),
-        repeated: tuple[int, int] | None = None,
-        finding: Finding | None = None,
+        self, text: str, findings: Sequence[Finding] = (), results: Sequence[Any] = ()
     ) -> None:
         super().__init__(text)
+        #: As in `report.json`: all of them with the worst first, and that one.
+        self.findings = list(findings)
+        self.finding = worst = findings[0] if findings else None
         #: Who took each step, as letters. `race(schedule=…)` plays it again.
-        self.schedule = schedule
+        self.schedule = "".join(worst.schedule) if worst else ""
         #: What each function returned or raised.
         self.results = list(results)
         #: How many reruns failed again, and how many there were. A hang is not rerun.
-        self.repeated = repeated
-        #: As in `report.json`.
-        self.finding = finding
-        #: All of them, the worst first, and for each a key that sorts it among another race's.
-        self.findings = [finding] if finding else []
-        self.severities: list[tuple[int, tuple[int, ...]]] = []
-        #: What kept the search from going on, if anything did.
-        self.notes: list[str] = []
+        self.repeated = worst.repeated if worst else None
 
     @property
     def replay(self) -> str | None:

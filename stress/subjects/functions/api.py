@@ -14,17 +14,18 @@ from typing import Any
 from ....models.errors import UsageError
 from ....models.result import Fault
 from ....models.scenario import actor_name
+from ....reports.replay_file import RaceReplay, read_race_replay
 from ....reports.text import printable
 from ....targets.database_kinds import kind_of
 from ....targets.secrets import hide, remember_credentials
-from ...findings.replay_file import RaceReplay, read_race_replay
-from ..calls.result import name_of
-from ..calls.runner import Race
-from ..calls.search import RaceSearch
+from ..calls.race import Failed, Race
+from ..calls.settings import RaceSettings
+from ..calls.trial import name_of
 from ..calls.verdicts import Coverage, Inconclusive, RaceFound
 from .files import RaceFiles
-from .runner import TERMS, Code, Framework, FunctionRunner
+from .message import failure_message
 from .servers import databases, forget
+from .subject import TERMS, Code, Framework, FunctionsSubject
 
 Function = Callable[[str], Any]
 
@@ -78,7 +79,7 @@ def race(
             listed = list(map(_with_a_url, listed))
         _must_be_functions(listed, least=1 if faults else 2)
         code = Code(setup, dict(zip(labels, listed, strict=True)), reset, framework=framework)
-        given = Race(
+        given = RaceSettings(
             labels=labels,
             terms=TERMS,
             timeout=timeout,
@@ -111,15 +112,16 @@ def race(
         files = RaceFiles(given.labels, kind_of(db), folder)
         try:
             covered = _search(given, code, db, pinned, saved.fault if saved else None)
-        except RaceFound as found:
-            assert found.finding is not None
-            same = saved and (saved.schedule, saved.fault) == (found.schedule, found.finding.fault)
-            where = files.write_findings(found.findings, played if same else None)
-            found.args = (f"{found}\n{printable(where, lines=True)}",)
-            raise
         except Inconclusive as error:
             files.write_ending(hide(str(error)))
             raise
+        if isinstance(covered, Failed):
+            findings = [each.finding(kind_of(db)) for each in covered.found]
+            text, worst = failure_message(findings, covered.notes), findings[0]
+            same = saved and (saved.schedule, saved.fault) == ("".join(worst.schedule), worst.fault)
+            where = printable(files.write_findings(findings, played if same else None), lines=True)
+            results = [*covered.found[0].trial.results.values()]
+            raise RaceFound(f"{text}\n{where}", findings, results)
         files.write_ending(covered)
     except (RaceFound, Inconclusive, UsageError) as error:
         error.args = (hide(str(error)),)
@@ -130,11 +132,11 @@ def race(
 
 
 def _search(
-    race: Race, code: Code, db: str, pinned: list[int] | None, fault: Fault | None
-) -> Coverage:
+    settings: RaceSettings, code: Code, db: str, pinned: list[int] | None, fault: Fault | None
+) -> Coverage | Failed:
     with databases(db) as source, ExitStack() as stack:
         try:
-            return RaceSearch(FunctionRunner(race, code, source, stack)).run(pinned, fault)
+            return Race(FunctionsSubject(settings, code, source, stack)).run(pinned, fault)
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the functions.
             if outage := source.outage(str(error)):
@@ -149,14 +151,14 @@ def _path(given: Any, name: str) -> Path | None:
     return None if given is None else Path(given)
 
 
-def _must_fit(saved: RaceReplay, race: Race, kind: str, has_schedule: bool) -> None:
+def _must_fit(saved: RaceReplay, settings: RaceSettings, kind: str, has_schedule: bool) -> None:
     if has_schedule:
         raise UsageError("A replay file has a schedule of its own. Pass replay or schedule.")
-    if saved.calls.keys() != race.labels.keys():
+    if saved.calls.keys() != settings.labels.keys():
         raise UsageError(
             f"The replay file is of {len(saved.calls)} functions "
             f"({printable(', '.join(saved.calls.values())):.200}), and race() was given "
-            f"{len(race.labels)}. Pass the same ones, in the same order."
+            f"{len(settings.labels)}. Pass the same ones, in the same order."
         )
     # On another kind of database, a finding might pass unfixed.
     if saved.database != kind:

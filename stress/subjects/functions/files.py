@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....models.errors import UsageError
-from ....models.result import Finding
+from ....models.result import Finding, Result, conclude_race
 from ....reports.files import REPORTS, prepare_folder, write_reports
-from ...findings.report import numbered, result_of, write_replay
+from ....reports.replay_file import race_replay_path, write_race_replay
 from ..calls.verdicts import Coverage
 
 
@@ -37,14 +37,15 @@ class RaceFiles:
         """Returns lines for the end of the failure. `played` led to the first finding, if given."""
         try:
             for number, finding in enumerate(findings, 1):
-                path = self._folder / f"{numbered(self._name, number)}.replay.json"
+                path = race_replay_path(self._folder, self._name, number)
                 if played is not None and number == 1:
                     path = played
                 else:
-                    write_replay(finding, self._target, self._labels, path)
+                    write_race_replay(finding, self._target, self._labels, path)
                 finding.replay, finding.command = str(path), f"race(…, replay={str(path)!r})"
+            result = conclude_race("race", self._target, findings=findings)
             # A test may expect this failure, and in GitHub's step summary it would look real.
-            write_reports(result_of(self._target, findings), self._folder, step_summary=self._asked)
+            write_reports(result, self._folder, step_summary=self._asked)
         except UsageError as error:
             return str(error).replace("--out", "folder with out=")
         which = "it" if len(findings) == 1 else "the first"
@@ -55,9 +56,15 @@ class RaceFiles:
     def write_ending(self, ending: Coverage | str) -> None:
         """`ending` is what a pass covered, or why the race is inconclusive."""
         if self._asked:
-            write_reports(result_of(self._target, ending), self._folder)
+            write_reports(self._result(ending), self._folder)
             return
         # An earlier run's failure must not be mistaken for this verdict. Its replay file stays.
         for name in REPORTS:
             with suppress(OSError):
                 (self._folder / name).unlink()
+
+    def _result(self, ending: Coverage | str) -> Result:
+        if isinstance(ending, str):
+            return conclude_race("race", self._target, reasons=[ending])
+        runs, notes = [ending.as_run()], ending.remarks
+        return conclude_race("race", self._target, runs=runs, notes=notes, held=ending.reach)

@@ -6,15 +6,18 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ....models.errors import UsageError
 from ....targets.actor import START_TIMEOUTS
 from ....targets.guard.guard import Guard, new_command
+from ....targets.guard.refusals import LONGEST_CONTROL
 from ....targets.processes import Program, end_of_log, ending_of
 from ....targets.service import Service, shell_command
 from ...oracles.serial.answers import Answer
+from ..calls.subject import SETUP
 from .client import Client, Failure
 from .race_file import RaceFile
 
@@ -27,15 +30,19 @@ class Application:
         file: RaceFile,
         folder: Path,
         log: IO[bytes],
-        variables: Mapping[str, str],
-        watch: Callable[[int], None],
         guard: Guard,
+        timeout: float,
+        *,
+        variables_of: Callable[[str], Mapping[str, str]],
+        watch: Callable[[int], None],
+        alone: Callable[[str, Callable[[], Any]], Any],
     ) -> None:
-        """`variables` are those that the database needs. `watch` is told of each new process."""
+        """`variables_of` gives those with which an actor reaches the database. `watch` is told of
+        each new process. `alone` runs a named job while the scheduler lets all SQL through."""
         self.client = Client()
         self.service: Service | None = None
         self._file, self._folder, self._log, self._watch = file, folder, log, watch
-        self._variables = {**variables, **file.env}
+        self._timeout, self._variables_of, self.alone = timeout, variables_of, alone
         #: The commands that are running, by their actors' names.
         self._commands: dict[str, Program] = {}
         self._guard = guard
@@ -44,26 +51,34 @@ class Application:
         self._control: Service | None = None
         self._latest = ""
 
-    def start(self, url: str, timeout: float) -> None:
+    def start(self) -> None:
+        if self._file.serve:
+            self.alone("serve", self._start)
+
+    def _start(self) -> None:
         self.stop()
-        self.service = self._new_service(url)
-        if why := self.service.why_not_up(timeout * START_TIMEOUTS):
+        self.service = self._new_service()
+        if why := self.service.why_not_up(self._timeout * START_TIMEOUTS):
             raise UsageError(f"The service {why}{self.end_of_log()}")
         self.client.port = self.service.port
 
-    def run_control(self, url: str, timeout: float, seconds: float) -> str | None:
+    def idle(self, seconds: float) -> None:
+        self.alone("serve", partial(time.sleep, min(seconds, LONGEST_CONTROL * self._timeout)))
+
+    def run_control(self, seconds: float) -> str | None:
         """Run one more instance for so long, and send it no request. See `Refusals.needed`."""
-        name = self._try_control(url, timeout, seconds)
+        job = partial(self._try_control, min(seconds, LONGEST_CONTROL * self._timeout))
+        name: str | None = self.alone("serve", job)
         if name is None and self.service is not None:
             # It may refuse to run twice, as one with a pid file does.
-            self.stop()
-            name = self._try_control(url, timeout, seconds)
+            self.alone("serve", self.stop)
+            name = self.alone("serve", job)
         return name
 
-    def _try_control(self, url: str, timeout: float, seconds: float) -> str | None:
-        control = self._control = self._new_service(url)
+    def _try_control(self, seconds: float) -> str | None:
+        control = self._control = self._new_service()
         try:
-            if control.why_not_up(timeout * START_TIMEOUTS):
+            if control.why_not_up(self._timeout * START_TIMEOUTS):
                 return None
             time.sleep(seconds)
             return control.name
@@ -71,8 +86,11 @@ class Application:
             control.stop()
             self._control = None
 
-    def _new_service(self, url: str) -> Service:
-        variables, self._latest = self._variables | {"DATABASE_URL": url}, new_command()
+    def _variables(self, actor: str) -> dict[str, str]:
+        return {**self._variables_of(actor), **self._file.env}
+
+    def _new_service(self) -> Service:
+        variables, self._latest = self._variables(SETUP), new_command()
         service = Service(
             self._file.serve, variables, self._guard, self._latest, self._log, self._folder
         )
@@ -97,15 +115,13 @@ class Application:
         for actor in list(self._commands):
             self.kill_command(actor)
 
-    def run(
-        self, actor: str, command: str, url: str, logs_output: bool = False, raced: bool = False
-    ) -> Answer:
+    def run(self, actor: str, command: str, logs_output: bool = False) -> Answer:
         name = self._latest = new_command()
-        if raced:
+        if actor != SETUP:
             self.raced_commands.add(name)
         program = self._commands[actor] = shell_command(
             command,
-            self._variables | {"DATABASE_URL": url},
+            self._variables(actor),
             self._guard,
             name,
             cwd=self._folder,

@@ -21,11 +21,11 @@ _REPLAYS = 10
 
 
 class NeedsOutside(Exception):
-    """The calls did not run as they would in production, so no run counts, nor any finding."""
+    """The calls did not run as they would in production, so no trial counts, nor any finding."""
 
 
 class _Suspect(NamedTuple):
-    """A run in which the service tried an address that it also tries with no request."""
+    """A trial in which the service tried an address that it also tries with no request."""
 
     name: str
     attempts: int
@@ -34,17 +34,8 @@ class _Suspect(NamedTuple):
 
 
 class Outside:
-    def __init__(
-        self,
-        application: Application,
-        refusals: Refusals,
-        url: str,
-        run_control: Callable[[float], str | None],
-        idle: Callable[[float], object],
-    ) -> None:
-        """`run_control` is for `Refusals.needed`. `idle` leaves the service alone for a time."""
+    def __init__(self, application: Application, refusals: Refusals, url: str) -> None:
         self._application, self._refusals = application, refusals
-        self._run_control, self._idle = run_control, idle
         path = url.partition(":///")[2]
         self._scratch = Path(path).resolve() if path else None
         self._suspects: list[_Suspect] = []
@@ -55,11 +46,11 @@ class Outside:
 
     def settle_doubts(self) -> None:
         """Call it with the rows restored, or a poller would act on what a request left there."""
-        self._raise_for(self._refusals.needed(self._run_control))
+        self._raise_for(self._refusals.needed(self._application.run_control))
 
     @contextmanager
     def watching_calls(self, again: Callable[[], object]) -> Iterator[None]:
-        """Around the calls of one run. `again` repeats that run."""
+        """Around the calls of one trial. `again` repeats that trial."""
         files, counts, start = self._second_files(), self._refusals.counts(), time.monotonic()
         yield
         seconds = time.monotonic() - start
@@ -94,7 +85,7 @@ class Outside:
             notes += self._refusals.notes(with_refusals=settled)
 
     def _replay_suspects(self) -> None:
-        """A timer's attempts may hide a request's. Only those of a request come with each run."""
+        """A timer's attempts may hide a request's. Only those of a request come with each trial."""
         suspects, self._suspects = self._suspects, []
         for name, attempts, seconds, again in suspects:
             rate = self._refusals.background_rate(name)
@@ -110,7 +101,7 @@ class Outside:
                     break
             else:
                 between = self._refusals.counts()[name]
-                self._idle(time.monotonic() - start)
+                self._application.idle(time.monotonic() - start)
                 when_idle = self._refusals.counts()[name] - between
                 if between - before - when_idle >= _REPLAYS / 2:
                     self._raise_for([name])

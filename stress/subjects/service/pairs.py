@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....models.errors import UsageError
-from ....models.result import ONLY_SAMPLED, Finding, Result, Run
+from ....models.result import ONLY_SAMPLED, Finding, Result, Run, conclude_race
 from ....models.spelling import nearest
+from ....reports.replay_file import RaceReplay
 from ....targets.database_source import DatabaseSource
-from ...findings.replay_file import RaceReplay
-from ...findings.report import run_of
-from ..calls.runner import Race, StartAgain, Terms
-from ..calls.search import BURSTS, RaceSearch
-from ..calls.verdicts import INVARIANT, Inconclusive, RaceFound
+from ..calls.race import BURSTS, Failed, Race
+from ..calls.settings import RaceSettings, Terms
+from ..calls.subject import StartAgain
+from ..calls.verdicts import Inconclusive
 from .baseline import Baseline
 from .outside import NeedsOutside
 from .race_file import Call, RaceFile
-from .runner import ApplicationRunner
+from .subject import ServiceSubject
 
 TERMS = Terms(
     call="request",
@@ -47,15 +47,15 @@ class Found(NamedTuple):
     labels: dict[str, str]
     #: Its place among the findings of its pair, from 1, and a key that sorts it among all.
     number: int
-    severity: tuple[int, tuple[int, ...]]
+    severity: tuple[int, ...]
 
 
 class PairRaces:
     """What has been found stays in `result()` if the search is interrupted."""
 
-    def __init__(self, path: Path, file: RaceFile, race: Race) -> None:
-        self._path, self._file, self._race = path, file, race
-        self._deadline = race.budget and time.monotonic() + race.budget
+    def __init__(self, path: Path, file: RaceFile, settings: RaceSettings) -> None:
+        self._path, self._file, self._settings = path, file, settings
+        self._deadline = settings.budget and time.monotonic() + settings.budget
         #: The worst first.
         self.findings: list[Found] = []
         self.reasons: list[str] = []
@@ -85,10 +85,10 @@ class PairRaces:
         try:
             with ExitStack() as stack:
                 folder = self._path.resolve().parent
-                runner = ApplicationRunner(
-                    self._race, self._file, folder, source, stack, self._notes
+                subject = ServiceSubject(
+                    self._settings, self._file, folder, source, stack, self._notes
                 )
-                self._search(runner, pairs, on_run, replay)
+                self._search(subject, pairs, on_run, replay)
         except NeedsOutside as error:
             self.findings, self.reasons = [], [str(error)]
         except Exception as error:
@@ -106,60 +106,55 @@ class PairRaces:
 
     def _search(
         self,
-        runner: ApplicationRunner,
+        subject: ServiceSubject,
         pairs: Sequence[Sequence[Call]],
         on_run: Callable[[Run, bool], None],
         replay: RaceReplay | None,
     ) -> None:
         calls = {call.name: call for pair in pairs for call in pair}
-        for invariant in self._file.invariants:
-            if runner.value_of(invariant) is False:
-                raise UsageError(
-                    f"The invariant `{invariant:.100}` is false before any request. Correct it, or "
-                    "the seed."
-                )
-        baseline = Baseline(runner)
+        subject.invariants.refuse_false_ones()
+        baseline = Baseline(subject)
         baseline.try_out(calls.values())
-        while not self._race_pairs(runner, pairs, on_run, replay, baseline):
+        while not self._race_pairs(subject, pairs, on_run, replay, baseline):
             self.findings, self.reasons, self._runs = [], [], []
             self._notes.clear()
-        if not runner.steps:
-            self._notes.insert(0, _NOT_STEPPED.format(runner.source.kind, BURSTS))
-            if self._race.faults:
-                self.reasons.append(f"No fault can be injected on {runner.source.kind}.")
+        if not subject.steps:
+            self._notes.insert(0, _NOT_STEPPED.format(subject.source.kind, BURSTS))
+            if self._settings.faults:
+                self.reasons.append(f"No fault can be injected on {subject.source.kind}.")
             if replay is not None and not self.findings:
                 self.reasons.append("It did not recur in bursts, which proves little.")
         self._notes += [
             f"{label} sends SQL after its reply, so it was waited for for {seconds:.2f} s."
-            for label, seconds in runner.background.delays.items()
+            for label, seconds in subject.background.delays.items()
         ]
         if not self.findings:
-            self._notes += runner.answers.notes(calls.values())
-        self.reasons += filter(None, map(runner.answers.why_never_succeeded, calls.values()))
+            self._notes += subject.answers.notes(calls.values())
+        self.reasons += filter(None, map(subject.answers.why_never_succeeded, calls.values()))
         # With invariants and no statements in sight, nothing tells what was written.
-        can_tell = runner.steps or not self._race.has_check
+        can_tell = subject.steps or not self._settings.has_check
         if can_tell and not any(map(baseline.wrote, baseline.first.values())):
             self.reasons.append(
                 "No request wrote to the scratch database, so there was nothing to race. The "
-                f"application must use $DATABASE_URL.{runner.application.end_of_log()}"
+                f"application must use $DATABASE_URL.{subject.application.end_of_log()}"
             )
 
     def _race_pairs(
         self,
-        runner: ApplicationRunner,
+        subject: ServiceSubject,
         pairs: Sequence[Sequence[Call]],
         on_run: Callable[[Run, bool], None],
         replay: RaceReplay | None,
         baseline: Baseline,
     ) -> bool:
         """False if a call turned out to send SQL after its reply, so that none of this counts."""
-        background = runner.background
+        background = subject.background
         delays = dict(background.delays)
         for pair in pairs:
-            run, found = self._race_pair(runner, pair, replay)
+            run, found = self._race_pair(subject, pair, replay)
             if background.delays != delays:
                 return False
-            if runner.stuck_run is None:
+            if subject.stuck_trial is None:
                 for call in {call.name: call for call in pair}.values():
                     baseline.refuse_memory(call)
             self._runs.append(run)
@@ -172,34 +167,40 @@ class PairRaces:
         return background.delays == delays
 
     def _race_pair(
-        self, runner: ApplicationRunner, pair: Sequence[Call], replay: RaceReplay | None
+        self, subject: ServiceSubject, pair: Sequence[Call], replay: RaceReplay | None
     ) -> tuple[Run, list[Found]]:
         names, start = " with ".join(call.name for call in pair), time.monotonic()
-        runner.choose(pair)
+        subject.choose(pair)
         if self._deadline:
             if self._deadline <= start:
                 raise Inconclusive(f"The budget ran out before {names}. Raise --budget.")
-            runner.race = replace(runner.race, budget=round(self._deadline - start, 1) or 0.1)
-        run = Run("explore" if runner.steps else "contend", "", runner.source.kind)
+            subject.settings = replace(
+                subject.settings, budget=round(self._deadline - start, 1) or 0.1
+            )
+        run = Run("explore" if subject.steps else "contend", "", subject.source.kind)
         found: list[Found] = []
         try:
-            search = RaceSearch(runner)
-            covered = search.run(replay.order, replay.fault) if replay else search.run()
-            run = run_of(covered)
-            self._only_sampled |= covered.sampled or bool(covered.bursts)
-            if runner.ran_one_at_a_time():
-                raise Inconclusive(_ONE_AT_A_TIME)
-            self._notes += covered.remarks
-            if self._race.has_check and (count := runner.failures.total()):
-                self._notes.append(
-                    f"{names}: {count} calls ended in a server error, which the invariants allow."
-                )
-        except RaceFound as race:
-            run.covered = race.findings[0].where
-            self._notes += [f"{names}: {note}" for note in race.notes]
-            for finding, severity in zip(race.findings, race.severities, strict=True):
-                finding.where = f"{names}, {finding.where}"
-                found.append(Found(finding, runner.race.labels, len(found) + 1, severity))
+            race = Race(subject)
+            ending = race.run(replay.order, replay.fault) if replay else race.run()
+            if isinstance(ending, Failed):
+                self._notes += [f"{names}: {note}" for note in ending.notes]
+                for number, evidence in enumerate(ending.found, 1):
+                    finding = evidence.finding(subject.source.kind)
+                    run.covered = run.covered or finding.where
+                    finding.where = f"{names}, {finding.where}"
+                    labels = subject.settings.labels
+                    found.append(Found(finding, labels, number, evidence.flaw.severity))
+            else:
+                run = ending.as_run()
+                self._only_sampled |= ending.sampled or bool(ending.bursts)
+                if subject.overlap.ran_one_at_a_time:
+                    raise Inconclusive(_ONE_AT_A_TIME)
+                self._notes += ending.remarks
+                if self._settings.has_check and (count := subject.failures):
+                    self._notes.append(
+                        f"{names}: {count} calls ended in a server error, which the invariants "
+                        "allow."
+                    )
         except Inconclusive as why:
             run.inconclusive, run.exhaustive = str(why), False
             self.reasons.append(f"{names}: {why}")
@@ -208,21 +209,17 @@ class PairRaces:
         return run, found
 
     def result(self, command: str) -> Result:
-        result = Result(command=command, verdict="pass", target=str(self._path))
-        result.seed, result.runs, result.reasons = self._race.seed, self._runs, self.reasons
-        result.findings = [each.finding for each in self.findings]
-        result.notes = list(dict.fromkeys(self._notes))
-        if result.findings:
-            result.verdict, result.invariants[INVARIANT] = "fail", "violated"
-            result.evidence[INVARIANT] = result.findings[0].summary
-        elif self.reasons:
-            result.verdict, result.invariants[INVARIANT] = "inconclusive", "not-checked"
-            result.evidence[INVARIANT] = "not settled"
-        else:
-            count = len(self._runs)
-            result.invariants[INVARIANT] = "held"
-            result.evidence[INVARIANT] = (
-                f"in {count} pair{'s' * (count != 1)} of calls, on one instance"
-            )
-            result.caveat = ONLY_SAMPLED * self._only_sampled
+        count = len(self._runs)
+        result = conclude_race(
+            command,
+            str(self._path),
+            runs=self._runs,
+            findings=[each.finding for each in self.findings],
+            seed=self._settings.seed,
+            reasons=self.reasons,
+            notes=self._notes,
+            held=f"in {count} pair{'s' * (count != 1)} of calls, on one instance",
+        )
+        if result.verdict == "pass" and self._only_sampled:
+            result.caveat = ONLY_SAMPLED
         return result

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from ....models.history import Operation, overlapping
 from ....models.scenario import Scenario
-from ....targets.case import Case
-from ...findings.minimise import rerun
+from ...search.strategy import Rounds, Schedules, Strategy
 from .alternating import run_alternating
-from .case_result import CaseResult
 from .context import EngineContext
-from .crowd import Crowd, bursts
-from .explore import reproduced
+from .crowd import Crowd, in_rounds
+from .subject import Fails, ScenarioSubject, open_scheduler
+from .trial import ScenarioTrial
 
 #: Rounds in which writers overlapped: shared among a contract's crowds, and the fewest for each.
 _ROUNDS, _FEWEST_ROUNDS = 140, 20
@@ -26,6 +30,9 @@ _ENOUGH_FAILURES = 5
 _RERUNS = 20
 #: Calls at once in one process. Some mistakes show only when its pool, often of 10 or 15, is full.
 _BEYOND_A_POOL, _POOL_ROUNDS = 24, 10
+#: Steps and calls spent on finding a schedule that repeats what contention found.
+_REPRODUCE_STEPS = 12_000
+_LONGEST_SCRIPT = 4
 
 
 def run_contend(context: EngineContext) -> None:
@@ -55,17 +62,11 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
     with context.working():
         for scenario, enough in scenarios:
             overlaps = failures = 0
-            most = _playings(scenario, max(enough * _PATIENCE, _FEWEST_TRIES))
-            for number, case in enumerate(crowd.cases(scenario), 1):
-                result, raced = _play(context, crowd, scenario, case, counted=True)
-                rounds += len(raced)
-                run.overlapped += sum(map(overlapping, raced))
-                overlaps += sum(_overlapped(context, burst) for burst in raced)
-                failures += bool(result.failures)
-                for invariant in context.new_failures(result):
-                    _report(context, crowd, result, invariant, f"round {number}")
-                context.stop_if_stuck(result)
-                if overlaps >= enough or number >= most or failures >= _ENOUGH_FAILURES:
+            for trial, failed in context.loop.follow(_contention(context, crowd, scenario, enough)):
+                rounds += len(trial.raced)
+                overlaps += sum(_overlapped(context, each) for each in trial.raced)
+                failures += failed
+                if overlaps >= enough:
                     break
             contended += overlaps
             if overlaps < enough and not failures:
@@ -86,12 +87,7 @@ def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -
 
 
 def _is_large(scenario: Scenario) -> bool:
-    return bursts(scenario)[0].is_large
-
-
-def _playings(scenario: Scenario, rounds: int) -> int:
-    """Each burst counts as a round, so that a long scenario costs no more than a short one."""
-    return math.ceil(rounds / len(bursts(scenario)))
+    return in_rounds(scenario)[0].is_large
 
 
 def _overlapped(context: EngineContext, raced: Sequence[Operation]) -> bool:
@@ -100,28 +96,59 @@ def _overlapped(context: EngineContext, raced: Sequence[Operation]) -> bool:
     return overlapping(writes if len({op.actor for op in writes}) > 1 else raced) > 0
 
 
-def _play(
-    context: EngineContext, crowd: Crowd, scenario: Scenario, case: Case, counted: bool = False
-) -> tuple[CaseResult, list[list[Operation]]]:
-    """The result, and the operations of each burst."""
-    raced = [crowd.race(burst, case) for burst in bursts(scenario) if not case.stuck]
-    context.perform(case, "last", scenario.after)
-    return context.judge(scenario, case, counted), raced
+def _contention(
+    context: EngineContext, crowd: Crowd, scenario: Scenario, rounds: int
+) -> _Contention:
+    """A long scenario takes several rounds, and gets fewer trials so that it costs no more."""
+    parts = in_rounds(scenario)
 
+    def trials() -> Iterator[ScenarioTrial]:
+        for case in crowd.cases(scenario):
+            raced = [crowd.race(part, case) for part in parts if not case.stuck]
+            context.perform(case, "last", scenario.after)
+            yield context.judge(scenario, case, raced=raced)
 
-def _report(
-    context: EngineContext, crowd: Crowd, result: CaseResult, invariant: str, where: str
-) -> None:
-    scenario, finding = result.scenario, context.finding(result, invariant, where)
-    context.publish(finding, final=False)
-    if not context.why_not_steppable and (stepped := reproduced(context, scenario, invariant)):
-        schedule = stepped.where[stepped.where.rindex(", schedule ") :]
-        stepped.where = f"{finding.where}; then stepped{schedule}"
-        context.publish(stepped)
-        return
-    cases, times = crowd.cases(scenario), _playings(scenario, _RERUNS)
-    _, finding.repeated = rerun(
-        result, invariant, lambda _: _play(context, crowd, scenario, next(cases))[0], times
+    return _Contention(
+        trials(),
+        math.ceil(max(rounds * _PATIENCE, _FEWEST_TRIES) / len(parts)),
+        context=context,
+        reruns=math.ceil(_RERUNS / len(parts)),
+        enough_failures=_ENOUGH_FAILURES,
     )
-    finding.beyond_explorer = not context.why_not_steppable
-    context.publish(finding)
+
+
+@dataclass(kw_only=True)
+class _Contention(Rounds[ScenarioTrial]):
+    context: EngineContext
+
+    @contextmanager
+    def simplified(
+        self, trial: ScenarioTrial, fails: Fails
+    ) -> Iterator[tuple[Strategy[ScenarioTrial], ScenarioTrial]]:
+        """A schedule of a few of the actors, which repeats, if the explorer can find one."""
+        context, spent = self.context, list[int]()
+        bound = max(context.settings.preemptions, 2)
+        if not context.why_not_steppable:
+            with open_scheduler(context) as scheduler:
+                for part in parts_of(trial.scenario):
+                    subject = ScenarioSubject(context, scheduler, part)
+                    if found := subject.find(fails, bound, spent, _REPRODUCE_STEPS):
+                        subject, found = subject.shrunk(found, fails)
+                        title = self.where(trial) + "; then stepped, schedule {}"
+                        yield Schedules(subject, (), title=title), found
+                        return
+        yield self, trial
+
+
+def parts_of(scenario: Scenario) -> Iterator[Scenario]:
+    """A contention scenario, cut down to each pair of its actors, and then to each three."""
+    # A long script repeats one call, and has far too many schedules as it is.
+    scripts = [each[:1] if len(each) > _LONGEST_SCRIPT else each for each in scenario.actors]
+    for size in (2, 3):
+        seen = set()
+        for actors in itertools.combinations(scripts, size):
+            # Parts with the same operations are tried once, but for the pairs of a small scenario.
+            kinds = tuple(tuple(each.op for each in script) for script in actors)
+            if kinds not in seen or (size == 2 and len(scenario.actors) <= 5):
+                seen.add(kinds)
+                yield replace(scenario, actors=list(actors))

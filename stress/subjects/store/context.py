@@ -14,8 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ....models.derivation import Derivation
-from ....models.history import Operation
-from ....models.judgement import Judgement
+from ....models.history import Operation, overlapping
 from ....models.result import Finding, Run
 from ....models.scenario import Request, Scenario
 from ....models.sticky import actor_of_each_caller, after_losing_the_instances, kept_to_one_instance
@@ -26,8 +25,10 @@ from ....targets.environment import Environment, InspectedTarget, set_up
 from ....targets.scratch_database import Database
 from ....targets.target import Target
 from ....targets.thread_actor import ThreadActor
-from ...findings.minimise import RERUNS, rerun, smallest
-from .case_result import CaseResult
+from ...findings.evidence import Evidence
+from ...oracles.contract import ContractOracle
+from ...search.loop import RunLoop
+from .trial import ScenarioTrial
 
 _MOST_PREPARED = 8
 ONE_PROCESS = "in one process"
@@ -55,10 +56,6 @@ def why_not_steppable(
     return source.why_not_steppable(inspected.target)
 
 
-class Stuck(Exception):
-    """An operation never ended. That is reported, and each further try would cost a timeout."""
-
-
 class EngineContext:
     def __init__(
         self,
@@ -77,6 +74,7 @@ class EngineContext:
             self.profile = replace(self.profile, sticky=True)
         self.why_not_steppable = why_not_steppable(source, inspected, settings)
         self.run = run
+        self.loop = RunLoop(ContractOracle(), on_trial=self._count, on_finding=self._report)
         self.findings: dict[str, Finding] = {}
         #: The spans of the monotonic clock in which the engine was at work.
         self.spans: list[tuple[float, float]] = []
@@ -153,7 +151,7 @@ class EngineContext:
         """Make the requests in sequence and record them under `name`, up to one that never ends."""
         first, rest = len(case.history), list(requests)
         while rest and not case.stuck:
-            # They go in one message, as far as one whose result the next ones need.
+            # Requests are sent in one message, which ends at any whose result later ones need.
             ends = (n for n, each in enumerate(rest, 1) if each.gives or case.instances)
             count = next(ends, len(rest))
             made = case.calls(rest[:count])
@@ -205,52 +203,27 @@ class EngineContext:
                     break
                 yield case
 
-    def judge(self, scenario: Scenario, case: Case, counted: bool, **more: Any) -> CaseResult:
-        """Only what is `counted` goes into the run's figures; shrinking and reruns are not."""
+    def judge(self, scenario: Scenario, case: Case, **more: Any) -> ScenarioTrial:
         judgement = self.contract.judge(self.profile, case.history)
-        if counted:
-            self.count(case.history, judgement)
-        return CaseResult(scenario, case, judgement, **more)
+        return ScenarioTrial(scenario, case, judgement, **more)
 
-    def count(self, history: Sequence[Operation], judgement: Judgement) -> None:
-        self.run.record(self.contract, history, judgement)
+    def _count(self, trial: ScenarioTrial) -> None:
+        self.run.record(self.contract, trial.case.history, trial.judgement)
+        self.run.schedules += bool(trial.order or trial.fault)
+        self.run.overlapped += sum(map(overlapping, trial.raced))
         self._listener(self, None)
 
-    def new_failures(self, result: CaseResult) -> list[str]:
-        return [invariant for invariant in result.failures if invariant not in self.findings]
+    def _report(self, evidence: Evidence[ScenarioTrial]) -> None:
+        finding = evidence.finding(self.run.database)
+        finding.engine, finding.one_process = self.run.engine, self.settings.one_process
+        if finding.one_process:
+            finding.where = f"{ONE_PROCESS}, {finding.where}"
+        # `contend` tries to step whatever it finds, so a finding with no steps has resisted that.
+        if self.run.engine == "contend" and evidence.trial.scenario.actors and not finding.steps:
+            finding.beyond_explorer = not (finding.draft or self.why_not_steppable)
+        self.publish(finding)
 
-    def finding(self, result: CaseResult, invariant: str, where: str) -> Finding:
-        where = f"{ONE_PROCESS}, {where}" if self.settings.one_process else where
-        finding = result.finding(invariant, self.run.engine, self.run.database, where)
-        finding.one_process = self.settings.one_process
-        return finding
-
-    def minimised(
-        self,
-        result: CaseResult,
-        invariant: str,
-        where: Callable[[CaseResult], str],
-        again: Callable[[CaseResult, bool], CaseResult],
-        attempt: Callable[[Scenario, CaseResult], CaseResult | None],
-        tries: int = 40,
-        reruns: int = RERUNS,
-    ) -> Finding:
-        """Shrink a failure by `attempt`, and count how often `again` repeats it."""
-        original = result.scenario
-        small = result
-        if tries:
-            small = smallest(
-                result, invariant, original, attempt, self.contract, self.profile, tries
-            )
-        shown, repeated = rerun(small, invariant, partial(again, small), reruns)
-        shown.number = small.number
-        finding = self.finding(shown, invariant, where(shown))
-        finding.shrunk_from, finding.repeated = original, repeated if reruns > 1 else None
-        return finding
-
-    def publish(self, finding: Finding, final: bool = True) -> None:
-        """Call it early with a draft, so that the finding survives if the run is cut short."""
-        finding.draft = not final
+    def publish(self, finding: Finding) -> None:
         self.findings[finding.invariant] = finding
         self._listener(self, finding)
 
@@ -280,10 +253,6 @@ class EngineContext:
                 f"two instances would act as one {self.contract.caller_argument} in them."
             )
         return kept
-
-    def stop_if_stuck(self, result: CaseResult) -> None:
-        if result.stuck:
-            raise Stuck
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -7,8 +7,9 @@ import time
 
 from ....models.history import Operation
 from ....models.scenario import Scenario
+from ...search.strategy import Rounds
 from .context import EngineContext
-from .crowd import Crowd, bursts
+from .crowd import Crowd, in_rounds
 
 #: Rounds played whole before each crash, so that there are acknowledged writes to lose.
 _ROUNDS_BEFORE = 3
@@ -17,8 +18,8 @@ _ROUNDS_BEFORE = 3
 def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = None) -> None:
     run, contract, restarts = context.run, context.contract, []
     scenarios = [
-        # The crash comes within milliseconds, so later bursts would only meet a dead server.
-        bursts(each)[0]
+        # The crash comes within milliseconds, so later rounds would only meet a dead server.
+        in_rounds(each)[0]
         for each in context.playable(
             [only] if only else context.scenarios.crowds(context.settings.actors)
         )
@@ -52,11 +53,7 @@ def run_crashes(context: EngineContext, crashes: int, only: Scenario | None = No
                 case.history += moves
                 looked = context.look_afresh(case, scenario)
                 moves += [each for each in looked if contract.operations[each.op].moves_clock]
-                result = context.judge(scenario, case, counted=True)
-                for invariant in context.new_failures(result):
-                    finding = context.finding(result, invariant, f"server crash {number}")
-                    finding.server_crashes = crashes
-                    context.publish(finding)
-                context.stop_if_stuck(result)
+                trial = context.judge(scenario, case, server_crashes=crashes)
+                context.loop.run(Rounds(iter([trial]), 1, f"server crash {number}", reruns=0))
             run.schedules += 1
     run.covered = f"{crashes} crash{'es' * (crashes != 1)} of the server, with durability on"

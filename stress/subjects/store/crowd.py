@@ -22,10 +22,10 @@ from .context import EngineContext
 #: Time for the barrier to wake each actor.
 _WAKE_NS = 60_000
 _LONGEST_HEAD_START = 2_000_000
-_CALLS_PER_BURST = 12
+_CALLS_PER_ROUND = 12
 
 
-def bursts(scenario: Scenario) -> list[Scenario]:
+def in_rounds(scenario: Scenario) -> list[Scenario]:
     """Long scripts of one length, in parts that each start at the barrier.
 
     SQLite's lock is not handed out in turn, so a correct store could time out behind a long script.
@@ -34,8 +34,8 @@ def bursts(scenario: Scenario) -> list[Scenario]:
     if len(lengths) != 1:
         return [scenario]
     return [
-        replace(scenario, actors=[script[at : at + _CALLS_PER_BURST] for script in scenario.actors])
-        for at in range(0, max(*lengths, 1), _CALLS_PER_BURST)
+        replace(scenario, actors=[script[at : at + _CALLS_PER_ROUND] for script in scenario.actors])
+        for at in range(0, max(*lengths, 1), _CALLS_PER_ROUND)
     ]
 
 

@@ -2,170 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ....models.history import Error, Operation
 from ....models.result import Fault
-from ....models.scenario import Request, Scenario
+from ....models.scenario import Scenario
 from ....targets.case import Case
 from ....targets.stepping.scheduler import Scheduler
-from ...search.faults import can_strike, inject
-from ...search.schedule import Schedule
-from .case_result import CaseResult
+from ...search.faults import Injectable, every_fault, step_to_fault, strike
+from ...search.schedule import Prefix, Schedule
+from ...search.strategy import Schedules
+from ...search.subject import tracing
 from .context import EngineContext
-from .scenario_runner import (
-    ScenarioRunner,
-    ensure_actors,
-    note_unseen,
-    open_scheduler,
-    run_scripts,
-)
+from .subject import Fails, ScenarioSubject, ensure_actors, note_unseen, open_scheduler, run_scripts
+from .trial import ScenarioTrial
 
 #: A write that takes more steps than this, with nobody else running, is in an endless loop. A
 #: batch is allowed `_PER_ITEM` more for each of its items.
 _MOST_STEPS, _PER_ITEM = 100, 6
 #: A longer batch gets faults only around its first commit, which has to store the whole batch.
 _SHORT_BATCH = 10
-
-
-class FaultRunner(ScenarioRunner):
-    """Runs a scenario's one write, with one fault."""
-
-    #: The fault as it happened. None if the operation ended before its step.
-    injected: Fault | None = None
-    #: Whether the store may have reached the database again after the fault.
-    went_on = False
-
-    def run_with(self, fault: Fault) -> CaseResult:
-        result = self.run(lambda: self._step_until(fault))
-        result.fault = self.injected
-        return result
-
-    def _step_until(self, fault: Fault) -> Schedule:
-        """A reply is lost at the first commit from the fault's step on."""
-        scheduler, [actor], connections = self.scheduler, self.scheduler.actors, 0
-        if not actor.done:
-            scheduler.begin(actor)
-            scheduler.settle()
-        for step in range(1, _MOST_STEPS + _PER_ITEM * _batch_size(self.scenario.actors[0][0]) + 1):
-            if (statement := scheduler.held(actor)) is None:
-                break
-            if step >= fault.step and can_strike(fault.kind, statement):
-                connections = scheduler.connections_opened
-                self.injected = Fault(fault.kind, step)
-                inject(scheduler, actor, fault.kind)
-                break
-            scheduler.step(actor)
-        if actor.acting:
-            scheduler.set_free(actor)
-        schedule = _run_to_the_end(scheduler)
-        # Of a shared pool, a cut breaks only the connections that the call was using.
-        self.went_on = scheduler.shares_connections or scheduler.connections_opened > connections
-        return schedule
-
-    def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
-        contract = self.context.contract
-        for struck in operations["a"][:1] if self.injected else ():
-            if struck.error is None and contract.may_follow_own_attempt(struck):
-                args, unknown = struck.args, Error("unknown")
-                case.history.append(
-                    Operation("a", struck.op, args, struck.start, struck.end, error=unknown)
-                )
-            elif struck.error is not None and struck.error.kind != "stuck":
-                struck.error = Error("unknown", struck.error.message)
-        for later in self.context.look_afresh(case, self.scenario):
-            if not contract.operations[later.op].repeatable and later.outcome in (
-                "failed",
-                "rejected",
-            ):
-                later.error = Error("unknown")
-
-
-class FaultInjector:
-    """Keeps one actor in working order from fault to fault."""
-
-    def __init__(self, context: EngineContext, scheduler: Scheduler) -> None:
-        self._context, self._scheduler = context, scheduler
-        self._warm_up = context.scenarios.first_write()
-        #: Whether the actor is known to work, and whether it has lived through a fault.
-        self._works = self._survived = False
-        #: `FaultRunner.went_on` for the last fault.
-        self._went_on = False
-
-    def each_fault(self, scenario: Scenario) -> Iterator[CaseResult]:
-        if _batch_size(scenario.actors[0][0]) > _SHORT_BATCH:
-            yield (result := self.inject(scenario, Fault("lose-reply", 1), counted=True))
-            if result.fault is not None:
-                yield self.inject(scenario, Fault("kill", result.fault.step + 1), counted=True)
-            return
-        #: The steps at which the store, once cut off, did not connect again.
-        gave_up: set[int] = set()
-        for kind in self._context.source.faults:
-            step = 1
-            while step <= _MOST_STEPS:
-                # The server would see just what it saw at the cut. A kill still comes at the last
-                # of a run of such steps, for what the process holds outside the database.
-                while kind == "kill" and {step, step + 1} <= gave_up:
-                    step += 1
-                yield (result := self.inject(scenario, Fault(kind, step), counted=True))
-                if result.fault is None:
-                    break
-                if kind == "cut" and not self._went_on:
-                    gave_up.add(result.fault.step)
-                step = result.fault.step + 1
-
-    def inject(
-        self, scenario: Scenario, fault: Fault, counted: bool = False, traced: bool = False
-    ) -> CaseResult:
-        self._prepare_actor()
-        self._scheduler.tracing = traced
-        runner = FaultRunner(self._context, self._scheduler, scenario, counted)
-        result = runner.run_with(fault)
-        self._scheduler.tracing, self._went_on = False, runner.went_on
-        if result.fault is not None:
-            self._works, self._survived = False, self._scheduler.actors[0].alive
-            self._context.run.schedules += counted
-        elif self._survived and any(op.error for op in result.operations.get("a", [])):
-            # An earlier cut may have done that, to another connection of the store's pool.
-            self._replace_actor()
-            return self.inject(scenario, fault, counted, traced)
-        return result
-
-    def _prepare_actor(self) -> None:
-        """A store need not recover from a cut connection; one that does not is replaced."""
-        for _ in range(0 if self._works else 2):
-            case = self._context.new_case()
-            for request in self._warm_up:
-                if not any(operation.error for operation in case.history):
-                    run_scripts(self._scheduler, case, [[request]], self._run_freely)
-            self._works = not any(operation.error for operation in case.history)
-            if self._works:
-                return
-            self._replace_actor()
-
-    def _replace_actor(self) -> None:
-        self._scheduler.kill(self._scheduler.actors[0], Error("unknown"))
-        self._works = self._survived = False
-
-    def _run_freely(self) -> Schedule:
-        [actor] = self._scheduler.actors
-        if not actor.done:
-            self._scheduler.begin(actor, stepping=False)
-        return _run_to_the_end(self._scheduler)
-
-
-def _run_to_the_end(scheduler: Scheduler) -> Schedule:
-    scheduler.settle()
-    while scheduler.actors[0].acting:
-        scheduler.wait_out()
-    return Schedule([])
-
-
-def _batch_size(request: Request) -> int:
-    return max(
-        (len(value) for value in request.args.values() if isinstance(value, list)), default=0
-    )
+_NONE = "no fault"
 
 
 def run_faults(context: EngineContext) -> None:
@@ -179,20 +39,18 @@ def inject_all(
     """`first` is a fault that is known to hurt the first scenario; if it still does, stop there."""
     run = context.run
     with open_scheduler(context) as scheduler:
-        injector = FaultInjector(context, scheduler)
-        ensure_actors(scheduler, 1)
+        victim = _Victim(context, scheduler)
+        subjects = [_FaultSubject(context, scheduler, each, victim) for each in scenarios]
         with context.working():
             if first is not None:
-                result = injector.inject(scenarios[0], first, counted=True, traced=True)
-                for invariant in result.failures:
-                    context.publish(context.finding(result, invariant, _where(result)))
-                if result.failures:
+                known = [subjects[0].play_with_fault((), first)]
+                context.loop.run(
+                    Schedules(subjects[0], known, title=_NONE, shrinks=False, reruns=1)
+                )
+                if context.findings:
                     return
-            for scenario in scenarios:
-                for result in injector.each_fault(scenario):
-                    for invariant in context.new_failures(result):
-                        _report(context, injector, result, invariant)
-                    context.stop_if_stuck(result)
+            for subject in subjects:
+                context.loop.run(Schedules(subject, subject.trials(), title=_NONE))
                 run.scenarios += 1
         note_unseen(context, scheduler)
     run.exhaustive = bool(run.schedules) and not run.gaps
@@ -201,20 +59,127 @@ def inject_all(
         context.none_held("", at_all=True)
 
 
-def _where(result: CaseResult) -> str:
-    return f"{result.fault.kind} at step {result.fault.step}" if result.fault else "no fault"
+class _FaultSubject(ScenarioSubject, Injectable[ScenarioTrial]):
+    """A scenario with one actor and one write. A fault's step counts that write's statements."""
+
+    def __init__(
+        self, context: EngineContext, scheduler: Scheduler, scenario: Scenario, victim: _Victim
+    ) -> None:
+        super().__init__(context, scheduler, scenario)
+        self.faults, self._victim = context.source.faults, victim
+        #: The fault of the current trial, once it has struck.
+        self._struck: Fault | None = None
+        #: The steps at which the store, once cut off, did not connect again.
+        self._gave_up_at: set[int] = set()
+
+    def trials(self) -> Iterator[ScenarioTrial]:
+        if self._batch_size() <= _SHORT_BATCH:
+            yield from every_fault(self, [[0]])
+            return
+        yield (trial := self.play_with_fault((), Fault("lose-reply", 1)))
+        if trial.fault is not None:
+            yield self.play_with_fault((), Fault("kill", trial.fault.step + 1))
+
+    def can_skip(self, fault: Fault) -> bool:
+        """Where the store gave up at a cut, a kill would look the same to the server. One is still
+        tried at the last of several such steps, for what the process holds outside the database."""
+        return fault.kind == "kill" and {fault.step, fault.step + 1} <= self._gave_up_at
+
+    def play(self, prefix: Prefix, traced: bool = False) -> ScenarioTrial:
+        return self.play_with_fault((), Fault("kill", sys.maxsize), traced=traced)
+
+    def play_with_fault(
+        self, order: Sequence[int], fault: Fault, victim: int | None = None, traced: bool = False
+    ) -> ScenarioTrial:
+        self._victim.get_ready()
+        self._struck = None
+        trial = self.run(tracing(partial(self._act, fault), traced))
+        trial.fault = self._struck
+        if trial.fault is not None:
+            self._victim.was_struck()
+        elif self._victim.has_survived and any(op.error for op in trial.operations.get("a", [])):
+            # An earlier cut may have done that, to another connection of the store's pool.
+            self._victim.replace()
+            return self.play_with_fault(order, fault, victim, traced)
+        return trial
+
+    def _act(self, fault: Fault, scheduler: Scheduler) -> Schedule:
+        [actor] = scheduler.actors
+        if not actor.done:
+            scheduler.go_to_statement(actor)
+        steps = itertools.repeat(0, _MOST_STEPS + _PER_ITEM * self._batch_size())
+        _, self._struck = step_to_fault(scheduler, steps, fault, 0)
+        connections = scheduler.connections_opened
+        if self._struck is not None:
+            strike(scheduler, actor, fault.kind)
+        schedule = _run_to_the_end(scheduler)
+        # Of a shared pool, a cut breaks only the connections that the call was using.
+        went_on = scheduler.shares_connections or scheduler.connections_opened > connections
+        if self._struck and fault.kind == "cut" and not (went_on or self._shrunk_from):
+            self._gave_up_at.add(self._struck.step)
+        return schedule
+
+    def _imitate(self, best: ScenarioTrial, fails: Fails, spent: list[int]) -> ScenarioTrial:
+        return self.again(best)
+
+    def _batch_size(self) -> int:
+        values = self.scenario.actors[0][0].args.values()
+        return max((len(value) for value in values if isinstance(value, list)), default=0)
+
+    def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
+        """A call that was struck may or may not have taken effect, whatever it answered."""
+        contract = self.context.contract
+        for struck in operations["a"][:1] if self._struck else ():
+            if struck.error is None and contract.may_follow_own_attempt(struck):
+                args, unknown = struck.args, Error("unknown")
+                case.history.append(
+                    Operation("a", struck.op, args, struck.start, struck.end, error=unknown)
+                )
+            elif struck.error is not None and struck.error.kind != "stuck":
+                struck.error = Error("unknown", struck.error.message)
+        for later in self.context.look_afresh(case, self.scenario):
+            has_failed = later.outcome in ("failed", "rejected")
+            if has_failed and not contract.operations[later.op].repeatable:
+                later.error = Error("unknown")
 
 
-def _report(
-    context: EngineContext, injector: FaultInjector, result: CaseResult, invariant: str
-) -> None:
-    context.publish(context.finding(result, invariant, _where(result)), final=False)
-    fault = result.fault or Fault("kill", sys.maxsize)
-    finding = context.minimised(
-        result,
-        invariant,
-        _where,
-        again=lambda failure, traced: injector.inject(failure.scenario, fault, traced=traced),
-        attempt=lambda scenario, _: injector.inject(scenario, fault),
-    )
-    context.publish(finding)
+class _Victim:
+    """The one actor, kept in working order from fault to fault."""
+
+    def __init__(self, context: EngineContext, scheduler: Scheduler) -> None:
+        self._context, self._scheduler = context, scheduler
+        self._warm_up = context.scenarios.first_write()
+        self._is_known_to_work = self.has_survived = False
+        ensure_actors(scheduler, 1)
+
+    def was_struck(self) -> None:
+        self._is_known_to_work, self.has_survived = False, self._scheduler.actors[0].alive
+
+    def get_ready(self) -> None:
+        """A store need not recover from a cut connection; one that does not is replaced."""
+        for _ in range(0 if self._is_known_to_work else 2):
+            case = self._context.new_case()
+            for request in self._warm_up:
+                if not any(operation.error for operation in case.history):
+                    run_scripts(self._scheduler, case, [[request]], _run_to_the_end)
+            self._is_known_to_work = not any(operation.error for operation in case.history)
+            if self._is_known_to_work:
+                return
+            self.replace()
+
+    def replace(self) -> None:
+        self._scheduler.kill(self._scheduler.actors[0], Error("unknown"))
+        self._is_known_to_work = self.has_survived = False
+
+
+def _run_to_the_end(scheduler: Scheduler) -> Schedule:
+    """Let the one actor finish its call, or make it, without holding any more statements."""
+    [actor] = scheduler.actors
+    if actor.acting:
+        scheduler.set_free(actor)
+    elif not actor.done:
+        scheduler.begin(actor, stepping=False)
+    scheduler.settle()
+    while actor.acting:
+        scheduler.wait_out()
+    return Schedule([])

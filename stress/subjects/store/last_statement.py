@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 from ....models.errors import UsageError
 from ....targets.secrets import hide
 from ...search.schedule import play
 from .context import EngineContext
-from .scenario_runner import ensure_actors, open_scheduler, run_scripts
+from .subject import ensure_actors, open_scheduler, run_scripts
 
 #: The operation has had its full timeout already. This rerun is only to see how far it gets.
 _SECONDS = 2.0
@@ -30,7 +31,7 @@ def _last_statement(context: EngineContext, op: str) -> str:
         [actor] = ensure_actors(scheduler, 1)
         scheduler.timeout = min(context.timeout, _SECONDS)
         for request in context.playing.requests():
-            run_scripts(scheduler, case, [[request]], lambda: play(scheduler, ()))
+            run_scripts(scheduler, case, [[request]], partial(play, prefix=()))
             if not actor.alive or request.op == op:
                 return hide(case.plain(scheduler.last_statement_text(actor)))
     return ""

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ....models.errors import UsageError
 from ....models.result import Fault
 from ....models.scenario import Scenario, actor_name
 from ....models.setup import CONCURRENT_SETUP, is_setup_scenario
 from ....targets.environment import InspectedTarget
-from ...findings.minimise import RERUNS
-from .contend import contend
+from ...search.strategy import Schedules
+from .contend import contend, parts_of
 from .context import EngineContext
-from .explore import explore_all, minimised, parts_of
+from .explore import explore_all
 from .faults import inject_all
-from .scenario_runner import ScenarioRunner, ensure_actors, open_scheduler
 from .sequential import play_alone
 from .start import contend_setups, explore_setups
+from .subject import ScenarioSubject, ensure_actors, open_scheduler
 
-_ROUNDS, _SETUP_ROUNDS = 300, 30
+_ROUNDS, _SETUP_ROUNDS, _SEQUENCE_RERUNS = 300, 30, 10
 
 
 def fitted(scenario: Scenario, inspected: InspectedTarget, ttl: float | None) -> Scenario:
@@ -52,7 +53,7 @@ def run_replay(
         _replay_setups(context, schedule, beyond_explorer)
     elif not scenario.actors:
         with context.working():
-            for each in [*scenarios] * RERUNS:
+            for each in [*scenarios] * _SEQUENCE_RERUNS:
                 play_alone(context, each)
     elif len(scenario.actors) == 1 and unreachable:
         run.inconclusive = f"No fault can be injected: {unreachable}"
@@ -60,9 +61,7 @@ def run_replay(
         inject_all(context, scenarios, fault)
     elif unreachable or beyond_explorer:
         contend(context, [(scenarios[-1], _ROUNDS)])
-        if not context.findings:
-            why = unreachable or "the explorer could not reproduce it when it was found."
-            run.inconclusive = f"It did not recur under contention, which proves little, and {why}"
+        _doubt_a_pass(context)
     elif not schedule:
         explore_all(context, [part for each in scenarios for part in parts_of(each)])
     elif not _still_fails(context, scenario, schedule):
@@ -78,11 +77,17 @@ def _replay_setups(context: EngineContext, schedule: Sequence[str], beyond_explo
         run.inconclusive = f"The target does not promise {CONCURRENT_SETUP}."
     elif unreachable or beyond_explorer:
         contend_setups(context, _SETUP_ROUNDS)
-        if not context.findings:
-            why = unreachable or "the explorer could not reproduce it when it was found."
-            run.inconclusive = f"It did not recur under contention, which proves little, and {why}"
+        _doubt_a_pass(context)
     else:
         explore_setups(context, _prefix(schedule, 2))
+
+
+def _doubt_a_pass(context: EngineContext) -> None:
+    if not context.findings:
+        why = context.why_not_steppable or "the explorer could not reproduce it when it was found."
+        context.run.inconclusive = (
+            f"It did not recur under contention, which proves little, and {why}"
+        )
 
 
 def _prefix(schedule: Sequence[str], actors: int) -> list[int]:
@@ -95,13 +100,10 @@ def _still_fails(context: EngineContext, scenario: Scenario, schedule: Sequence[
     with open_scheduler(context) as scheduler:
         ensure_actors(scheduler, len(scenario.actors))
         scheduler.pins_deadlock_victim = True
+        subject = ScenarioSubject(context, scheduler, scenario)
+        # A store's first calls may send statements that the recorded ones did not, so it is played
+        # twice. The one rerun is for the source lines.
+        trials = (replace(subject.play(prefix), number=number) for number in (1, 2))
         with context.working():
-            # A store's first calls may send statements that the recorded ones did not.
-            for number in (1, 2):
-                result = ScenarioRunner(context, scheduler, scenario, counted=True).play(prefix)
-                result.number = context.run.schedules = number
-                for invariant in result.failures:
-                    context.publish(minimised(context, scheduler, result, invariant, shrink=False))
-                if result.failures:
-                    return True
-    return False
+            context.loop.run(Schedules(subject, trials, shrinks=False, reruns=1, enough_failures=1))
+    return bool(context.findings)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 
 from ....models.scenario import Request, Scenario
-from .case_result import CaseResult
+from ...search.strategy import Strategy
 from .context import EngineContext
+from .shrinking import smallest
+from .subject import Fails
+from .trial import ScenarioTrial
 
 #: The actor's name in a history. Sequences have handles and workers named a, b and c.
 _ALONE = "caller"
@@ -39,7 +44,8 @@ class _Caller:
     def finish(self) -> None:
         if not self._errors:
             try:
-                _report(self._context, self._context.judge(self._scenario, self._case, True))
+                trial = self._context.judge(self._scenario, self._case)
+                self._context.loop.run(_Sequence(self._context, trial))
             except Exception as error:
                 self._errors.append(error)
 
@@ -65,37 +71,41 @@ def run_model(context: EngineContext) -> None:
 
 
 def play_alone(context: EngineContext, scenario: Scenario) -> None:
-    _report(context, _play(context, scenario, counted=True))
+    context.loop.run(_Sequence(context, _play(context, scenario)))
 
 
-def _play(context: EngineContext, scenario: Scenario, counted: bool = False) -> CaseResult:
+def _play(context: EngineContext, scenario: Scenario) -> ScenarioTrial:
     context.playing, case = scenario, context.new_case()
     for name, requests in groupby(scenario.requests(), lambda each: each.by):
         context.perform(case, name or _ALONE, requests, name or "setup")
-    return context.judge(scenario, case, counted)
+    return context.judge(scenario, case)
 
 
-def _attempt(
-    context: EngineContext, spent: list[int], scenario: Scenario, _: CaseResult
-) -> CaseResult | None:
-    spent.append(len(scenario.before) + len(scenario.after))
-    return _play(context, scenario) if sum(spent) <= _SHRINK_CALLS else None
+@dataclass
+class _Sequence(Strategy[ScenarioTrial]):
+    """One trial, in which the calls were made one after another."""
 
+    context: EngineContext
+    trial: ScenarioTrial
 
-def _report(context: EngineContext, result: CaseResult) -> None:
-    calls = f"{len(result.scenario.before)} calls"
-    for invariant in context.new_failures(result):
-        context.publish(context.finding(result, invariant, calls), final=result.stuck)
-        if not result.stuck:
-            finding = context.minimised(
-                result,
-                invariant,
-                where=lambda _: f"shrunk from {calls}",
-                again=lambda failure, _: _play(context, failure.scenario),
-                attempt=partial(_attempt, context, []),
-                tries=_SHRINK_TRIES,
-            )
-            # A whole sequence can be megabytes, which is too much for a replay file.
-            finding.shrunk_from = None
-            context.publish(finding)
-    context.stop_if_stuck(result)
+    def __iter__(self) -> Iterator[ScenarioTrial]:
+        yield self.trial
+
+    def where(self, trial: ScenarioTrial) -> str:
+        calls = f"{len(self.trial.scenario.before)} calls"
+        return calls if trial is self.trial else f"shrunk from {calls}"
+
+    def again(self, trial: ScenarioTrial, traced: bool) -> ScenarioTrial:
+        return _play(self.context, trial.scenario)
+
+    @contextmanager
+    def simplified(
+        self, trial: ScenarioTrial, fails: Fails
+    ) -> Iterator[tuple[Strategy[ScenarioTrial], ScenarioTrial]]:
+        spent: list[int] = []
+
+        def attempt(scenario: Scenario, _: ScenarioTrial) -> ScenarioTrial | None:
+            spent.append(len(scenario.before) + len(scenario.after))
+            return _play(self.context, scenario) if sum(spent) <= _SHRINK_CALLS else None
+
+        yield self, smallest(trial, fails, attempt, _SHRINK_TRIES)

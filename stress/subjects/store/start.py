@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -20,14 +20,15 @@ from ....models.judgement import Judgement, Violation
 from ....models.setup import CONCURRENT_SETUP, SETUP, setup_scenario
 from ....targets.actor import START_TIMEOUTS
 from ....targets.case import Case, Instance
-from ...findings.minimise import rerun
 from ...search.exploration import NOT_INTERLEAVED, Exploration
-from ...search.schedule import Prefix, Schedule, play
+from ...search.schedule import Schedule
+from ...search.strategy import Rounds, Schedules
+from ...search.subject import Act, Subject
 from ...search.tree import STARTS, Turn
-from .case_result import CaseResult
 from .context import EngineContext
 from .crowd import Crowd
-from .scenario_runner import ensure_actors, note_unseen, open_scheduler, run_scripts
+from .subject import ensure_actors, note_unseen, open_scheduler, run_scripts
+from .trial import ScenarioTrial
 
 #: Each try takes a new database and new processes, so there are far fewer than of other scenarios.
 #: The explorer plays every schedule with one preemption, and others only up to this total.
@@ -39,17 +40,15 @@ _PREEMPTED_CALLS = 2
 
 def explore_setups(context: EngineContext, recorded: Sequence[int] = ()) -> None:
     """`recorded` is the schedule of a finding, which is tried before the search."""
-    run, race, bound = context.run, SetupRace(context, 2), context.settings.preemptions
-    search = Exploration(lambda prefix, _: race.step(prefix), min(bound, 1), alike=2)
+    run, subject, bound = context.run, StartSubject(context, 2), context.settings.preemptions
+    search = Exploration(lambda prefix, _: subject.play(prefix), min(bound, 1), alike=2)
     search.finish_within = _SCHEDULES
     run.preemptions, run.scenarios = bound, 1
+    trials = itertools.chain(map(subject.play, [recorded] if recorded else []), search)
     with context.working():
-        for result in itertools.chain(map(race.step, [recorded] if recorded else []), search):
-            run.schedules += 1
-            race.count(result)
-            if result.failures:
-                race.publish(result, result.where(), partial(race.step, result.order))
-                return
+        context.loop.run(Schedules(subject, trials, reruns=_RERUNS, enough_failures=1))
+    if context.findings:
+        return
     run.exhaustive, run.exhausted = search.exhausted, int(search.exhausted)
     run.missed = search.missed
     if not run.exercised.get(CONCURRENT_SETUP):
@@ -61,19 +60,16 @@ def explore_setups(context: EngineContext, recorded: Sequence[int] = ()) -> None
 
 
 def contend_setups(context: EngineContext, rounds: int = _ROUNDS) -> None:
-    race = SetupRace(context, min(context.settings.actors, _MOST_ACTORS))
+    subject = StartSubject(context, min(context.settings.actors, _MOST_ACTORS))
+    trials = (subject.contend() for _ in itertools.count())
     with context.working():
-        for number in range(1, rounds + 1):
-            race.count(result := race.contend())
-            context.run.covered = f"{number} rounds of starting at once"
-            if result.failures:
-                race.publish(result, f"round {number}", lambda _: race.contend())
-                return
-    if not context.run.exercised.get(CONCURRENT_SETUP):
+        played = context.loop.run(Rounds(trials, rounds, reruns=_RERUNS, enough_failures=1))
+    context.run.covered = f"{played} rounds of starting at once"
+    if not (context.findings or context.run.exercised.get(CONCURRENT_SETUP)):
         context.gap(f"No two instances were starting at once in any of {rounds} rounds.")
 
 
-class SetupRace:
+class StartSubject(Subject[ScenarioTrial]):
     def __init__(self, context: EngineContext, actors: int) -> None:
         self._context, contract = context, context.contract
         self._scenario = setup_scenario(contract.name, actors)
@@ -84,44 +80,28 @@ class SetupRace:
             partial(context.instance("setup").calls, timeout=context.timeout)
         ).keys()
 
-    def step(self, prefix: Prefix, traced: bool = False) -> CaseResult:
+    def run(self, act: Act) -> ScenarioTrial:
         with self._empty_database() as empty, open_scheduler(empty) as scheduler:
             actors = ensure_actors(scheduler, len(self._scenario.actors))
             # A program that is starting is silent for long, and is not waiting for another actor.
-            scheduler.tracing, scheduler.waits_longest = traced, empty.target.kind != "python"
+            scheduler.waits_longest = empty.target.kind != "python"
             case = empty.new_case()
-            schedule, operations = run_scripts(
-                scheduler, case, self._scripts, lambda: play(scheduler, prefix)
-            )
+            schedule, operations = run_scripts(scheduler, case, self._scripts, act)
             note_unseen(self._context, scheduler)
-            result = self._judge(case, partial(scheduler.call_freely, actors[0]))
+            trial = self._judge(case, partial(scheduler.call_freely, actors[0]))
             # A start of one statement overlaps no other here, and has been tested all the same.
             sent_sql = any(entry.statement is not None for entry in scheduler.log)
-            result.judgement.exercised[CONCURRENT_SETUP] = int(sent_sql)
+            trial.judgement.exercised[CONCURRENT_SETUP] = int(sent_sql)
             turns = _with_fewer_options(schedule.turns)
-            result.schedule = Schedule(turns, schedule.partial or turns != schedule.turns)
-            result.operations, result.log, result.cycle = operations, scheduler.log, scheduler.cycle
-            return result
+            trial.schedule = Schedule(turns, schedule.partial or turns != schedule.turns)
+            trial.operations, trial.log, trial.cycle = operations, scheduler.log, scheduler.cycle
+            return trial
 
-    def contend(self) -> CaseResult:
+    def contend(self) -> ScenarioTrial:
         with self._empty_database() as empty, closing(Crowd(empty)) as crowd:
             crowd.race(self._scenario, case := empty.new_case())
             [first] = crowd.ensure_actors(1)
             return self._judge(case, partial(first.calls, timeout=empty.timeout))
-
-    def count(self, result: CaseResult) -> None:
-        setups = [each for each in result.case.history if each.op == SETUP.op]
-        self._context.run.overlapped += overlapping(setups)
-        self._context.count(result.case.history, result.judgement)
-
-    def publish(self, result: CaseResult, where: str, again: Callable[[bool], CaseResult]) -> None:
-        context = self._context
-        context.publish(context.finding(result, CONCURRENT_SETUP, where), final=False)
-        shown, repeated = rerun(result, CONCURRENT_SETUP, again, _RERUNS)
-        finding = context.finding(shown, CONCURRENT_SETUP, where)
-        finding.repeated = repeated
-        finding.beyond_explorer = not finding.schedule and not context.why_not_steppable
-        context.publish(finding)
 
     @contextmanager
     def _empty_database(self) -> Iterator[EngineContext]:
@@ -131,7 +111,7 @@ class SetupRace:
             empty.timeout *= START_TIMEOUTS
             yield empty
 
-    def _judge(self, raced: Case, instance: Instance) -> CaseResult:
+    def _judge(self, raced: Case, instance: Instance) -> ScenarioTrial:
         judgement = Judgement(self._context.profile, len(raced.history))
         setups = [each for each in raced.history if each.op == SETUP.op]
         judgement.exercised[CONCURRENT_SETUP] += overlapping(setups) > 0
@@ -143,7 +123,7 @@ class SetupRace:
                 if invariant not in self._broken_anyway:
                     reason = f"The instances started, but then broke {invariant}: {found.reason}"
                     judgement.report(CONCURRENT_SETUP, reason, [*setups, *found.operations])
-        return CaseResult(self._scenario, raced, judgement)
+        return ScenarioTrial(self._scenario, raced, judgement, raced=[setups])
 
     def _is_to_blame(self, operation: Operation) -> bool:
         if operation.error is None or operation.error.kind == "unknown":

@@ -4,7 +4,7 @@ import pytest
 from exploring import scheduler_for
 
 from deadheat.models.custom.contract import load_contract
-from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner
+from deadheat.stress.subjects.store.subject import ScenarioSubject
 
 PROGRAM = '''
 import psycopg
@@ -68,5 +68,5 @@ def test_a_truncate_in_stored_code_is_raced_against_a_read(server_url, tmp_path,
     with scheduler_for(f"{file}:Rebuilds", server_url, model.name, model) as (context, scheduler):
         scenarios = context.scenarios.pairs()
         scenario = next(each for each in scenarios if each.name.startswith("add() against total()"))
-        played = ScenarioRunner(context, scheduler, scenario).search(2)
+        played = ScenarioSubject(context, scheduler, scenario).search(2)
         assert any("matches-model" in result.judgement.violations for result in played)

@@ -13,12 +13,12 @@ import pytest
 from psycopg_pool import ConnectionPool
 
 from deadheat.stress.search.exploration import Exploration
-from deadheat.stress.search.runner import ScheduleResult
 from deadheat.stress.search.schedule import play
+from deadheat.stress.search.trial import Trial
 from deadheat.stress.subjects.calls.threads import ActorThread
 
 
-class Counted(ScheduleResult):
+class Counted(Trial):
     call_text = returned_text = None
 
 

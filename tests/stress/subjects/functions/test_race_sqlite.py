@@ -15,9 +15,9 @@ from racing import counter, read_then_write, script
 
 from deadheat.stress import RaceFound, race
 from deadheat.stress.search.schedule import Schedule
-from deadheat.stress.subjects.calls.runner import Race
-from deadheat.stress.subjects.functions.runner import TERMS, Code, FunctionRunner
+from deadheat.stress.subjects.calls.settings import RaceSettings
 from deadheat.stress.subjects.functions.servers import databases
+from deadheat.stress.subjects.functions.subject import TERMS, Code, FunctionsSubject
 from deadheat.targets.sqlite import busy_handler
 
 MODES = [{"isolation_level": level} for level in (None, None, "DEFERRED", "IMMEDIATE")]
@@ -81,7 +81,7 @@ def under_the_harness(programs, journal, order):
                 marker.execute("select 'between calls'")
             programs[index].call()
 
-    def act():
+    def act(scheduler):
         def advance(actor):
             while scheduler.enabled(actor):
                 scheduler.step(actor)
@@ -103,10 +103,9 @@ def under_the_harness(programs, journal, order):
     functions = {"abcdef"[index]: partial(function, index) for index in range(len(programs))}
     with ExitStack() as stack:
         source = stack.enter_context(databases("sqlite"))
-        given = Race(labels=dict.fromkeys(functions, ""), terms=TERMS, timeout=60)
-        runner = FunctionRunner(given, Code(prepare(journal), functions), source, stack)
-        scheduler = runner.scheduler
-        run = runner.run(act)
+        given = RaceSettings(labels=dict.fromkeys(functions, ""), terms=TERMS, timeout=60)
+        subject = FunctionsSubject(given, Code(prepare(journal), functions), source, stack)
+        run = subject.run(act)
     assert not run.errors
     return [program.answers for program in programs], any(entry.waits_for for entry in run.log)
 

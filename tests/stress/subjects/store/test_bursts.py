@@ -6,7 +6,7 @@ from paths import STORES
 
 from deadheat.models.contracts import find_contract, parse_profile
 from deadheat.models.derivation import Derivation
-from deadheat.stress.subjects.store.crowd import bursts
+from deadheat.stress.subjects.store.crowd import in_rounds
 
 #: Fails in the first round alone, and only after more writes to a chat than one burst has.
 STORE = """
@@ -28,11 +28,11 @@ def test_bursts_keep_every_call_in_order_and_leave_short_scenarios_whole():
     contract = find_contract("transcript")
     profile = parse_profile({"ops": list(contract.operations)}, "a test")
     long, *others = Derivation(contract, profile).crowds(8)
-    parts = bursts(long)
+    parts = in_rounds(long)
     assert {len(script) for part in parts for script in part.actors} == {12}
     for index, script in enumerate(long.actors):
         assert [call for part in parts for call in part.actors[index]] == script
-    assert [bursts(each) for each in others] == [[each] for each in others]
+    assert [in_rounds(each) for each in others] == [[each] for each in others]
 
 
 def test_a_fault_that_needs_a_long_first_round_is_found(deadheat, server_url, tmp_path):

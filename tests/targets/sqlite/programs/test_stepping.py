@@ -11,7 +11,7 @@ from leftovers import open_yard, wait_until
 from paths import DEADHEAT, ROOT
 from seccomp_ban import WITHOUT_SECCOMP
 
-from deadheat.stress.subjects.store.scenario_runner import ScenarioRunner
+from deadheat.stress.subjects.store.subject import ScenarioSubject
 
 STORES = ROOT / "tests/stores"
 FLAGS = ("--db=sqlite", "--actors=2", "--preemptions=1", "--json")
@@ -55,7 +55,7 @@ def test_a_race_is_found_and_repeats(explore, store, invariant):
 
 def test_a_waiter_is_blocked_and_goes_on_without_sleeping():
     with scheduler_for(program("Immediate"), "sqlite", "claims") as (context, scheduler):
-        runner = ScenarioRunner(context, scheduler, context.scenarios.pairs()[0])
+        runner = ScenarioSubject(context, scheduler, context.scenarios.pairs()[0])
         runner.play([])
         log = runner.play([0, 0, 1, 1, 0]).log
     assert [(e.actor, e.statement.sql, list(e.waits_for), e.resumed) for e in log[:5]] == [

@@ -1,4 +1,4 @@
-"""The runner for `race()`, whose calls are Python functions in the caller's process."""
+"""The subject of `race()`, whose calls are Python functions in the caller's process."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -14,17 +14,19 @@ from typing import Any, NoReturn
 from ....models.errors import UsageError
 from ....models.result import FaultKind
 from ....models.user_code import summary
-from ....targets.actor import Actor
 from ....targets.database_kinds import KINDS
 from ....targets.database_source import DatabaseSource
 from ....targets.scratch_database import Database
+from ....targets.stepping.scheduler import Scheduler
 from ....targets.stepping.stepped_actor import SteppedActor
 from ....targets.stepping.unseen import PARALLEL_STATEMENTS, Unseen
 from ....targets.variables import hidden
 from ...search.schedule import Schedule, play
-from ..calls.result import RaceResult, check_failure_text
-from ..calls.runner import Race, RaceRunner, StartAgain, Terms, why_stuck
+from ...search.subject import Act
+from ..calls.settings import RaceSettings, Terms
+from ..calls.subject import SAMPLES, SETUP, SETUP_TIMEOUTS, CallsSubject, StartAgain
 from ..calls.threads import ActorThread
+from ..calls.trial import CallsTrial, check_failure_text
 from ..calls.verdicts import Inconclusive
 from .loops import EventLoops
 from .shared_threads import SharedThreads
@@ -35,12 +37,6 @@ TERMS = Terms(
     in_reset="in reset=",
     use_the_url="Send all SQL through a URL that race() gave to the set-up or to a function",
 )
-#: The actor that runs the set-up, `reset` and the check, on one thread and with one URL.
-_SETUP = "setup"
-_SCRIPT: list[tuple[str, dict[str, Any]]] = [("run", {})]
-#: The set-up gets this many timeouts, since migrations take longer than any one operation.
-_SETUP_TIMEOUTS = 12
-_SAMPLES = 200
 _MOST_STEPS_WATCHED = 100
 _DEAD_CONNECTION = re.compile(
     "connection (is|was|already) (closed|lost)|closed the connection", re.IGNORECASE
@@ -81,39 +77,35 @@ class Code:
     framework: Framework | None = None
 
 
-class FunctionRunner(RaceRunner):
-    def __init__(self, race: Race, code: Code, source: DatabaseSource, stack: ExitStack) -> None:
-        super().__init__(race, source)
+class FunctionsSubject(CallsSubject):
+    def __init__(
+        self, settings: RaceSettings, code: Code, source: DatabaseSource, stack: ExitStack
+    ) -> None:
         self._code = code
-        self._threads: dict[str, ActorThread] = {}
         self._loops = EventLoops(self._connections_are_shared)
         self._has_set_up = self._has_injected = False
         framework = code.framework
         scratch = source.copy_of(framework.template) if framework else source.scratch()
-        database = stack.enter_context(scratch)
-        self._thread_stops = stack.enter_context(ExitStack())
-        self.snapshot = stack.enter_context(closing(source.snapshot(database)))
-        self.scheduler = stack.enter_context(source.scheduler(database, self._start, race.timeout))
+        super().__init__(settings, source, stack.enter_context(scratch), stack)
         self._shared_threads = SharedThreads(self.scheduler, self._threads, self._loops)
         stack.enter_context(self._shared_threads)
         stack.callback(self._loops.close_shared)
         self.scheduler.reuse_sessions()
-        self.scheduler.hear_notifications()
-        *actors, self._setup_actor = self.scheduler.ensure_actors([*code.functions, _SETUP])
+        *actors, self._setup_actor = self.scheduler.ensure_actors([*code.functions, SETUP])
         self.scheduler.actors = actors
         if framework is not None:
-            framework.point_at(self._threads[_SETUP].url)
+            framework.point_at(self._threads[SETUP].url)
         self._set_up()
         self._earlier_threads = set(threading.enumerate())
 
-    def inject(self, actor: SteppedActor, kind: FaultKind) -> None:
+    def _strike(self, actor: SteppedActor, kind: FaultKind) -> None:
         self._has_injected = True
         if self.source.is_embedded:
             # The scheduler would kill the actor, and a thread cannot be killed.
             self._threads[actor.name].holder.fail_statement(after=kind == "lose-reply")
             self.scheduler.step(actor)
         else:
-            super().inject(actor, kind)
+            super()._strike(actor, kind)
 
     def refuse_unstepped_sql(self) -> None:
         self.scheduler.catch_up()
@@ -149,19 +141,19 @@ class FunctionRunner(RaceRunner):
                 raise StartAgain
 
     def allow_for_timing(self) -> None:
-        """Only a function that runs things side by side has an excuse. In any other, the cause is
-        state that is kept between schedules, which could hide a race from every sample."""
+        """Fall back on random schedules if a function runs threads or tasks side by side, since
+        timing then decides what it does. Any other function that varies must be keeping state
+        between schedules, which could hide a race from every sample."""
         if not self.samples and self._runs_things_side_by_side():
             self._share_connections()
-            self.samples = _SAMPLES
+            self.samples = SAMPLES
             self._start_again()
 
     def _runs_things_side_by_side(self) -> bool:
         """Plays one more schedule, and looks after each step for other threads and tasks."""
-        scheduler = self.scheduler
-        seen = [PARALLEL_STATEMENTS in scheduler.unseen.gaps]
+        seen = [PARALLEL_STATEMENTS in self.scheduler.unseen.gaps]
 
-        def act() -> Schedule:
+        def act(scheduler: Scheduler) -> Schedule:
             for actor in scheduler.actors:
                 for _ in range(_MOST_STEPS_WATCHED):
                     if scheduler.enabled(actor):
@@ -191,7 +183,7 @@ class FunctionRunner(RaceRunner):
         if self.source.shared_scheduler is None or self.scheduler.shares_connections:
             return False
         self.source.shared_scheduler.take_over(self.scheduler)
-        self.samples = _SAMPLES
+        self.samples = SAMPLES
         return True
 
     def _start_again(self) -> NoReturn:
@@ -199,25 +191,22 @@ class FunctionRunner(RaceRunner):
         self.scheduler.unseen = Unseen()
         raise StartAgain
 
-    def _assign(self, name: str, job: Callable[[], Any]) -> None:
-        thread, framework = self._threads[name], self._code.framework
-        thread.assign(partial(framework.call, job, thread.url) if framework else job)
+    def _job(self, name: str, job: Callable[[], Any]) -> Callable[[], Any]:
+        framework = self._code.framework
+        return partial(framework.call, job, self._threads[name].url) if framework else job
 
-    def _make_calls(self, act: Callable[[], Schedule]) -> Schedule:
+    def _make_calls(self, act: Act) -> Schedule:
         for name, function in self._code.functions.items():
-            self._assign(name, partial(function, self._threads[name].url))
-        self.scheduler.reset([_SCRIPT] * len(self._code.functions))
+            thread = self._threads[name]
+            thread.assign(self._job(name, partial(function, thread.url)))
+        self.scheduler.reset([[("run", {})]] * len(self._code.functions))
         self._shared_threads.begin()
-        return act()
+        return act(self.scheduler)
 
-    def _results(self) -> tuple[dict[str, Any], dict[str, BaseException]]:
-        results = {name: self._threads[name].result for name in self._code.functions}
-        return results, {name: results[name] for name in results if self._threads[name].raised}
-
-    def _check(self, run: RaceResult) -> str | None:
+    def _check(self, trial: CallsTrial) -> str | None:
         assert self._code.check is not None
-        thread = self._threads[_SETUP]
-        if why := self._run_alone(partial(self._code.check, thread.url, [*run.results.values()])):
+        thread = self._threads[SETUP]
+        if why := self._run_alone(partial(self._code.check, thread.url, [*trial.results.values()])):
             raise Inconclusive(f"The check did not end. {why} If it is slow, raise timeout.")
         if self._has_injected and thread.raised and _DEAD_CONNECTION.search(str(thread.result)):
             raise Inconclusive(
@@ -229,13 +218,11 @@ class FunctionRunner(RaceRunner):
         self._reset_sessions()
         return failure
 
-    def _start(self, name: str, database: Database, stepped: bool) -> Actor:
+    def _new_thread(self, name: str, database: Database) -> ActorThread:
         # The functions connect to the proxy, so what the environment says of the user's server
         # is hidden until the race is over. Our own connections to that server are open by now.
         self._thread_stops.enter_context(hidden(database.environment))
-        thread = self._threads[name] = ActorThread(name, database, self._loops)
-        self._thread_stops.callback(thread.stop)
-        return thread.actor
+        return ActorThread(name, database, self._loops)
 
     def _set_up(self) -> None:
         if self._has_set_up and self._code.framework is not None:
@@ -247,9 +234,9 @@ class FunctionRunner(RaceRunner):
         others = " or ".join(f"db={kind!r}" for kind in KINDS if kind != self.source.kind)
         hint = f" It was given a {self.source.kind} URL; for another kind, pass {others}."
         # Even an empty set-up is run. SQL on the URL of an actor that never ran is not noticed.
-        job = partial(self._code.setup or str, self._threads[_SETUP].url)
+        job = partial(self._code.setup or str, self._threads[SETUP].url)
         self._prepare("setup", job, "" if self._code.framework else hint)
-        self._loops.share_if_in_use(_SETUP)
+        self._loops.share_if_in_use(SETUP)
         self._reset_sessions()
         # The set-up may have changed the database's defaults, which only new sessions see.
         self.scheduler.reuse_sessions()
@@ -262,20 +249,16 @@ class FunctionRunner(RaceRunner):
         self._prepare("reset", self._code.reset)
 
     def _prepare(self, what: str, job: Callable[[], Any], hint: str = "") -> None:
-        if why := self._run_alone(job, _SETUP_TIMEOUTS):
+        if why := self._run_alone(job, SETUP_TIMEOUTS):
             raise UsageError(f"{what} did not end. {why} If it is slow, raise timeout.{hint}")
-        if self._threads[_SETUP].raised:
-            raise UsageError(f"{what} raised {summary(self._threads[_SETUP].result)}.{hint}")
+        if self._threads[SETUP].raised:
+            raise UsageError(f"{what} raised {summary(self._threads[SETUP].result)}.{hint}")
 
     def _run_alone(self, job: Callable[[], Any], timeouts: int = 1) -> str:
-        """Returns why the job never ended, if it did not."""
-        self._assign(_SETUP, job)
-        self.scheduler.timeout = self.race.timeout * timeouts
         with self._between_schedules():
-            self.scheduler.call_freely(self._setup_actor, _SCRIPT)
-        self.scheduler.timeout = self.race.timeout
+            why = super()._run_alone(self._job(SETUP, job), timeouts)
         # Its statements are not logged, so the sentence about the last one would be wrong.
-        return why_stuck(self._setup_actor).partition(" It had sent")[0]
+        return why.partition(" It had sent")[0]
 
     def _reset_sessions(self, rows_only: bool = False) -> None:
         with self._between_schedules():

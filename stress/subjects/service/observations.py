@@ -1,17 +1,36 @@
-"""What each of a file's calls has answered so far, for the result."""
+"""What the trials have shown of a file's calls, besides their flaws."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from ....reports.text import clipped
 from ...oracles.serial.answers import Answer
-from ..calls.result import RaceResult, brief
+from ..calls.trial import CallsTrial, brief
 from .race_file import Call
 from .success import why_no_success
 
 _MOST_STATUSES, _MOST_TEXT = 4, 90
+
+
+class Overlap:
+    """Whether the calls of one pair have ever run side by side."""
+
+    def __init__(self) -> None:
+        self._interleaved = self._waited = False
+
+    def add(self, trial: CallsTrial, one_waited: bool) -> None:
+        """`one_waited` says that a call has had to wait for the other inside the service."""
+        senders = [entry.actor for entry in trial.log if entry.statement is not None]
+        self._interleaved |= len(list(groupby(senders))) > len(trial.labels)
+        # Two calls of one statement each cannot be interleaved in any case.
+        self._waited |= one_waited and len(senders) > len(trial.labels)
+
+    @property
+    def ran_one_at_a_time(self) -> bool:
+        return self._waited and not self._interleaved
 
 
 class AnswersSeen:
@@ -22,15 +41,15 @@ class AnswersSeen:
         #: The same, for what it met in place of a success.
         self._met: dict[str, str] = {}
 
-    def add(self, calls: dict[str, Call], run: RaceResult) -> None:
+    def add(self, calls: dict[str, Call], trial: CallsTrial) -> None:
         """`calls` are by their actors' names."""
-        for actor in run.callers:
-            call, answer = calls[actor], run.results[actor]
+        for actor in trial.callers:
+            call, answer = calls[actor], trial.results[actor]
             if not isinstance(answer, Answer):
                 continue
             self._first[call.name].setdefault(answer.status, answer)
             if call.name not in self.succeeded:
-                if why := why_no_success(call, answer, _tables_written(run, actor)):
+                if why := why_no_success(call, answer, _tables_written(trial, actor)):
                     self._met.setdefault(call.name, why)
                 else:
                     self.succeeded.add(call.name)
@@ -56,9 +75,11 @@ class AnswersSeen:
         )
 
 
-def _tables_written(run: RaceResult, actor: str) -> list[str]:
+def _tables_written(trial: CallsTrial, actor: str) -> list[str]:
     """Known only of a call that ran alone. With invariants no rows are read, so its SQL tells."""
-    if run.callers != [actor]:
+    if trial.callers != [actor]:
         return []
-    writes = (each.parsed for each in run.statements() if each.parsed.kind == "data" and each.rows)
-    return [*run.changes] or [" ".join(each.shape.split()[:3]) for each in writes]
+    writes = (
+        each.parsed for each in trial.statements() if each.parsed.kind == "data" and each.rows
+    )
+    return [*trial.changes] or [" ".join(each.shape.split()[:3]) for each in writes]

@@ -1,27 +1,27 @@
-"""From a schedule to its result and its finding, for the engines and for `race()`."""
+"""A trial: what came of running a subject once, and how a finding shows it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ...models.result import Fault, Finding, Step
 from ...models.scenario import actor_name
 from ...targets.secrets import hide
-from ...targets.stepping.scheduler import Scheduler
 from ...targets.stepping.stepped_actor import Entry
 from ..findings.cause import mark_cause
-from .schedule import Prefix, Schedule, play
+from ..findings.flaws import Flaw
+from .schedule import Schedule
 from .tree import preemptions
 
 
 @dataclass(kw_only=True)
-class ScheduleResult(ABC):
-    """What came of one run. Where nothing was stepped, its schedule and its log are empty."""
+class Trial(ABC):
+    """Where nothing was stepped, its schedule and its log are empty."""
 
     schedule: Schedule = field(default_factory=lambda: Schedule([]))
     log: list[Entry] = field(default_factory=list)
@@ -29,11 +29,9 @@ class ScheduleResult(ABC):
     cycle: str = ""
     #: The fault that was injected, if one was.
     fault: Fault | None = None
-    #: Each invariant that it broke, with the reason.
-    failures: dict[str, str] = field(default_factory=dict)
     #: Whether an operation never ended. Running it again would cost another timeout.
     stuck: bool = False
-    #: Which schedule of its search it was, from 1.
+    #: Which trial of its strategy it was, from 1.
     number: int = 1
 
     @abstractmethod
@@ -57,14 +55,14 @@ class ScheduleResult(ABC):
     def preemptions(self) -> int:
         return preemptions(self.schedule.turns)
 
-    def where(self, title: str = "") -> str:
-        """Such as `schedule 2, 1 preemption`. A `title` replaces the first part."""
-        count = self.preemptions
-        return f"{title or f'schedule {self.number}'}, {count} preemption{'s' * (count != 1)}"
+    @property
+    def by_chance(self) -> bool:
+        """Whether timing decided one of its steps, so that its schedule may not repeat it."""
+        return not self.cycle and any(turn.by_chance for turn in self.schedule.turns)
 
-    def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
-        summary = self.failures[invariant]
-        finding = Finding(invariant, engine, summary, None, database=database, where=where)
+    def finding(self, flaw: Flaw, where: str) -> Finding:
+        engine = "faults" if self.fault else "explore" if self.order else "contend"
+        finding = Finding(flaw.invariant, engine, flaw.describe(), None, where=where)
         finding.steps = [step for entry in self.log for step in self._steps(entry)]
         finding.schedule = list(map(actor_name, self.order))
         finding.fault = self.fault
@@ -96,22 +94,4 @@ class ScheduleResult(ABC):
         step.parameters = list(map(self.plain, parameters[:24]))
 
 
-R = TypeVar("R", bound=ScheduleResult)
-
-
-class Runner(ABC, Generic[R]):
-    """Runs the same actors again and again, each time from the same starting state."""
-
-    scheduler: Scheduler
-
-    @abstractmethod
-    def run(self, act: Callable[[], Schedule]) -> R:
-        """Make the starting state, let `act` take the actors through their steps, and record."""
-
-    def play(self, prefix: Prefix, traced: bool = False) -> R:
-        """`traced` spends time on what only a report needs, such as source lines."""
-        self.scheduler.tracing = traced
-        try:
-            return self.run(lambda: play(self.scheduler, prefix))
-        finally:
-            self.scheduler.tracing = False
+T = TypeVar("T", bound=Trial)

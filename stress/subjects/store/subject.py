@@ -1,12 +1,13 @@
-"""Running a contract's scenario on the scheduler: from a fresh case to a judgement."""
+"""A contract's scenario as a subject: each trial steps its actors on a fresh case."""
 
 from __future__ import annotations
 
-import math
-import random
+import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Self
 
 from ....models.history import Operation
 from ....models.scenario import Request, Scenario, actor_name
@@ -15,32 +16,32 @@ from ....targets.case import Case, Instance
 from ....targets.scratch_database import Database
 from ....targets.stepping.scheduler import Scheduler
 from ....targets.stepping.stepped_actor import SteppedActor
-from ...search.bursts import burst, slowest_call
 from ...search.exploration import Exploration
-from ...search.runner import Runner
 from ...search.schedule import Prefix, Schedule, play
-from .case_result import CaseResult
+from ...search.subject import Act, Subject
 from .context import EngineContext
+from .shrinking import smallest
+from .trial import ScenarioTrial
 
 #: The most schedules of a large scenario.
 _LARGE_SCHEDULES = 40
 #: Random schedules of a scenario, for calls in one process that do not repeat themselves.
 _SAMPLES = 40
+#: The most schedules that `find` tries.
+_SCHEDULES_TO_FIND = 300
+#: Steps and calls spent on shrinking one finding, so that a failing run is not far slower.
+_SHRINK_STEPS = 4000
+
+Fails = Callable[[ScenarioTrial], bool]
 
 
-class ScenarioRunner(Runner[CaseResult]):
-    def __init__(
-        self,
-        context: EngineContext,
-        scheduler: Scheduler,
-        scenario: Scenario,
-        counted: bool = False,
-    ) -> None:
+class ScenarioSubject(Subject[ScenarioTrial]):
+    def __init__(self, context: EngineContext, scheduler: Scheduler, scenario: Scenario) -> None:
         self.context, self.scheduler, self.scenario = context, scheduler, scenario
-        self._counted = counted
+        self._shrunk_from: Scenario | None = None
         self._batched = self._cases()
 
-    def run(self, act: Callable[[], Schedule], case: Case | None = None) -> CaseResult:
+    def run(self, act: Act, case: Case | None = None) -> ScenarioTrial:
         case = case or next(self._cases())
         schedule = Schedule([])
         operations: dict[str, list[Operation]] = {}
@@ -51,14 +52,21 @@ class ScenarioRunner(Runner[CaseResult]):
         return self.context.judge(
             self.scenario,
             case,
-            self._counted,
             operations=operations,
+            raced=[list(itertools.chain(*operations.values()))],
+            shrunk_from=self._shrunk_from,
             schedule=schedule,
             log=log,
             cycle=self.scheduler.cycle,
         )
 
-    def search(self, bound: int, finish_within: int = 0) -> Exploration[CaseResult]:
+    def run_freely(self, act: Act) -> ScenarioTrial:
+        trial = self.run(act)
+        # A finding then shows the calls on a timeline, since there are no steps to show.
+        trial.operations, trial.log = {}, []
+        return trial
+
+    def search(self, bound: int, finish_within: int = 0) -> Exploration[ScenarioTrial]:
         exploration = Exploration(self._play_in_search, bound, finish_within, self.scheduler.reduce)
         exploration.predict = self.scheduler.reduce
         if self.scheduler.shares_connections:
@@ -73,28 +81,52 @@ class ScenarioRunner(Runner[CaseResult]):
             exploration.finish_within, exploration.most = 0, _LARGE_SCHEDULES
         return exploration
 
-    def bursts(self) -> Iterator[CaseResult]:
-        """Runs in which nothing is held, without end."""
-        chance, seconds = random.Random(self.context.settings.seed), 0.0
-        while True:
-            result = self.run(partial(burst, self.scheduler, chance, seconds))
-            seconds = min(seconds or math.inf, slowest_call(self.scheduler))
-            # A finding then shows the calls on a timeline, since there are no steps to show.
-            result.operations, result.log = {}, []
-            yield result
+    def find(self, fails: Fails, bound: int, spent: list[int], most: int) -> ScenarioTrial | None:
+        """The failing schedule with the fewest preemptions, and if possible none left to chance.
+
+        It adds each schedule's steps to `spent`, and stops once those add up to `most`.
+        """
+        found, trials = None, itertools.islice(self.search(bound), _SCHEDULES_TO_FIND)
+        while sum(spent) <= most and (trial := next(trials, None)):
+            spent.append(len(trial.order) + len(trial.case.history))
+            if fails(trial):
+                if not trial.by_chance:
+                    return trial
+                found = found or trial
+            if trial.stuck:
+                break
+        return found
+
+    def shrunk(self, trial: ScenarioTrial, fails: Fails) -> tuple[Self, ScenarioTrial]:
+        spent: list[int] = []
+        trial = smallest(
+            trial, fails, lambda scenario, best: self._part(scenario)._imitate(best, fails, spent)
+        )
+        return self._part(trial.scenario), trial
+
+    def _part(self, scenario: Scenario) -> Self:
+        part = copy.copy(self)
+        part.scenario, part._shrunk_from = scenario, self.scenario
+        part._batched = part._cases()
+        return part
+
+    def _imitate(self, best: ScenarioTrial, fails: Fails, spent: list[int]) -> ScenarioTrial | None:
+        """Try to make this scenario fail in the way that a larger one did."""
+        found = self.find(fails, best.preemptions, spent, _SHRINK_STEPS)
+        return None if found and found.by_chance and not best.by_chance else found
 
     def _finish(self, case: Case, operations: dict[str, list[Operation]]) -> None:
         """Make the requests that observe the state, once the actors are done."""
         self.context.perform(case, "last", self.scenario.after)
 
-    def _play_in_search(self, prefix: Prefix, first_attempt: bool) -> CaseResult:
+    def _play_in_search(self, prefix: Prefix, first_attempt: bool) -> ScenarioTrial:
         # Cases that were prepared together are spoilt if an operation tidies up after other keys.
         # That shows in its row counts, which `strict` compares, and the search then starts again.
         batched = first_attempt and any(
             map(self.context.contract.moves_clock, self.scenario.before)
         )
         case = next(self._batched) if batched else None
-        return self.run(lambda: play(self.scheduler, prefix, batched, to_reorder=True), case)
+        return self.run(partial(play, prefix=prefix, strict=batched, to_reorder=True), case)
 
     def _cases(self) -> Iterator[Case]:
         def instance_of(index: int) -> Instance:
@@ -112,13 +144,13 @@ def run_scripts(
     scheduler: Scheduler,
     case: Case,
     scripts: Sequence[Sequence[Request]],
-    act: Callable[[], Schedule],
+    act: Act,
 ) -> tuple[Schedule, dict[str, list[Operation]]]:
     """Give each actor its script, let `act` step them, and record their operations in the case."""
     actors = ensure_actors(scheduler, len(scripts))
     calls = [case.calls(script) for script in scripts]
     scheduler.reset([[(each.op, args) for each, args in script] for script in calls])
-    return act(), {
+    return act(scheduler), {
         actor.name: [
             case.record(actor.name, each, reply)
             for (each, _), reply in zip(script, actor.replies, strict=False)

@@ -1,4 +1,4 @@
-"""What came of one run of a race's functions, and how a finding words it."""
+"""A trial of functions or requests: what they answered and changed, and how to word that."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from ....models.result import Fault, Finding
+from ....models.result import Finding
 from ....models.user_code import summary, users_line
 from ....reports.text import clipped
 from ....targets.secrets import LONGEST_SECRET, hide, remember_statement
 from ....targets.snapshot import Change
 from ....targets.stepping.statements import Statement
 from ....targets.stepping.stepped_actor import Entry
+from ...findings.flaws import Flaw
 from ...oracles.serial.outcome import Outcome
-from ...search.runner import ScheduleResult
+from ...search.trial import Trial
 
 _MOST_TEXT = 200
 _ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
 
 
 @dataclass(kw_only=True)
-class RaceResult(ScheduleResult):
+class CallsTrial(Trial):
     """Functions are known by their actors' names: a, b, c and so on."""
 
     labels: dict[str, str]
@@ -39,8 +40,6 @@ class RaceResult(ScheduleResult):
     cut_off: set[str]
     #: Functions whose statement timed out while the scheduler was holding another function.
     timed_out: set[str]
-    #: The fault that was injected. Its step is a position in the schedule, from 1.
-    fault: Fault | None = None
     #: Why the user's check failed, if it did.
     check_failure: str | None = None
     changes: dict[str, Change] = field(default_factory=dict)
@@ -49,7 +48,7 @@ class RaceResult(ScheduleResult):
     outcome: Outcome = field(default_factory=lambda: Outcome({}, {}))
     has_moved_ids: bool = False
     #: The same schedule with its ids moved, once that has been played.
-    twin: RaceResult | None = None
+    twin: CallsTrial | None = None
 
     def statements(self, actor: str | None = None) -> list[Statement]:
         """Those of one actor, or of all."""
@@ -78,10 +77,13 @@ class RaceResult(ScheduleResult):
                 pending = aborted = False
         return False
 
-    def finding(self, invariant: str, engine: str, database: str, where: str) -> Finding:
+    def finding(self, flaw: Flaw, where: str) -> Finding:
         for statement in self.statements():
             remember_statement(statement.sql, statement.parameters())
-        return super().finding(invariant, engine, database, where)
+        finding = super().finding(flaw, where)
+        finding.summary = "\n".join(filter(None, (finding.summary, self.cycle)))
+        finding.rank, finding.harms = int(flaw.rank), sorted(flaw.harms)
+        return finding
 
     def call_text(self, entry: Entry) -> str:
         return self.labels[entry.actor]

@@ -1,4 +1,7 @@
-"""Replay files: a finding as data, small enough to commit."""
+"""Replay files: a finding as data, small enough to commit.
+
+A store's file holds its scenario. A race's file names its calls, and no code to load.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -17,15 +20,13 @@ from ..models.contracts import known_invariants, recorded_contract
 from ..models.errors import UsageError
 from ..models.files import read_document
 from ..models.profile import DATABASES
-from ..models.result import Fault, Finding
+from ..models.result import RACE, Fault, Finding
 from ..models.scenario import Scenario
 from ..models.setup import is_setup_scenario
 from ..models.signature import ID
-from ..reports.files import write_file
-from ..stress.findings.replay_file import is_race_replay
+from .files import write_file
 
 if TYPE_CHECKING:
-    from ..stress.subjects.store.context import Settings
     from ..targets.environment import InspectedTarget
 
 FORMAT = 1
@@ -34,12 +35,40 @@ _MOST_REQUESTS = 5000
 _WIDTH = 100
 
 
-class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
+_Text = Annotated[str, msgspec.Meta(max_length=1000)]
+
+
+class _Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     format: int
     #: Shown, and never run unless it is the reference or a regression.
     target: str
     invariant: str
     summary: str = ""
+
+
+class RaceReplay(_Replay, kw_only=True):
+    invariant: Literal["race"]
+    database: _Text
+    #: Each actor's call, as reports name it.
+    calls: dict[str, _Text]
+    #: The actor that took each step, as letters.
+    schedule: Annotated[str, msgspec.Meta(max_length=100_000)]
+    #: Its step is a position in `schedule`, from 1.
+    fault: Fault | None = None
+
+    def __post_init__(self) -> None:
+        self.calls = dict(sorted(self.calls.items()))
+        if not self.calls.keys() >= set(self.schedule):
+            raise ValueError("its schedule names an actor that has no call")
+        if self.fault is not None and not 0 < self.fault.step <= len(self.schedule):
+            raise ValueError("its fault is at no step of its schedule")
+
+    @property
+    def order(self) -> list[int]:
+        return [list(self.calls).index(actor) for actor in self.schedule]
+
+
+class StoreReplay(_Replay, kw_only=True):
     engine: str
     database: str
     seed: int = 0
@@ -56,8 +85,31 @@ class Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     shrunk_from: Scenario | None = None
 
 
-def write_replays(
-    findings: Iterable[Finding], inspected: InspectedTarget, settings: Settings, out: Path
+_Kind = TypeVar("_Kind", RaceReplay, StoreReplay)
+
+
+def file_mark(target: str | Path) -> str:
+    """For a file's name, so that another target's finding does not overwrite one that is yet to be
+    committed."""
+    return hashlib.sha256(os.fsencode(target)).hexdigest()[:6]
+
+
+def race_replay_path(folder: Path, name: str, number: int) -> Path:
+    """That of a race's worst finding has no number."""
+    return folder / f"{name}{f'-{number}' * (number > 1)}.replay.json"
+
+
+def write_race_replay(finding: Finding, target: str, labels: dict[str, str], path: Path) -> None:
+    calls = {actor: label[:200] for actor, label in labels.items()}
+    _write(RaceReplay, finding, target, path, calls=calls, schedule="".join(finding.schedule))
+
+
+def write_store_replays(
+    findings: Iterable[Finding],
+    inspected: InspectedTarget,
+    out: Path,
+    seed: int = 0,
+    preemptions: int = 2,
 ) -> list[str]:
     """Give each finding its file, and the command that plays it. Returns why any has none."""
     name, failures = inspected.target.name, []
@@ -67,36 +119,36 @@ def write_replays(
             continue
         contract = contracts[finding.contract]
         has_clock = any(each.moves_clock for each in contract.operations.values())
-        replay = Replay(
-            format=FORMAT,
-            target=name,
-            invariant=finding.invariant,
-            summary=finding.summary.partition("\n")[0],
-            engine=finding.engine,
-            database=finding.database,
-            seed=settings.seed,
-            ttl=inspected.profile.lifetime if has_clock else None,
-            waive=sorted(inspected.profile.waive),
-            preemptions=settings.preemptions,
-            schedule=finding.schedule,
-            fault=finding.fault,
-            beyond_explorer=finding.beyond_explorer,
-            one_process=finding.one_process,
-            server_crashes=finding.server_crashes,
-            scenario=finding.scenario,
-            shrunk_from=finding.shrunk_from if finding.shrunk_from != finding.scenario else None,
-        )
-        # So that checking another target does not overwrite a file that is yet to be committed.
-        mark = hashlib.sha256(os.fsencode(name)).hexdigest()[:6]
-        parts = (finding.contract, finding.invariant, finding.engine, finding.database, mark)
-        path = out / f"{'-'.join(parts)}{'-shared' * finding.one_process}.replay.json"
+        parts = (finding.contract, finding.invariant, finding.engine, finding.database)
+        shared = "-shared" * finding.one_process
+        path = out / f"{'-'.join(parts)}-{file_mark(name)}{shared}.replay.json"
         try:
-            write_file(path, _laid_out(msgspec.to_builtins(replay)) + "\n")
+            _write(
+                StoreReplay,
+                finding,
+                name,
+                path,
+                seed=seed,
+                ttl=inspected.profile.lifetime if has_clock else None,
+                waive=sorted(inspected.profile.waive),
+                preemptions=preemptions,
+                shrunk_from=finding.shrunk_from
+                if finding.shrunk_from != finding.scenario
+                else None,
+            )
         except UsageError as error:
             failures.append(str(error))
         else:
-            finding.replay, finding.command = str(path), command_for(path, name, contract)
+            finding.command = command_for(path, name, contract)
     return failures
+
+
+def _write(kind: type[_Kind], finding: Finding, target: str, path: Path, **given: Any) -> None:
+    """A field that is not `given` is the finding's field of the same name."""
+    fields = {name: getattr(finding, name, None) for name in kind.__struct_fields__}
+    fields |= {"format": FORMAT, "target": target, "summary": finding.summary.partition("\n")[0]}
+    write_file(path, _laid_out(msgspec.to_builtins(kind(**fields | given))) + "\n")
+    finding.replay = str(path)
 
 
 def command_for(path: Path, target: str, contract: Contract) -> str:
@@ -117,24 +169,45 @@ def _laid_out(value: Any, indent: str = "") -> str:
     return flat
 
 
-def parse_replay(path: Path) -> Replay:
-    """Its fields, for choosing a target and a contract. Only `read_replay` makes it safe to run."""
+def is_of_a_race(path: Path) -> bool:
+    return _is_of_a_race(read_document(path, "replay file", FORMAT))
+
+
+def _is_of_a_race(document: dict[str, Any]) -> bool:
+    return document.get("invariant") == RACE and "scenario" not in document
+
+
+def read_race_replay(path: Path) -> RaceReplay:
     document = read_document(path, "replay file", FORMAT)
-    if is_race_replay(document):
+    if "scenario" in document:
+        raise UsageError(
+            f"{path} is a finding of `deadheat check`. Play it with `deadheat replay`."
+        )
+    return _converted(document, RaceReplay, path)
+
+
+def parse_store_replay(path: Path) -> StoreReplay:
+    """Enough to choose a target and a contract. Only `read_store_replay` makes it safe to run."""
+    document = read_document(path, "replay file", FORMAT)
+    if _is_of_a_race(document):
         raise UsageError(
             f"{path} is a race's finding, and names no code. Name its race file, as in "
             f"`deadheat replay {path} race.toml`, or pass it with the same functions: "
             f"race(…, replay={str(path)!r})"
         )
+    return _converted(document, StoreReplay, path)
+
+
+def _converted(document: dict[str, Any], kind: type[_Kind], path: Path) -> _Kind:
     try:
-        return msgspec.convert(document, Replay)
+        return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
         raise _invalid(path, error) from None
 
 
-def read_replay(path: Path, given: Contract | None = None) -> Replay:
+def read_store_replay(path: Path, given: Contract | None = None) -> StoreReplay:
     """A file of the user's own contract opens only if that contract is `given`."""
-    replay = parse_replay(path)
+    replay = parse_store_replay(path)
     try:
         if replay.database not in DATABASES:
             raise ValueError(f"its database is neither {' nor '.join(DATABASES)}")
@@ -153,7 +226,7 @@ def _invalid(path: Path, error: Exception) -> UsageError:
     )
 
 
-def _validate(scenario: Scenario, replay: Replay, contract: Contract) -> None:
+def _validate(scenario: Scenario, replay: StoreReplay, contract: Contract) -> None:
     requests = list(scenario.requests())
     if scenario.contract != contract.name:
         raise ValueError("its scenarios are of different contracts")

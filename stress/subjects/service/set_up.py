@@ -1,0 +1,66 @@
+"""From an empty database to the state that every trial starts in: `setup`, `seed` and `before`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from ....models.errors import UsageError
+from ....targets.sql_session import SqlError, SqlSession
+from ...oracles.serial.answers import Answer
+from ..calls.subject import SETUP
+from ..calls.trial import brief
+from .application import Application
+from .race_file import RaceFile
+
+
+class SetUp:
+    def __init__(self, file: RaceFile, application: Application, sql: SqlSession) -> None:
+        self._file, self._application, self._sql = file, application, sql
+
+    def make_tables(self) -> None:
+        command, application = self._file.setup, self._application
+        application.stop()
+        if command:
+            self._must_succeed("setup", partial(application.run, SETUP, command, logs_output=True))
+            if not self._sql.has_tables():
+                raise UsageError(
+                    "setup made no table. It must use the database in $DATABASE_URL."
+                    f"{application.end_of_log()}"
+                )
+
+    def fill_tables(self) -> None:
+        """This leaves the service running."""
+        application = self._application
+        # Without a set-up, it is the service that makes the tables.
+        steps = [self._seed, application.start]
+        for step in steps if self._file.setup else steps[::-1]:
+            step()
+        for call in self._file.before:
+            if call.run:
+                answer = self._must_succeed(call.label, partial(application.run, SETUP, call.run))
+                application.client.keep(call, answer)
+            else:
+                send = partial(application.client.send_and_keep, call)
+                self._must_succeed(call.label, send, call.expect)
+
+    def _seed(self) -> None:
+        try:
+            self._sql.run_script(self._file.seed)
+        except SqlError as error:
+            if self._file.setup or self._sql.has_tables():
+                raise UsageError(f"seed failed: {error}. Correct its SQL.") from None
+            raise UsageError(
+                f"seed failed: {error}. The database has no tables. Make them in setup, or see "
+                f"that the service uses $DATABASE_URL.{self._application.end_of_log()}"
+            ) from None
+
+    def _must_succeed(
+        self, what: str, job: Callable[[], Answer], expect: int | None = None
+    ) -> Answer:
+        answer, log = self._application.alone(what, job), self._application.end_of_log
+        if not isinstance(answer, Answer):
+            raise UsageError(f"{what} failed: {answer}{log()}")
+        if not (answer.succeeded if expect is None else answer.status == str(expect)):
+            raise UsageError(f"{what} failed: {brief(answer)}{log()}")
+        return answer
