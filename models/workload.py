@@ -96,7 +96,7 @@ class Workload(ABC):
         """The master's part. A round that it plays once `going()` is false is only checked."""
         play(Round(endless=True))
 
-    def prepare(self, user: User) -> None:  # noqa: B027 - optional
+    def prepare(self, user: User) -> None:
         """Before the user's first turn."""
 
     @abstractmethod
@@ -106,7 +106,7 @@ class Workload(ABC):
     def make_key(self, user: User) -> Any:
         """A new key, as any JSON value; None if the store failed to make it."""
 
-    def look(self, user: User, key: Any) -> None:  # noqa: B027 - optional
+    def look(self, user: User, key: Any) -> None:
         """Read a key, so that the checker sees what the writes left there."""
 
     @abstractmethod
@@ -117,7 +117,7 @@ class Workload(ABC):
         """Whether a contending call won or lost; None if it did neither."""
         return self.contract.surely_wrote(operation) if self.contract.writes(operation) else None
 
-    def count(self, operations: Sequence[Operation], measured: range) -> None:  # noqa: B027
+    def count(self, operations: Sequence[Operation], measured: range) -> None:
         """Is given a finished step's history in parts, each with all the calls of its keys. A call
         is in the measured time if its start is in `measured`."""
 

@@ -50,7 +50,7 @@ def why_not_steppable(
     source: DatabaseSource, inspected: InspectedTarget, settings: Settings
 ) -> str | None:
     shares = settings.one_process or inspected.target.kind == "serve"
-    if shares and source.shared_scheduler is None:
+    if shares and not source.steps_shared_connections:
         return "calls that share one process cannot be stepped on this database."
     return source.why_not_steppable(inspected.target)
 

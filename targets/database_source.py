@@ -11,7 +11,8 @@ from ..models.result import FaultKind
 from .scratch_database import Database, StatementHolder
 from .snapshot import Snapshot
 from .sql_session import SqlSession
-from .stepping.scheduler import Scheduler
+from .stepping.interceptor import Interceptor
+from .stepping.scheduler import Scheduler, StartActor
 from .target import Target
 
 
@@ -46,14 +47,14 @@ class DatabaseSource(ABC):
 
     kind: str
     #: Each of these is made with one scratch database.
-    scheduler: type[Scheduler]
-    #: For calls that share a URL, a pool or a connection. None if those cannot be stepped.
-    shared_scheduler: type[Scheduler] | None = None
+    interceptor: type[Interceptor]
     snapshot: type[Snapshot]
     sql_session: type[SqlSession]
     monitor: type[Monitor] = Monitor
     #: What holds a Python store's statements in its own process.
     holder: type[StatementHolder] = StatementHolder
+    #: Whether calls that share a URL, a pool or a connection can be stepped.
+    steps_shared_connections = False
     #: The faults that can be injected at a statement.
     faults: tuple[FaultKind, ...] = ()
     #: Whether there is a server that we started, which we may therefore crash.
@@ -68,6 +69,15 @@ class DatabaseSource(ABC):
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Database]:
         """A new, empty database, which is dropped on exit."""
+
+    def scheduler(
+        self, database: Database, start_actor: StartActor, timeout: float, shared: bool = False
+    ) -> Scheduler:
+        """With `shared`, it is for calls that share connections, if those can be stepped."""
+        scheduler = Scheduler(self.interceptor, database, start_actor, timeout)
+        if shared and self.steps_shared_connections:
+            scheduler.share_connections()
+        return scheduler
 
     def copy_of(self, name: str) -> AbstractContextManager[Database]:
         """A scratch database that starts as a copy of the user's one, which is only read."""
@@ -100,13 +110,13 @@ class DatabaseSource(ABC):
         """Stop our own server without warning. Returns what starts it again."""
         raise NotImplementedError
 
-    def prepare_for_contention(self, database: Database) -> None:  # noqa: B027 - optional
+    def prepare_for_contention(self, database: Database) -> None:
         """Shorten the time that the database takes to detect a deadlock."""
 
-    def keep_on(self, core: int, database: Database) -> None:  # noqa: B027 - optional
+    def keep_on(self, core: int, database: Database) -> None:
         """Move the processes that serve this database to one core."""
 
-    def await_room(self, database: Database, timeout: float) -> None:  # noqa: B027 - optional
+    def await_room(self, database: Database, timeout: float) -> None:
         """Wait until the server has closed the connections of a store that was killed."""
 
 

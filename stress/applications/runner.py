@@ -69,7 +69,7 @@ class ApplicationRunner(RaceRunner):
         super().__init__(race, source)
         self.file = file
         self.faults = ("cut", "lose-reply", "kill")
-        self.steps = source.shared_scheduler is not None
+        self.steps = source.steps_shared_connections
         self.calls: dict[str, Call] = {}
         #: By name, every call that has been chosen so far.
         self._chosen: dict[str, Call] = {}
@@ -89,9 +89,7 @@ class ApplicationRunner(RaceRunner):
         self.snapshot = stack.enter_context(closing(source.snapshot(database)))
         self._sql = stack.enter_context(closing(source.sql_session(database)))
         self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
-        scheduler = (source.shared_scheduler or source.scheduler)(
-            database, self._start, race.timeout
-        )
+        scheduler = source.scheduler(database, self._start, race.timeout, shared=True)
         self.scheduler = stack.enter_context(scheduler)
         scheduler.hear_notifications()
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)

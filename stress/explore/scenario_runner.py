@@ -139,8 +139,8 @@ def open_scheduler(context: EngineContext) -> AbstractContextManager[Scheduler]:
         actor.open(context.target, database, stepped)
         return actor
 
-    shared = context.source.shared_scheduler if context.settings.one_process else None
-    return (shared or context.source.scheduler)(context.database, start_actor, context.timeout)
+    shared = context.settings.one_process
+    return context.source.scheduler(context.database, start_actor, context.timeout, shared)
 
 
 def note_unseen(context: EngineContext, scheduler: Scheduler) -> None:

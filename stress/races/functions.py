@@ -188,9 +188,9 @@ class FunctionRunner(RaceRunner):
 
     def _share_connections(self) -> bool:
         """Stop telling the functions apart by their URLs, if the database allows that."""
-        if self.source.shared_scheduler is None or self.scheduler.shares_connections:
+        if not self.source.steps_shared_connections or self.scheduler.shares_connections:
             return False
-        self.source.shared_scheduler.take_over(self.scheduler)
+        self.scheduler.share_connections()
         self.samples = _SAMPLES
         return True
 

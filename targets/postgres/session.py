@@ -1,7 +1,6 @@
 """One PostgreSQL session through the proxy: which messages go on, and which wait for a turn.
 
-It does no I/O. Bytes come in through `from_client` and `from_server`, and go out in `to_client` and
-`to_server`. One request is with the server at a time, so a pipeline is stepped like anything else.
+One request is with the server at a time, so a pipeline is stepped like anything else.
 
 An autocommit statement is two steps, run and commit, or a race inside one statement would never
 show. In the extended protocol the Sync is what commits, so it is held back and a Flush is sent in
@@ -13,9 +12,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
-from ..stepping.scheduler import Scheduler
+from ..proxy.wire_session import AUTOCOMMIT, WireSession
+from ..stepping.state import SchedulerState
 from ..stepping.statements import ParsedSql, Statement, parse_sql, split
 from ..stepping.stepped_actor import SteppedActor
 from . import wire
@@ -23,7 +22,6 @@ from .inspector import Inspector
 from .notifications import Notifications
 
 _BEGIN, _COMMIT, _ROLLBACK = (wire.query(sql) for sql in (b"BEGIN", b"COMMIT", b"ROLLBACK"))
-AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
 _UNKNOWN = "(a statement prepared elsewhere)"
 #: The errors of `lock_timeout` and `statement_timeout`. NOWAIT has the first code too.
 _TIMEOUTS = ("55P03", "57014")
@@ -52,27 +50,19 @@ class _WireStatement(Statement):
         return wire.parameters(self.values) if isinstance(self.values, bytes) else []
 
 
-class Session:
+class PostgresSession(WireSession):
     def __init__(
         self,
-        scheduler: Scheduler,
-        actor: SteppedActor,
+        state: SchedulerState,
+        opener: SteppedActor,
         inspector: Inspector,
-        on_answer: Callable[[SteppedActor, Statement, Session], None],
+        notifications: Notifications | None,
+        on_answer: Callable[[PostgresSession, Statement], None],
     ) -> None:
-        self._scheduler, self.actor = scheduler, actor
-        self._inspector, self._on_answer = inspector, on_answer
-        self.to_client, self.to_server = bytearray(), bytearray()
-        self.pid = 0
-        #: Set before the client's first message, if its notifications are to be heard.
-        self.notifications: Notifications | None = None
-        #: The statement that waits for a turn, and the one that is with the server.
-        self.held: Statement | None = None
-        self.running: Statement | None = None
-        #: A statement that has had its turn to be prepared, and is still to be executed.
-        self._preparing: Statement | None = None
+        super().__init__(state, opener)
+        self._inspector, self._notifications, self._on_answer = inspector, notifications, on_answer
         self._client, self._server = wire.Frames(startup=True), wire.Frames()
-        self._phase = "startup"
+        self._has_sent_startup = False
         self._queue: deque[bytes] = deque()
         #: The request that waits for its turn, taken off the queue.
         self._request: tuple[list[bytes], Statement | None] | None = None
@@ -80,8 +70,6 @@ class Session:
         self._portals: dict[bytes, tuple[str, bytes]] = {}
         #: What the server still owes: answers to extended messages, and ReadyForQuery messages.
         self._answers_due = self._readies_due = 0
-        #: Whether a BEGIN is open, and whether the server awaits the rest of the client's COPY.
-        self.in_block = self.awaits_rows = False
         #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
         #: messages until the next Sync, after an error.
         self._uncommitted = self._skipping = False
@@ -99,20 +87,7 @@ class Session:
 
     @property
     def busy(self) -> bool:
-        """Whether the server owes an answer."""
         return bool(self._answers_due or self._readies_due)
-
-    @property
-    def logged_in(self) -> bool:
-        return self._phase == "ready"
-
-    @property
-    def _stepping(self) -> bool:
-        return self.actor.stepping
-
-    @property
-    def _is_in_a_call(self) -> bool:
-        return self.actor.acting
 
     @property
     def awaits_autocommit(self) -> bool:
@@ -121,29 +96,23 @@ class Session:
     def from_client(self, data: bytes) -> None:
         for message in self._client.feed(data):
             self._inspector.note_isolation(message)
-            if self._phase == "ready" or (self._phase == "login" and message[0] != ord("p")):
+            if self.logged_in or (self._has_sent_startup and message[0] != ord("p")):
                 self._queue.append(self._traced(message))
-            elif self._phase == "login":
+            elif self._has_sent_startup:
                 self.to_server += message
             elif wire.startup_code(message) in (wire.SSL_REQUEST, wire.GSS_REQUEST):
                 self.to_client += b"N"
             else:
-                self._check_database(message)
+                if (database := wire.database_in(message)) is not None:
+                    self._check_login(database)
                 self.to_server += self._traced(message, is_startup=True)
-                self._phase, self._readies_due = "login", 1
+                self._has_sent_startup, self._readies_due = True, 1
         self.advance()
 
     def _traced(self, message: bytes, is_startup: bool = False) -> bytes:
-        return self.notifications.traced(message, is_startup) if self.notifications else message
-
-    def _check_database(self, startup: bytes) -> None:
-        name, scheduler = wire.database_in(startup), self._scheduler
-        is_scratch = urlsplit(scheduler.database.url).path == f"/{name}"
-        if name is not None and not is_scratch and not scheduler.may_log_in_to(name):
-            raise wire.WireError("a login to another database")
+        return self._notifications.traced(message, is_startup) if self._notifications else message
 
     def advance(self) -> None:
-        """Forward the client's messages until one must wait for a turn or for the server."""
         self.held = None
         if self.awaits_rows:
             self._send_copy_data()
@@ -159,32 +128,6 @@ class Session:
             return self._inspector.classify(parsed, self.pid)
         return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
 
-    def _take_turn(self, statement: Statement, executes: bool = True) -> bool:
-        """Whether the statement may go to the server now. If not, it is held.
-
-        Preparing can take locks and a snapshot, and drivers do it only now and then. So preparing
-        takes the turn, and the execution that follows shares that turn.
-        """
-        actor = self.actor
-        if statement.parsed.kind == "session":
-            return True
-        self._mark_private(statement)
-        if not actor.stepping:
-            if not actor.acting and actor.process.doing != "starting":
-                self._scheduler.unseen.stray(actor.name, statement)
-            return True
-        if self._preparing is not None and self._preparing.sql == statement.sql:
-            self._preparing.values = statement.values
-            statement = self._preparing
-        else:
-            actor.waits_in_client = False
-            if not actor.may_step:
-                self.held = statement
-                return False
-            self._scheduler.note_sent(actor, statement)
-        self.running, self._preparing = statement, None if executes else statement
-        return True
-
     def _mark_private(self, statement: Statement) -> None:
         parsed = statement.parsed
         ends_a_read = parsed.ends_own_transaction and self._only_read
@@ -197,7 +140,7 @@ class Session:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
         if parsed.kind == "read":
             # No other actor can tell when a plain read commits.
-            return self._stepping and not self._scheduler.reduce
+            return self._stepping and not self._state.reduce
         # A binary cursor's rows would come as text if a FETCH were sent as extended messages.
         fetches = parsed.shape.startswith("fetch")
         return self._stepping and parsed.kind in ("data", "other") and not fetches
@@ -335,7 +278,7 @@ class Session:
             elif kind == _ERROR:
                 self._on_error(message)
             elif kind == _NOTICE:
-                if self.notifications and self.notifications.takes(message, self._is_in_a_call):
+                if self._notifications and self._notifications.takes(message, self._is_in_a_call):
                     continue
             elif kind == _KEY:
                 self.pid = int.from_bytes(message[5:9])
@@ -376,7 +319,7 @@ class Session:
             self._withheld.pop()
 
     def _on_ready(self, message: bytes) -> None:
-        self._phase, self._hides_answer = "ready", False
+        self.logged_in, self._hides_answer = True, False
         self._readies_due -= self._readies_due > 0
         self.in_block = message[5] != _IDLE
         if self._readies_due:
@@ -392,7 +335,8 @@ class Session:
     def _finish_statement(self) -> None:
         if (statement := self.running) is not None:
             self.running, statement.left_open = None, self.in_block or self.awaits_autocommit
-            self._on_answer(self.actor, statement, self)
+            self._on_answer(self, statement)
+            self._note_answer(statement)
 
     def _send_withheld(self) -> None:
         if self._withheld is not None:
@@ -400,7 +344,6 @@ class Session:
             self._withheld = None
 
     def server_closed(self) -> None:
-        """Pass on the server's last messages, such as why it ended the session."""
         self._send_withheld()
         self._answers_due = self._readies_due = 0
         self._simple_query = self.held = self._request = None

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..proxy.connection import ProxiedConnection, receive
 from . import wire
-from .connection import ProxiedConnection, receive
 from .stored_code import SESSION_DEFAULTS, leaves_a_trace
 
 _TERMINATE, _IDLE = b"X\0\0\0\4", b"Z\0\0\0\5I"

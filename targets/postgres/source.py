@@ -25,12 +25,11 @@ from ..stores.store import OUT_OF_CONNECTIONS
 from .admin import connect, loopback_environment, parameters_of, set_deadlock_timeout, url_of
 from .monitor import ServerMonitor
 from .private_server import DURABLE, FAST, PrivateServer, private_server
-from .relay import open_relay
-from .scheduler import PostgresScheduler
+from .proxy import PostgresProxy
 from .settings import copy_settings
-from .shared_scheduler import SharedScheduler
 from .snapshot import PostgresSnapshot
 from .sql_session import PostgresSqlSession
+from .upstream import open_relay
 
 #: A scratch database's name begins with the name of the run that created it.
 _SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
@@ -48,8 +47,8 @@ def _backend_pids(database: Database) -> list[int]:
 
 class PostgresSource(DatabaseSource):
     kind = "postgres"
-    scheduler = PostgresScheduler
-    shared_scheduler = SharedScheduler
+    interceptor = PostgresProxy
+    steps_shared_connections = True
     snapshot = PostgresSnapshot
     sql_session = PostgresSqlSession
     monitor = ServerMonitor

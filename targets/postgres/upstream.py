@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import socket
 import ssl
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
 from ...models.errors import UsageError
+from ..proxy.connection import MOST_BYTES
+from ..proxy.relay import start_relay
+from ..proxy.wire_session import WireError
 from ..scratch_database import Database
 from ..secrets import remember
-from .admin import loopback_environment, parameters_of, url_of
-from .wire import SSL_REQUEST
+from . import wire
+from .admin import connect, loopback_environment, parameters_of, url_of
 
 #: The parameters that actors keep. The others say how to reach the server, which the proxy does.
 _SESSION_PARAMETERS = ("options", "application_name", "client_encoding")
@@ -49,7 +54,7 @@ class Upstream:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls is None:
                 return server
-            server.sendall((8).to_bytes(4) + SSL_REQUEST.to_bytes(4))
+            server.sendall((8).to_bytes(4) + wire.SSL_REQUEST.to_bytes(4))
             if server.recv(1) != b"S":
                 raise ConnectionError("it no longer offers TLS")
             return self._tls.wrap_socket(server, server_hostname=self._host)
@@ -58,6 +63,41 @@ class Upstream:
                 f"The explorer's proxy cannot reach PostgreSQL: {error}. Check that the server is "
                 "still running."
             ) from None
+
+
+def open_relay(database: Database, may_log_in_to: Callable[[str], bool]) -> Database:
+    """See `Database.relay`."""
+    with closing(connect(database)) as admin:
+        upstream, scratch = Upstream(database, admin), admin.info.dbname
+
+    def log_in(client: socket.socket) -> socket.socket:
+        name = wire.database_in(startup := _read_startup(client))
+        if name not in (None, scratch) and not may_log_in_to(name):
+            raise WireError("a login to another database")
+        server, head = upstream.connect(), b""
+        server.settimeout(None)
+        server.sendall(startup)
+        while len(head) < 5 or len(head) <= int.from_bytes(head[1:5]):
+            if not (data := server.recv(MOST_BYTES)):
+                server.close()
+                raise ConnectionError
+            head += data
+        end = 1 + int.from_bytes(head[1:5])
+        first = wire.without_channel_binding(head[:end]) if head[:1] == b"R" else head[:end]
+        client.sendall(first + head[end:])
+        return server
+
+    return upstream.through_proxy(start_relay(log_in))
+
+
+def _read_startup(client: socket.socket) -> bytes:
+    frames = wire.Frames(startup=True)
+    while data := client.recv(MOST_BYTES):
+        for message in frames.feed(data):
+            if wire.startup_code(message) not in (wire.SSL_REQUEST, wire.GSS_REQUEST):
+                return message
+            client.sendall(b"N")
+    raise ConnectionError
 
 
 def _tls_context(options: dict[str, str]) -> ssl.SSLContext:

@@ -7,15 +7,13 @@ import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from ..proxy.wire_session import WireError
+
 #: The server's own limit.
 MAX_FRAME = 2**30
 MAX_STARTUP = 10_000
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 FLUSH, SYNC = b"H\0\0\0\x04", b"S\0\0\0\x04"
-
-
-class WireError(Exception):
-    pass
 
 
 class Frames:

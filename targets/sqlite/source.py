@@ -17,9 +17,9 @@ from ..seccomp import why_unavailable
 from ..target import Target
 from ..workspace import workspace
 from .install import InstalledHolder
+from .interceptor import SqliteInterceptor
 from .paths import path_of, url_of
 from .programs.holder import ProgramHolder
-from .scheduler import SqliteScheduler
 from .snapshot import SqliteSnapshot
 from .sql_session import SqliteSqlSession
 
@@ -42,7 +42,7 @@ class _FileMonitor(Monitor):
 class SqliteSource(DatabaseSource):
     kind = "sqlite"
     holder = InstalledHolder
-    scheduler = SqliteScheduler
+    interceptor = SqliteInterceptor
     snapshot = SqliteSnapshot
     sql_session = SqliteSqlSession
     monitor = _FileMonitor

@@ -1,4 +1,4 @@
-"""Whether a program has come to rest: every thread of it, and of its children, is asleep.
+"""Whether a program is idle: every thread of it, and of its children, is asleep.
 
 On Linux that shows within microseconds. Elsewhere, a short silence has to stand for it.
 """
@@ -29,14 +29,14 @@ class Processes:
         self._clocks: list[int] = []
         self._newest_id = b""
         #: `Guard.progress`, if a thread of ours answers their system calls. A thread that waits for
-        #: its answer is asleep, but it is not at rest.
+        #: its answer is asleep, but it is not idle.
         self.guard_progress: Callable[[], int | None] = lambda: 0
 
     def watch(self, pid: int) -> None:
         """A process and its descendants; or of our own process, just the other threads."""
         self._roots, self._newest_id = self._roots | {pid}, b""
 
-    def at_rest(self) -> bool:
+    def are_idle(self) -> bool:
         if SILENCE:
             return True
         before = self.guard_progress()

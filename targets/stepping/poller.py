@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+import time
 from collections.abc import Callable
 
 
@@ -27,3 +28,12 @@ class Poller:
                 if handler is not None and handlers.get(descriptor) is handler:
                     handler()
         return bool(readable or writable)
+
+    def until(self, condition: Callable[[], bool], seconds: float) -> bool:
+        """Handle what is ready until the condition holds. False if the time runs out first."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.poll(left)
+        return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +62,8 @@ class SteppedActor:
     timed_out: bool = False
     #: The last log entry of its current operation.
     entry: Entry | None = None
+    #: With shared connections: the outline of that operation's last statement.
+    last_outline: str = ""
     #: Its last message that was not an operation's reply, such as that its store is open.
     answer: tuple[Any, ...] | None = None
 
@@ -72,3 +74,9 @@ class SteppedActor:
     @property
     def done(self) -> bool:
         return not self.acting and (len(self.replies) >= len(self.script) or not self.alive)
+
+    @property
+    def place(self) -> Hashable:
+        """Where it is in its operation, as far as its last statement tells."""
+        last = self.entry and self.entry.statement
+        return self.name, self.process.doing, self.last_outline, last and last.parsed.shape

@@ -28,7 +28,6 @@ from deadheat.stress.search.tree import (
 from deadheat.targets.actor import Actor
 from deadheat.targets.channel import Channel
 from deadheat.targets.host import Host
-from deadheat.targets.postgres.scheduler import PostgresScheduler
 
 NO_TABLE = frozenset()
 
@@ -199,7 +198,7 @@ def stepped(postgres_server):
     store = Store()
     with (
         postgres_server.scratch() as database,
-        PostgresScheduler(database, start_actor, 30) as scheduler,
+        postgres_server.scheduler(database, start_actor, 30) as scheduler,
     ):
         with psycopg.connect(database.url) as db:
             db.execute("create table t (v text unique deferrable initially deferred)")

@@ -9,31 +9,20 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
-from .stepped_actor import SteppedActor
+from ..stepping.stepped_actor import SteppedActor
 
 
-class Attribution:
+class CallHistory:
     def __init__(self) -> None:
-        #: The shape of the last statement of each actor's current call.
-        self._last: dict[SteppedActor, str] = {}
         #: For each call, and for each place in a call, the shapes that it has sent there.
         self._sent: dict[Hashable, set[str]] = defaultdict(set)
         self._surpluses: set[Hashable] = set()
         #: How often a call has ended at each place.
         self._endings: Counter[Hashable] = Counter()
 
-    def begin(self, actor: SteppedActor) -> None:
-        self._last[actor] = ""
-
-    def advance(self, actor: SteppedActor, shape: str) -> None:
-        self._last[actor] = shape
-
-    def place(self, actor: SteppedActor) -> Hashable:
-        return _call(actor), self._last[actor]
-
     def learn(self, actor: SteppedActor, shape: str) -> None:
         """For a statement that can have come from no other call."""
-        self._sent[self.place(actor)].add(shape)
+        self._sent[_place(actor)].add(shape)
         self._sent[_call(actor)].add(shape)
 
     def forget(self, shape: str) -> None:
@@ -42,21 +31,21 @@ class Attribution:
             shapes.discard(shape)
 
     def sends_next(self, actor: SteppedActor, shape: str) -> bool:
-        return shape in self._sent[self.place(actor)]
+        return shape in self._sent[_place(actor)]
 
     def ever_sends(self, actor: SteppedActor, shape: str) -> bool:
         return shape in self._sent[_call(actor)]
 
     def end(self, actor: SteppedActor) -> None:
-        self._endings[self.place(actor)] += 1
+        self._endings[_place(actor)] += 1
 
     def always_ends_here(self, actor: SteppedActor) -> bool:
-        return self._endings[self.place(actor)] > 1 and not self._sent[self.place(actor)]
+        return self._endings[_place(actor)] > 1 and not self._sent[_place(actor)]
 
     def is_new_surplus(self, actor: SteppedActor, shapes: Iterable[str]) -> bool:
         """Whether it is the first time that the call has had these statements here: several at
         once, or one after its reply."""
-        surplus = self.place(actor), frozenset(shapes)
+        surplus = _place(actor), frozenset(shapes)
         new = surplus not in self._surpluses
         self._surpluses.add(surplus)
         return new
@@ -64,3 +53,7 @@ class Attribution:
 
 def _call(actor: SteppedActor) -> Hashable:
     return actor.name, actor.process.doing
+
+
+def _place(actor: SteppedActor) -> Hashable:
+    return _call(actor), actor.last_outline

@@ -1,4 +1,4 @@
-"""The two sockets of one proxied connection. They feed a `Session`, and send what it produces."""
+"""The two sockets of one proxied connection. They feed a session, and send its output."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..stepping.poller import Poller
-from .session import Session
-from .wire import WireError, query
+from .wire_session import WireError, WireSession
 
-_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+MOST_BYTES = 1 << 16
+WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 @dataclass(eq=False)
@@ -20,11 +20,12 @@ class ProxiedConnection:
     #: None once the client is gone.
     _client: socket.socket | None
     _connect: Callable[[], socket.socket]
-    session: Session
+    session: WireSession
     _poller: Poller
 
     def __post_init__(self) -> None:
         self.closed = False
+        self.on_close: Callable[[ProxiedConnection], None] = lambda connection: None
         #: While set, the server's answers do not reach the client.
         self.drops_replies = False
         #: The same, but they are passed on afterwards.
@@ -37,7 +38,7 @@ class ProxiedConnection:
 
     @property
     def busy(self) -> bool:
-        """Whether the server is at work. An exiting backend counts, as it still has its locks."""
+        """Whether the server is at work. A session that is ending counts, as it still has locks."""
         working = self.session.busy and not self.session.awaits_rows
         return not self.closed and (working or self._client is None)
 
@@ -46,13 +47,13 @@ class ProxiedConnection:
             self.session.advance()
             self._flush()
 
-    def run_own_query(self, sql: bytes) -> None:
+    def send_own_request(self, request: bytes) -> None:
         """Run a query of our own in the client's idle session. Call `resume` when it is done."""
         assert self._client is not None
         # The answer to a poller's statement would be dropped with ours, so the client must wait.
         self._poller.readers.pop(self._client.fileno(), None)
         self.drops_replies = True
-        self.session.from_client(query(sql))
+        self.session.from_client(request)
         self._flush()
 
     def resume(self) -> None:
@@ -66,7 +67,7 @@ class ProxiedConnection:
         self._close_client()
         self.session.held, self.delays_replies = None, False
         if self._server is None:
-            self.closed = True
+            self.close()
         else:
             self._poller.writers.pop(self._server.fileno(), None)
             with suppress(OSError):
@@ -78,6 +79,7 @@ class ProxiedConnection:
             self._poller.forget(self._server.fileno())
             self._server.close()
         self._server, self.closed = None, True
+        self.on_close(self)
 
     def _close_client(self) -> None:
         if self._client is not None:
@@ -125,7 +127,7 @@ class ProxiedConnection:
     def _send(self, sock: socket.socket, buffer: bytearray) -> None:
         try:
             del buffer[: sock.send(buffer)]
-        except _WOULD_BLOCK:
+        except WOULD_BLOCK:
             pass
         except OSError:
             # The reading side will see the end.
@@ -139,10 +141,10 @@ class ProxiedConnection:
 def receive(sock: socket.socket) -> bytes | None:
     """None if there is nothing yet, and no bytes at the end of the stream."""
     try:
-        data = sock.recv(1 << 16)
+        data = sock.recv(MOST_BYTES)
         while isinstance(sock, ssl.SSLSocket) and sock.pending():
-            data += sock.recv(1 << 16)
-    except _WOULD_BLOCK:
+            data += sock.recv(MOST_BYTES)
+    except WOULD_BLOCK:
         return None
     except OSError:
         return b""

@@ -35,7 +35,7 @@ class Program:
             return self.threads[-1].actor
 
         stack.callback(lambda: [thread.stop() for thread in self.threads])
-        self.scheduler = stack.enter_context(server.shared_scheduler(database, start, 10))
+        self.scheduler = stack.enter_context(server.scheduler(database, start, 10, shared=True))
         self.scheduler.ensure_actors("ab")
         self.pool = ConnectionPool(self.threads[0].url, min_size=size, max_size=size, open=True)
         stack.callback(self.pool.close, timeout=0)

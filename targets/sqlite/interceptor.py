@@ -1,0 +1,156 @@
+"""The interceptor for SQLite. Each actor has a statement holder, which reports on its channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..scratch_database import Database
+from ..stepping.interceptor import Interceptor
+from ..stepping.state import SchedulerState
+from ..stepping.statements import Statement, parse_sql
+from ..stepping.stepped_actor import SteppedActor
+from .programs.locks import Action
+from .programs.steps import statement_of
+
+_UNHELD = "past sqlite3.connect, or while no function was running"
+_BYPASS = (
+    "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
+    "not be stepped."
+)
+
+
+@dataclass
+class _Progress:
+    statement: Statement | None = None
+    #: What that statement is doing. It is "busy" while it waits for a lock.
+    phase: Literal["", "held", "running", "busy"] = ""
+    in_transaction: bool = False
+    #: Whether it may have let go of a lock since we last woke the waiters.
+    freed_a_lock: bool = False
+    #: Whether its holder sees every lock call, and so reports each lock that is freed.
+    sees_locks: bool = False
+
+
+class SqliteInterceptor(Interceptor):
+    def __init__(self, state: SchedulerState) -> None:
+        super().__init__(state)
+        self._progress: dict[SteppedActor, _Progress] = {}
+        #: Whether every waiter has tried for its lock again since a statement last ran.
+        self._all_tried_again = False
+
+    def held(self, actor: SteppedActor) -> Statement | None:
+        progress = self._progress[actor]
+        return progress.statement if progress.phase == "held" else None
+
+    def tables_written_by(self, statement: Statement) -> frozenset[str]:
+        """None at all: a second writer waits before it has done anything."""
+        return frozenset()
+
+    def after_settling(self) -> None:
+        """SQLite keeps no queue: once a lock is free, any waiter may try next, or a newcomer."""
+        freeing = [progress for progress in self._progress.values() if progress.freed_a_lock]
+        for progress in self._progress.values():
+            progress.freed_a_lock = False
+            if progress.phase == "busy" and any(other is not progress for other in freeing):
+                progress.phase = "held"
+
+    def retry_waiters(self) -> bool:
+        """Let a waiter wait for real, so that it ends as it would: with the lock, or an error."""
+        busy = [actor for actor in self._state.actors if self._progress[actor].phase == "busy"]
+        if len(busy) > 1 and not self._all_tried_again:
+            # An actor's other thread may have freed a lock unseen. If one waiter then waited for
+            # real, it would time out behind another that only lacks a turn.
+            self._all_tried_again = True
+            for actor in busy:
+                self._progress[actor].phase = "held"
+        elif busy and not any(actor.waits_in_client for actor in self._state.actors):
+            self._progress[busy[0]].phase = ""
+            busy[0].process.channel.send("wait")
+        else:
+            return False
+        return True
+
+    def connection_for(self, actor: SteppedActor) -> Database:
+        self._progress[actor] = _Progress()
+        return self._state.database
+
+    def release(self, actor: SteppedActor) -> None:
+        progress = self._progress[actor]
+        if progress.phase == "held" and progress.statement is not None and actor.may_step:
+            if actor.waits_for:
+                actor.may_step = False
+                self._state.note(actor, statement=progress.statement, resumed=True)
+            else:
+                self._state.note_sent(actor, progress.statement)
+            progress.phase = "running"
+            actor.process.channel.send("go")
+        elif progress.phase in ("held", "busy") and not actor.stepping:
+            progress.phase = ""
+            actor.process.channel.send("free")
+
+    def on_message(self, actor: SteppedActor, message: tuple[Any, ...]) -> None:
+        progress = self._progress[actor]
+        match message:
+            case ("statement", sql, values, kept_its_locks):
+                parsed = parse_sql(sql)
+                autocommits = not progress.in_transaction and parsed.kind in ("data", "other")
+                progress.freed_a_lock |= actor.entry is not None and not kept_its_locks
+                progress.statement = Statement(
+                    sql, parsed, tuple(values), commits=parsed.is_commit or autocommits
+                )
+                progress.phase, actor.waits_for = "held", ()
+                self.release(actor)
+            case ("action", name, steps_since_failure, cause):
+                progress.statement = statement_of(Action[name], steps_since_failure, cause)
+                progress.phase, progress.sees_locks, actor.waits_for = "held", True, ()
+                self.release(actor)
+            case ("visible",) if progress.statement is not None:
+                # The commit came before the holder could stop it, so it is part of the last step.
+                progress.statement.left_open = False
+            case ("released",):
+                progress.freed_a_lock = True
+            case ("sql", result, followers) if progress.statement is not None:
+                progress.statement.result, progress.statement.followers = result, followers
+            case ("busy",):
+                # SQLite does not say who has the lock, so name the actors that may have it.
+                others = [other for other in self._state.actors if other is not actor]
+                holders = [other.name for other in others if self._progress[other].in_transaction]
+                acting = [other.name for other in others if other.acting]
+                actor.waits_for = holders or acting or ["another connection"]
+                (actor.entry or self._state.note(actor)).waits_for = actor.waits_for
+                # Closing a cursor can commit, and so wait, before any statement has been held.
+                progress.statement = progress.statement or Statement("", parse_sql("commit"))
+                progress.phase = "busy"
+            case ("ran", error, rows, in_transaction) if progress.statement is not None:
+                progress.statement.error, progress.statement.rows = error, rows
+                progress.statement.left_open, self._all_tried_again = in_transaction, False
+                progress.phase, progress.in_transaction, actor.waits_for = "", in_transaction, ()
+            case ("stray", sql):
+                self._state.unseen.stray(actor.name, Statement(sql, parse_sql(sql)), _UNHELD)
+            case ("bypass", sql):
+                if self._state.unseen.racing:
+                    stray = actor.name, sql[:80], _UNHELD
+                    self._state.unseen.first_stray = self._state.unseen.first_stray or stray
+                    self._state.unseen.doubt(_BYPASS)
+            case ("other file", name):
+                self._state.unseen.other_databases.add(name)
+            case ("gap", text):
+                self._state.unseen.gap(text)
+            case ("rows", count) if progress.statement is not None:
+                progress.statement.fetched = (progress.statement.fetched or 0) + count
+            case _:
+                super().on_message(actor, message)
+
+    def on_end(self, actor: SteppedActor) -> None:
+        progress = self._progress[actor]
+        progress.phase = ""
+        if not (progress.sees_locks and actor.alive):
+            # It may have closed its connection or a cursor, which the holder does not see.
+            progress.freed_a_lock, progress.in_transaction = True, False
+
+    def activity(self) -> tuple[bool, list[SteppedActor]]:
+        active = (each for each in self._state.actors if each.acting and not each.waits_in_client)
+        return False, [
+            each for each in active if self._progress[each].phase not in ("held", "busy")
+        ]
