@@ -141,7 +141,7 @@ def test_a_new_database_is_made_only_as_a_temporary_file(guarded, tmp_path):
     assert [*(tmp_path / "data").iterdir()] == []
 
 
-def test_a_process_that_waits_for_the_guard_is_not_at_rest(tmp_path):
+def test_a_process_that_waits_for_the_guard_is_not_idle(tmp_path):
     held, go_on, processes = threading.Event(), threading.Event(), Processes()
 
     def answer_late(listener, call):
@@ -159,9 +159,9 @@ def test_a_process_that_waits_for_the_guard_is_not_at_rest(tmp_path):
             processes.watch(program.pid)
             processes.guard_progress = guard.progress
             assert held.wait(60)
-            assert not any(processes.at_rest() for _ in range(200))
+            assert not any(processes.are_idle() for _ in range(200))
             go_on.set()
-            wait_until(processes.at_rest)
+            wait_until(processes.are_idle)
         finally:
             go_on.set()
             program.stop()
