@@ -145,7 +145,7 @@ def write_store_replays(
 
 def _write(kind: type[_Kind], finding: Finding, target: str, path: Path, **given: Any) -> None:
     """A field that is not `given` is the finding's field of the same name."""
-    fields = {name: getattr(finding, name, None) for name in kind.__struct_fields__}
+    fields: dict[str, Any] = {name: getattr(finding, name, None) for name in kind.__struct_fields__}
     fields |= {"format": FORMAT, "target": target, "summary": finding.summary.partition("\n")[0]}
     write_file(path, _laid_out(msgspec.to_builtins(kind(**fields | given))) + "\n")
     finding.replay = str(path)

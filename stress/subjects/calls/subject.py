@@ -82,10 +82,10 @@ class CallsSubject(Injectable[CallsTrial]):
         self._threads: dict[str, ActorThread] = {}
         self._thread_stops = stack.enter_context(ExitStack())
         self.snapshot = stack.enter_context(closing(source.snapshot(database)))
-        kind = (source.shared_scheduler if shares_connections else None) or source.scheduler
-        self.scheduler: Scheduler = stack.enter_context(
-            kind(database, self._start_actor, settings.timeout)
+        scheduler = source.scheduler(
+            database, self._start_actor, settings.timeout, shares_connections
         )
+        self.scheduler: Scheduler = stack.enter_context(scheduler)
         self.scheduler.hear_notifications()
 
     @abstractmethod

@@ -60,7 +60,7 @@ class ServiceSubject(CallsSubject):
         """`notes` is added to as `stack` closes, which may also raise NeedsOutside."""
         database = stack.enter_context(source.scratch())
         super().__init__(settings, source, database, stack, shares_connections=True)
-        self.file, self.steps, scheduler = file, source.shared_scheduler is not None, self.scheduler
+        self.file, self.steps, scheduler = file, source.steps_shared_connections, self.scheduler
         #: The calls that are being raced, by their actors' names.
         self.calls: dict[str, Call] = {}
         #: By name, every call that has been chosen so far.
