@@ -16,13 +16,11 @@ import msgspec
 from .calls import Calls
 from .history import Operation
 from .judgement import Judgement
-from .mix import Mix
 from .profile import Profile
 from .scenario import Request, Scenario
 from .setup import CONCURRENT_SETUP, SETUP
 from .signature import Signature
 from .wording import Wording
-from .workload import Workload
 
 if TYPE_CHECKING:
     from .machine import Caller, Machine
@@ -94,8 +92,6 @@ class Contract(ABC):
     #: Whether `invariant_tests` without `contract` makes one test of all its invariants, so that
     #: adding the contract does not fill the suites of other stores with skipped tests.
     is_one_test_unless_named = False
-    #: For `deadheat load`, the default first.
-    workloads: Mapping[str, type[Workload]] = {"mix": Mix}
     #: A narrow type that fits nearly every line of a large history, and is quicker to decode.
     usual_line: type[msgspec.Struct] | None = None
 

@@ -8,22 +8,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .claims.contract import CLAIMS
+from .claims.workloads import Churn, Herd, Spread
 from .contract import MATCHES_MODEL, Contract
 from .errors import UsageError
+from .mix import Mix
 from .profile import DATABASES, Profile
 from .queue.contract import QUEUE
+from .queue.workloads import ProducersAndWorkers
 from .spelling import nearest
 from .transcript.contract import TRANSCRIPT
+from .transcript.workloads import HotChat, ManyChats
 from .wording import Wording
+from .workload import Workload
 
 CONTRACTS: dict[str, Contract] = {each.name: each for each in (CLAIMS, TRANSCRIPT, QUEUE)}
 #: The operations of the built-in contracts, and the same with only their arguments' names.
 SIGNATURES = {op: each for c in CONTRACTS.values() for op, each in c.operations.items()}
 OPERATIONS = {op: tuple(each.arguments) for op, each in SIGNATURES.items()}
-#: For each workload, its contract; None for one that every contract has.
-WORKLOADS = {name: c for c in CONTRACTS.values() for name in c.workloads} | dict.fromkeys(
-    Contract.workloads
-)
+_MIX: dict[str, type[Workload]] = {"mix": Mix}
+_WORKLOADS: dict[Contract, dict[str, type[Workload]]] = {
+    CLAIMS: {"herd": Herd, "spread": Spread, "churn": Churn, **_MIX},
+    TRANSCRIPT: {"hot-chat": HotChat, "many-chats": ManyChats, **_MIX},
+    QUEUE: {"queue": ProducersAndWorkers},
+}
+#: For each workload, its contract; None for one that is derived from any contract.
+WORKLOADS = {name: c for c, own in _WORKLOADS.items() for name in own} | dict.fromkeys(_MIX)
 INVARIANTS = {
     **{name: each for c in CONTRACTS.values() for name, each in c.invariants.items()},
     **MATCHES_MODEL,
@@ -58,6 +67,11 @@ def recorded_contract(name: Any, given: Contract | None, file: str) -> Contract:
             f"it is a class of your own, add --contract FILE.py:{name!s:.40}."
         )
     return given or CONTRACTS[name]
+
+
+def workloads_of(contract: Contract) -> dict[str, type[Workload]]:
+    """For `deadheat load`, by name, with the default first."""
+    return _WORKLOADS.get(contract, _MIX)
 
 
 def wording_of(contract: str) -> Wording:

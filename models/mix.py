@@ -6,17 +6,15 @@ import math
 import random
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .contract import Contract
 from .history import Operation
 from .judgement import Violation
 from .profile import Profile
 from .scenario import Request, Scenario, actor_name
 from .walk import Reached, walk
 from .workload import SharedKeys, User
-
-if TYPE_CHECKING:
-    from .contract import Contract
 
 #: The orders in which a key's calls can have happened multiply with their number, and most keys
 #: soon reach a state that nothing changes. So a key gets only a few users, and a few calls of each.

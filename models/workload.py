@@ -1,6 +1,6 @@
 """A workload: what the users of a load test send, and how their calls are counted.
 
-A contract lists its workloads in `Contract.workloads`. `stress/load` runs whichever is chosen.
+`contracts.py` lists each contract's workloads. `stress/load` runs whichever is chosen.
 """
 
 from __future__ import annotations
@@ -8,17 +8,15 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
+from .contract import Contract
 from .history import Error, Operation
 from .judgement import Judgement, Violation
 from .profile import Profile
 from .scenario import Request, Scenario
-
-if TYPE_CHECKING:
-    from .contract import Contract
 
 #: All workers meet between rounds. Rounds of this length make that cheap, and yet frequent enough
 #: to keep the workers on the same keys.

@@ -35,8 +35,8 @@ def test_no_engine_asks_which_database_it_is():
     assert compared and [each for each in compared if each[1] in DATABASES] == []
 
 
-def test_no_modules_import_each_other_even_from_inside_functions():
+def test_no_modules_import_each_other_even_for_types_or_from_inside_functions():
     roots = (f"deadheat.{each}" for each in PACKAGES)
-    graph = grimp.build_graph(*roots, exclude_type_checking_imports=True, cache_dir=None)
+    graph = grimp.build_graph(*roots, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100

@@ -21,7 +21,6 @@ from .check import check_claims
 from .operations import OPERATIONS, UsualLine
 from .requests import AUTHOR, NO_SUCH_MESSAGE, Claims
 from .sequences import sequences
-from .workloads import Churn, Herd, Spread
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -67,7 +66,6 @@ class ClaimsContract(Contract):
     least_test = "a second claim on a message"
     wording = _Wording()
     caller_argument = "handle"
-    workloads = {"herd": Herd, "spread": Spread, "churn": Churn, **Contract.workloads}
     usual_line = UsualLine
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:

@@ -18,7 +18,6 @@ from .check import check_queues
 from .operations import FENCES, OPERATIONS, PUTS, TAKES, deliveries
 from .requests import Queue, receipt_name
 from .sequences import sequences, unpromised_sequences
-from .workloads import ProducersAndWorkers
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -85,7 +84,6 @@ class QueueContract(Contract):
     has_common_names = True
     is_one_test_unless_named = True
     #: `mix` draws calls at random, and an ack needs the receipt of a take.
-    workloads = {"queue": ProducersAndWorkers}
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_queues(history, judgement)

@@ -18,7 +18,6 @@ from ..wording import Wording, listed
 from .calls import TranscriptCalls
 from .check import check_transcripts
 from .sequences import sequences
-from .workloads import HotChat, ManyChats
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -102,7 +101,6 @@ class TranscriptContract(Contract):
     }
     least_test = "a read after a write"
     wording = _Wording()
-    workloads = {"hot-chat": HotChat, "many-chats": ManyChats, **Contract.workloads}
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_transcripts(history, judgement)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+from ...models.contracts import workloads_of
 from ...models.errors import UsageError
 from ...targets.actor import Actor, dismiss
 from ...targets.database_source import DatabaseSource
@@ -25,13 +26,14 @@ class Preparation:
         """It is for the target's first contract, and by default for that one's first workload."""
         self.env, self.inspected, self._isolate = env, inspected, isolate
         self.contract = contract = inspected.contracts[0]
-        self.workload = name = workload or next(iter(contract.workloads))
-        if name not in contract.workloads:
+        workloads = workloads_of(contract)
+        self.workload = name = workload or next(iter(workloads))
+        if name not in workloads:
             raise UsageError(
                 f"The {contract.name} contract has no workload {name}. Use "
-                f"{' or '.join(contract.workloads)}."
+                f"{' or '.join(workloads)}."
             )
-        if lacks := contract.workloads[name](contract, inspected.profile, 1, None).lacks():
+        if lacks := workloads[name](contract, inspected.profile, 1, None).lacks():
             raise UsageError(f"The {name} workload needs {lacks}. Use another --workload.")
         # An id as the workers will make them, so that a pattern with no room is refused here.
         accepted_id(inspected.profile, f"{'f' * 8}-w100u100-1000000")

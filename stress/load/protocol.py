@@ -8,7 +8,7 @@ import msgspec
 
 from ...models import jsontext
 from ...models.contract import Contract
-from ...models.contracts import find_contract, recorded_contract
+from ...models.contracts import find_contract, recorded_contract, workloads_of
 from ...models.profile import Profile
 from ...models.workload import Round, Workload
 from ...targets.target import Target
@@ -47,7 +47,9 @@ class Plan(msgspec.Struct, tag=True, kw_only=True):
     first: int = 0
 
     def workload_of(self, contract: Contract) -> Workload:
-        return contract.workloads[self.workload](contract, self.profile, self.claimers, self.rate)
+        return workloads_of(contract)[self.workload](
+            contract, self.profile, self.claimers, self.rate
+        )
 
 
 class Layout(msgspec.Struct, frozen=True):

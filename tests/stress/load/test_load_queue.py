@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 from paths import STORES
 
+from deadheat.models.contracts import workloads_of
 from deadheat.models.history import Operation
 from deadheat.models.profile import Profile
 from deadheat.models.queue.contract import QUEUE
@@ -46,7 +47,7 @@ def on(load, server_url, tmp_path):
 
 def workload(*ops):
     profile = Profile(frozenset({"put", "take", "ack", *ops}), ttl=30)
-    return QUEUE.workloads["queue"](QUEUE, profile, 2, None)
+    return workloads_of(QUEUE)["queue"](QUEUE, profile, 2, None)
 
 
 def test_a_fenced_queue_passes_across_workers_with_every_job_finished(on, deadheat):

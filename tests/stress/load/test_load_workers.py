@@ -20,6 +20,7 @@ time.time = lambda: _wall() - 3600
 DRAINING = """
 from deadheat.models.claims.contract import CLAIMS
 from deadheat.models.claims.workloads import Spread
+from deadheat.models.contracts import WORKLOADS, workloads_of
 from deadheat.models.workload import Round
 
 class Draining(Spread):
@@ -40,7 +41,7 @@ class Draining(Spread):
     def figures(self):
         return {"drained": self.drained}
 
-CLAIMS.workloads["draining"] = Draining
+workloads_of(CLAIMS)["draining"], WORKLOADS["draining"] = Draining, CLAIMS
 """
 
 
