@@ -19,7 +19,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -58,6 +57,7 @@ _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _NOTIFICATION, _ANSWER = struct.Struct("=QI4xi4x8x6Q"), struct.Struct("=QqiI")
 _NEW_DESCRIPTOR = struct.Struct("=QIIII")
+_MEMORY_RANGE, _NO_NOTIFICATION = struct.Struct("PN"), bytes(_NOTIFICATION.size)
 _LONGEST_PATH, _WORKING_DIRECTORY = 4096, -100
 
 
@@ -74,18 +74,34 @@ class Rule(NamedTuple):
     error: int = 0
 
 
+class _MemoryReader:
+    """Reads another process's memory with one system call. It serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self._buffer = ctypes.create_string_buffer(_LONGEST_PATH)
+        self._ours = _MEMORY_RANGE.pack(ctypes.addressof(self._buffer), len(self._buffer))
+        self._bytes, self._copy = memoryview(self._buffer), _libc().process_vm_readv
+
+    def read(self, thread: int, address: int, size: int) -> bytes:
+        if self._copy(thread, self._ours, 1, _MEMORY_RANGE.pack(address, size), 1, 0) == size:
+            return self._bytes[:size].tobytes()
+        # This is slower, but it works in more containers, and its error says what is wrong.
+        return _read(f"/proc/{thread}/mem", size, address)
+
+
 class SystemCall(NamedTuple):
     id: int
     thread: int
     name: str
     arguments: list[int]
+    memory: _MemoryReader
 
     def read(self, argument: int, size: int) -> bytes:
         """What one of its arguments points to."""
-        return self.read_at(self.arguments[argument], size)
+        return self.memory.read(self.thread, self.arguments[argument], size)
 
     def read_at(self, address: int, size: int) -> bytes:
-        return _read(f"/proc/{self.thread}/mem", size, address)
+        return self.memory.read(self.thread, address, size)
 
     def descriptor(self) -> str:
         """The link in /proc for the descriptor that is its first argument."""
@@ -129,22 +145,26 @@ class Listener:
         self._descriptor, self._poll = descriptor, select.poll()
         self._poll.register(descriptor, select.POLLIN)
         self._names = {_number(name): name for name in _NUMBERS}
+        self._memory = _MemoryReader()
         #: Set once every process under the filter has ended.
         self.ended = False
 
     def fileno(self) -> int:
         return self._descriptor
 
-    def receive(self) -> SystemCall | None:
-        """None if the caller was interrupted meanwhile, or has ended."""
-        events = sum(mask for _, mask in self._poll.poll(0))
+    def receive(self, events: int = 0) -> SystemCall | None:
+        """None if the caller was interrupted meanwhile, or has ended. If `poll` has just been
+        asked about this listener, `events` is its answer."""
+        events = events or sum(mask for _, mask in self._poll.poll(0))
         self.ended = bool(events & select.POLLHUP)
-        with suppress(FileNotFoundError, InterruptedError):
-            if events & select.POLLIN:
-                data = fcntl.ioctl(self._descriptor, _RECEIVE, bytes(_NOTIFICATION.size))
-                identity, thread, number, *arguments = _NOTIFICATION.unpack(data)
-                return SystemCall(identity, thread, self._names[number], arguments)
-        return None
+        if not events & select.POLLIN:
+            return None
+        try:
+            data = fcntl.ioctl(self._descriptor, _RECEIVE, _NO_NOTIFICATION)
+        except (FileNotFoundError, InterruptedError):
+            return None
+        identity, thread, number, *arguments = _NOTIFICATION.unpack(data)
+        return SystemCall(identity, thread, self._names[number], arguments, self._memory)
 
     def answer(self, call: SystemCall, run: bool = True) -> None:
         """Let the call run, or else return 0 from it at once."""
@@ -171,11 +191,13 @@ class Listener:
         os.close(self._descriptor)
 
     def _send(self, answer: bytes) -> None:
-        while True:
-            with suppress(InterruptedError):
-                with suppress(FileNotFoundError):
-                    fcntl.ioctl(self._descriptor, _SEND, answer)
-                return
+        try:
+            fcntl.ioctl(self._descriptor, _SEND, answer)
+        except InterruptedError:
+            self._send(answer)
+        except FileNotFoundError:
+            # The caller has been killed.
+            pass
 
 
 def start_filtered(start: Callable[[], T], rules: Sequence[Rule]) -> tuple[T, Listener]:
@@ -233,8 +255,13 @@ def _number(name: str) -> int | None:
     return _NUMBERS[name][_MACHINES.index(platform.machine())]
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _install(code: bytes) -> int:
-    libc = ctypes.CDLL(None, use_errno=True)
+    libc = _libc()
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
     # An ordinary user may install a filter only after giving up setuid programs.

@@ -246,4 +246,5 @@ class Scheduler(SchedulerState, ExitStack):
                 reply = actor.process.abandon(Error("failed", text))
             self.policy.on_reply(actor, reply)
         else:
-            self.interceptor.on_message(actor, message)
+            for each in message[1] if message[0] == "several" else [message]:
+                self.interceptor.on_message(actor, each)

@@ -57,6 +57,8 @@ class ProgramHolder(StatementHolder):
         self._listening = False
         self._holding = self._idle = self._in_step = self._really_waits = False
         self._held: _Held | None = None
+        self._while_held = select.poll()
+        self._while_held.register(channel, select.POLLIN)
         #: The lock request that was let through last, until we have seen how it went.
         self._requested: _Request | None = None
         #: The same, if it was refused or its snapshot was out of date.
@@ -64,6 +66,8 @@ class ProgramHolder(StatementHolder):
         #: The actions that SQLite is about to repeat within the step that is running.
         self._repeats: list[Action] = []
         self._calls = self._steps_since_failure = 0
+        #: Messages that will go to the scheduler with the next one, so that it wakes only once.
+        self._unsent: list[tuple[Any, ...]] = []
 
     def start_program(
         self, start: Callable[[dict[str, str]], Program], environment: dict[str, str]
@@ -72,6 +76,7 @@ class ProgramHolder(StatementHolder):
             lambda: start(self._sql.preloading(environment)), _RULES
         )
         self._listening = True
+        self._while_held.register(self._listener, select.POLLIN)
         return program
 
     def begin_call(self, pace: Pace) -> None:
@@ -87,7 +92,9 @@ class ProgramHolder(StatementHolder):
         self._sql.record(False)
         self._holding, self._idle = False, True
         while self._locks.other_databases:
-            self._channel.send("other file", self._locks.other_databases.pop())
+            self._unsent.append(("other file", self._locks.other_databases.pop()))
+        if self._unsent:
+            self._send()
 
     def await_message(self) -> None:
         while not self.select([self._channel], [], None)[0]:
@@ -97,38 +104,58 @@ class ProgramHolder(StatementHolder):
         self, readers: Sequence[Any], writers: Sequence[Any], seconds: float | None
     ) -> tuple[list[Any], list[Any]]:
         """While a call is held it does not return, so an operation cannot end before its step."""
+        waiting = select.poll()
+        for each in readers:
+            waiting.register(each, select.POLLIN)
+        for each in writers:
+            waiting.register(each, select.POLLOUT)
+        listener = self._listener.fileno() if self._listening else -1
+        if self._listening:
+            waiting.register(listener, select.POLLIN)
         while True:
-            listener: list[Any] = [self._listener] if self._listening else []
             if self._held is not None:
-                if self._channel in select.select([self._channel, *listener], [], [])[0]:
+                ready = dict(self._while_held.poll())
+                if self._channel.fileno() in ready:
                     self._obey(self._held, self._channel.receive()[0])
                     continue
             else:
-                readable, writable, _ = select.select([*readers, *listener], writers, [], seconds)
-                if not listener or readable != listener or writable:
-                    return [each for each in readable if each in readers], writable
-            if (call := self._listener.receive()) is not None:
+                ready = dict(waiting.poll(None if seconds is None else seconds * 1000))
+                if len(ready) != 1 or listener not in ready:
+                    readable = [each for each in readers if each.fileno() in ready]
+                    return readable, [each for each in writers if each.fileno() in ready]
+            if (call := self._listener.receive(ready[listener])) is not None:
                 try:
                     self._on_call(call)
                 except OSError:
                     # The process has ended, or the call has a bad argument and will fail by itself.
                     self._listener.answer(call)
-            self._listening = not self._listener.ended
+            if self._listener.ended:
+                self._listening = False
+                waiting.unregister(listener)
+                self._while_held.unregister(listener)
 
     def _on_call(self, call: SystemCall) -> None:
         if self._held is not None and call.thread == self._held.call.thread:
             # Before Linux 5.19, a signal makes a held call start again.
             self._held = self._held._replace(call=call)
             return
-        lock = self._locks.lock_in(call)
-        if lock or (self._requested and self._requested.lock.call.thread == call.thread):
+        if self._requested and self._requested.lock.call.thread == call.thread:
             self._see_how_it_went()
-        sleeps = call.name.endswith("nanosleep")
+        # Even a routine call could hide how another thread's request went.
+        lock = self._locks.lock_in(call, skips_routine=self._requested is None)
+        if lock:
+            self._see_how_it_went()
+        elif call.name == "fcntl":
+            self._listener.answer(call)
+            return
+        sleeps = lock is None and call.name.endswith("nanosleep")
         if sleeps and self._failed and self._failed.lock.call.thread == call.thread:
             self._on_busy_handler(call, self._failed)
             return
-        action = self._locks.action_of(lock) if lock else None
-        action = Action.COMMIT if self._locks.is_commit(call) else action
+        if lock:
+            action = self._locks.action_of(lock)
+        else:
+            action = Action.COMMIT if self._locks.is_commit(call) else None
         if action in self._repeats:
             del self._repeats[: self._repeats.index(action) + 1]
         elif action and self._holding and self._held is None:
@@ -150,7 +177,7 @@ class ProgramHolder(StatementHolder):
         elif self._holding and self._held is None and not self._really_waits:
             self._held = _Held(sleep, None)
             self._report_released()
-            self._channel.send("busy")
+            self._send(("busy",))
         else:
             self._listener.answer(sleep)
 
@@ -161,11 +188,11 @@ class ProgramHolder(StatementHolder):
             self._channel.send("gap", _SHARING)
         self._end_step()
         if action == Action.COMMIT and lock and lock.in_shm:
-            self._channel.send("visible")
+            self._unsent.append(("visible",))
         self._held, self._in_step = _Held(call, action, lock, state), True
         self._failed, self._repeats, self._really_waits = None, [], False
         self._steps_since_failure += 1
-        self._channel.send("action", action.name, self._steps_since_failure, self._sql.running())
+        self._send(("action", action.name, self._steps_since_failure, self._sql.running()))
 
     def _obey(self, held: _Held, order: str) -> None:
         """The order `go` runs a step, `wait` lets a busy handler sleep, and others end stepping."""
@@ -192,7 +219,7 @@ class ProgramHolder(StatementHolder):
             return
         self._requested, (lock, action) = None, request
         self._locks.is_stale &= action != Action.WRITE
-        if granted := lock.was_granted():
+        if granted := self._locks.was_granted(lock):
             self._locks.take(lock, action)
         # A connection that closes in WAL mode tries for a lock, and does not mind a refusal.
         refused = not granted and (lock.in_shm or action is not None or self._locks.writing)
@@ -212,10 +239,14 @@ class ProgramHolder(StatementHolder):
             error = "SQLITE_BUSY_SNAPSHOT" if stale else "SQLITE_BUSY"
             self._steps_since_failure = 0
         self._report_released()
-        self._channel.send("ran", error, -1, self._locks.writing or self._locks.reading)
+        self._unsent.append(("ran", error, -1, self._locks.writing or self._locks.reading))
         if ended:
-            self._channel.send("sql", *ended)
+            self._unsent.append(("sql", *ended))
 
     def _report_released(self) -> None:
         if self._locks.released():
-            self._channel.send("released")
+            self._unsent.append(("released",))
+
+    def _send(self, *last: tuple[Any, ...]) -> None:
+        messages, self._unsent = [*self._unsent, *last], []
+        self._channel.send("several", messages)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,9 @@ FRAME_HEADER_BYTES = 24
 _HEADER, _MARKS, _MARK_BYTES = slice(0, 48), 100, 4
 #: In the database file: a byte that is 2 in WAL mode.
 _JOURNAL_MODE = 18
+#: In a descriptor's file in /proc/PID/fdinfo: the kind of a lock, and its first and last byte.
+_HELD_LOCK = re.compile(rb" (READ|WRITE) \S+ \S+ (\d+) (\w+)")
+_MOST_OPEN_FILES = 32
 
 
 class Action(StrEnum):
@@ -30,6 +34,14 @@ class Action(StrEnum):
     UNLOCK = "gives up the write lock"
 
 
+#: With a rollback journal, by a lock's type and first byte.
+_ACTIONS = {
+    (fcntl.F_RDLCK, PENDING): Action.READ,
+    (fcntl.F_WRLCK, RESERVED): Action.WRITE,
+    (fcntl.F_WRLCK, PENDING): Action.EXCLUDE,
+}
+
+
 class Lock(NamedTuple):
     call: SystemCall
     in_shm: bool
@@ -37,20 +49,14 @@ class Lock(NamedTuple):
     type: int
     start: int
 
-    def was_granted(self) -> bool:
-        """Ask before the program's next lock call runs."""
-        kind = "WRITE" if self.type == fcntl.F_WRLCK else "READ"
-        return any(
-            kind in line and int(line[-2]) <= self.start <= float(line[-1].replace("EOF", "inf"))
-            for line in self.call.locks()
-        )
-
 
 class Locks:
     """The locks that one program has on one database."""
 
     def __init__(self, file: Path) -> None:
-        self._file = str(file)
+        self._file, self._shm_file = str(file), f"{file}-shm"
+        #: By thread and descriptor, its open file in /proc. Opening costs more than reading.
+        self._fdinfo: dict[tuple[int, int], int] = {}
         #: The names of other SQLite databases that it has locked.
         self.other_databases: set[str] = set()
         #: The locks that others may have to wait for. A reader in WAL mode is in nobody's way.
@@ -62,12 +68,18 @@ class Locks:
         self._snapshot = b""
         self._committed = False
 
-    def lock_in(self, call: SystemCall) -> Lock | None:
-        """None unless the call is about a lock on this database."""
+    def lock_in(self, call: SystemCall, skips_routine: bool) -> Lock | None:
+        """None unless the call is about a lock on this database. With `skips_routine`, also None
+        for the calls that only complete a read lock or an unlock, which tell nothing new."""
         if call.name != "fcntl":
             return None
         kind, start = requested_lock(call)
-        if (file := call.file()) in (self._file, f"{self._file}-shm"):
+        if skips_routine and (
+            (kind == fcntl.F_UNLCK and start == PENDING)
+            or (kind == fcntl.F_RDLCK and start == SHARED and not self.writing)
+        ):
+            return None
+        if (file := call.file()) in (self._file, self._shm_file):
             return Lock(call, file != self._file, kind, start)
         if start == PENDING:
             self.other_databases.add(Path(file).name)
@@ -88,11 +100,7 @@ class Locks:
             return self._action_with_a_log(lock)
         if lock.type != fcntl.F_WRLCK and lock.start in (0, SHARED) and self.writing:
             return Action.COMMIT if self._exclusive else Action.UNLOCK
-        action = {
-            (fcntl.F_RDLCK, PENDING): Action.READ,
-            (fcntl.F_WRLCK, RESERVED): Action.WRITE,
-            (fcntl.F_WRLCK, PENDING): Action.EXCLUDE,
-        }.get((lock.type, lock.start))
+        action = _ACTIONS.get((lock.type, lock.start))
         # In WAL mode the database file is locked only as connections open and close.
         return action if action and not self._uses_a_log() else None
 
@@ -115,6 +123,31 @@ class Locks:
             return b""
         shm, mark = self._shm(), _MARKS + _MARK_BYTES * (lock.start - WAL_READS.start)
         return shm[_HEADER] + shm[mark : mark + _MARK_BYTES]
+
+    def was_granted(self, lock: Lock) -> bool:
+        """Ask before the program's next lock call runs."""
+        wanted = b"WRITE" if lock.type == fcntl.F_WRLCK else b"READ"
+        for kind, first, last in _HELD_LOCK.findall(self._read_fdinfo(lock.call)):
+            if (
+                kind == wanted
+                and int(first) <= lock.start
+                and (last == b"EOF" or lock.start <= int(last))
+            ):
+                return True
+        return False
+
+    def _read_fdinfo(self, call: SystemCall) -> bytes:
+        key = call.thread, call.arguments[0]
+        if key in self._fdinfo:
+            try:
+                return os.pread(self._fdinfo[key], 8192, 0)
+            except OSError:
+                # The thread has ended, and another may have its id by now.
+                os.close(self._fdinfo.pop(key))
+        if len(self._fdinfo) >= _MOST_OPEN_FILES:
+            os.close(self._fdinfo.pop(next(iter(self._fdinfo))))
+        self._fdinfo[key] = os.open(call.descriptor().replace("/fd/", "/fdinfo/"), os.O_RDONLY)
+        return os.pread(self._fdinfo[key], 8192, 0)
 
     def take(self, lock: Lock, action: Action | None) -> None:
         """The program has been granted this lock."""
@@ -163,7 +196,7 @@ class Locks:
         return _start_of(self._file, _JOURNAL_MODE + 1)[_JOURNAL_MODE:] == b"\2"
 
     def _shm(self) -> bytes:
-        return _start_of(f"{self._file}-shm", WAL_WRITE)
+        return _start_of(self._shm_file, WAL_WRITE)
 
 
 def _start_of(path: str, size: int) -> bytes:
