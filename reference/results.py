@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 #: Any JSON object with a non-empty string `id` and `role`.
@@ -88,3 +88,9 @@ class Entry:
     message: Message
     position: int
     role: str
+
+
+def as_json(result: Any) -> dict[str, Any]:
+    """One of these results, without the fields that are None."""
+    values = ((each.name, getattr(result, each.name)) for each in fields(result))
+    return {name: value for name, value in values if value is not None}

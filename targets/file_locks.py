@@ -6,6 +6,8 @@ they are in the database file. With a write-ahead log (WAL) they are in the `-sh
 
 from __future__ import annotations
 
+import fcntl
+import re
 import struct
 
 from .seccomp import Rule, SystemCall
@@ -18,9 +20,21 @@ RESERVED, SHARED = PENDING + 1, PENDING + 2
 WAL_WRITE, WAL_READS = 120, range(123, 128)
 
 _FLOCK = struct.Struct("hhqq")
+_HELD_LOCK = re.compile(rb" (READ|WRITE) \S+ \S+ (\d+) (\w+)")
 
 
 def requested_lock(call: SystemCall) -> tuple[int, int]:
     """Its type, which is F_RDLCK, F_WRLCK or F_UNLCK, and its first byte."""
     kind, _, start, _ = _FLOCK.unpack(call.read(2, _FLOCK.size))
     return kind, start
+
+
+def held_locks(fdinfo: bytes) -> list[tuple[int, range]]:
+    """The type and the bytes of each lock, from the content of `SystemCall.fdinfo`."""
+    return [
+        (
+            fcntl.F_WRLCK if kind == b"WRITE" else fcntl.F_RDLCK,
+            range(int(first), 2**63 if last == b"EOF" else int(last) + 1),
+        )
+        for kind, first, last in _HELD_LOCK.findall(fdinfo)
+    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -136,6 +137,21 @@ class Program(Child):
 
     def _reap(self, block: bool) -> int | None:
         return self._process.wait() if block else self._process.poll()
+
+
+def free_port() -> int:
+    """A port of the loopback interface, for a child to listen on."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def read_bytes(path: str, size: int = 8192, offset: int = 0) -> bytes:
+    """A part of a file, as of one in /proc, in a fraction of the time that `open` would take."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, size, offset)
+    finally:
+        os.close(descriptor)
 
 
 def ending_of(status: int) -> str:

@@ -17,11 +17,14 @@ import select
 import struct
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from .processes import read_bytes
 
 T = TypeVar("T")
 
@@ -86,7 +89,7 @@ class _MemoryReader:
         if self._copy(thread, self._ours, 1, _MEMORY_RANGE.pack(address, size), 1, 0) == size:
             return self._bytes[:size].tobytes()
         # This is slower, but it works in more containers, and its error says what is wrong.
-        return _read(f"/proc/{thread}/mem", size, address)
+        return read_bytes(f"/proc/{thread}/mem", size, address)
 
 
 class SystemCall(NamedTuple):
@@ -112,17 +115,19 @@ class SystemCall(NamedTuple):
         # pathlib would take longer than the call.
         return os.readlink(self.descriptor())  # noqa: PTH115
 
-    def locks(self) -> list[list[str]]:
-        """The locks that its process now has through that descriptor, as /proc/locks has them."""
-        return self._information("lock:")
+    def open_files(self) -> Iterator[str]:
+        """The paths of all that its process has open."""
+        for descriptor in Path(self.descriptor()).parent.iterdir():
+            with suppress(OSError):
+                yield str(descriptor.readlink())
+
+    def fdinfo(self) -> str:
+        """The file in /proc that tells of the flags and the locks of its descriptor."""
+        return self.descriptor().replace("/fd/", "/fdinfo/")
 
     def status_flags(self) -> int:
-        """Those of that descriptor, such as O_NONBLOCK."""
-        return int(self._information("flags:")[0][1], 8)
-
-    def _information(self, key: str) -> list[list[str]]:
-        text = _read(self.descriptor().replace("/fd/", "/fdinfo/"), 8192, 0).decode()
-        return [line.split() for line in text.splitlines() if line.startswith(key)]
+        """Those of its descriptor, such as O_NONBLOCK."""
+        return int(read_bytes(self.fdinfo()).partition(b"flags:")[2].split()[0], 8)
 
     def path(self) -> str:
         """A path by which we reach the file that a call such as `open` or `openat` names."""
@@ -300,11 +305,3 @@ def _filter(rules: tuple[Rule, ...]) -> bytes:
             ]
         code += [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(body), number), *body]
     return b"".join(struct.pack("=HBBI", *each) for each in [*code, allow])
-
-
-def _read(path: str, size: int, offset: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.pread(descriptor, size, offset)
-    finally:
-        os.close(descriptor)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import http.client
 import os
-import socket
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -12,7 +11,7 @@ from functools import partial
 from typing import IO, Any
 
 from .guard.guard import Guard
-from .processes import Program
+from .processes import Program, free_port
 
 HOST = "127.0.0.1"
 #: Runs a command, and kills all that it has started as soon as our end of its input closes, which
@@ -44,8 +43,7 @@ class Service:
         folder: os.PathLike[str] | None = None,
     ) -> None:
         """`name` is for the guard's journal. With no `log`, it writes to our own output."""
-        with socket.create_server((HOST, 0)) as spare:
-            self.port: int = spare.getsockname()[1]
+        self.port = free_port()
         variables = {**variables, "PORT": str(self.port)}
         self.name, self._guard = name, guard
         self.process = shell_command(

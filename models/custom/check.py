@@ -9,7 +9,7 @@ from itertools import islice
 from ..history import Operation
 from ..jsontext import fingerprint, loads
 from ..judgement import Judgement
-from ..linearizability import Block, Broken, Call, OrderSearch, search, unwind
+from ..linearizability import Block, Broken, Call, OrderSearch, search
 from ..wording import Wording
 from .model import REJECTED, Model, Outcome, State
 
@@ -125,6 +125,6 @@ def _report(
         f"{wording.ending(operation)}, which no order of the calls explains. In the closest, the "
         f"model gives {' or '.join(islice(due, 4))}{' or more' * (len(due) > 4)}."
     )
-    placed = [each for each, _ in islice(unwind(block.trail), 5)]
-    racing = [each for each in calls if each.start <= call.end and call.start <= each.end]
+    placed = block.last_placed(5)
+    racing = [each for each in calls if each.overlaps(call)]
     judgement.report("matches-model", reason, [each.source for each in (call, *placed, *racing)])

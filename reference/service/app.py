@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import json
 import logging
 import time
@@ -18,7 +17,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ...models.contracts import OPERATIONS
-from ..results import Claimed, Receipt
+from ..results import Claimed, Receipt, as_json
 from ..store import PROMISES, Store
 from ..validation import MAX_DEPTH, check_name, milliseconds
 from . import openapi
@@ -199,13 +198,8 @@ async def _arguments(request: Request) -> dict[str, Any]:
     return arguments
 
 
-def _fields(result: Any) -> dict[str, Any]:
-    values = ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result))
-    return {name: value for name, value in values if value is not None}
-
-
 def _reply(status: int, content: object) -> Response:
-    return Response(json.dumps(content, default=_fields), status, media_type="application/json")
+    return Response(json.dumps(content, default=as_json), status, media_type="application/json")
 
 
 def _error(status: int, kind: str, message: str) -> Response:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import re
@@ -15,7 +14,8 @@ import click
 
 from ...models.errors import UsageError
 from ...reports.text import printable
-from .. import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
+from .. import Claimed, ClaimOutcome, Held, Lost, Refused, Released
+from ..results import as_json
 from .protocol import DEFAULT_URL
 from .serve_command import SECRET_FILE, find_signer
 
@@ -163,7 +163,7 @@ def _act(client: Client, args: SimpleNamespace) -> int:
         case "claim" | "release":
             outcome = getattr(client, args.action)(args.message, args.handle)
             line = _outcome_line(args.action, args.message, outcome)
-            _say(args, line, {"id": args.message, **_fields(outcome)})
+            _say(args, line, {"id": args.message, **as_json(outcome)})
             return 1 if isinstance(outcome, Refused) else 0
         case "inbox":
             _inbox(client, args)
@@ -175,12 +175,12 @@ def _act(client: Client, args: SimpleNamespace) -> int:
 
 def _inbox(client: Client, args: SimpleNamespace) -> None:
     if args.json and not args.follow:
-        print(json.dumps([_fields(receipt) for receipt in client.inbox(args.handle, args.after)]))
+        print(json.dumps([as_json(receipt) for receipt in client.inbox(args.handle, args.after)]))
         return
     with suppress(KeyboardInterrupt):
         for receipt in (client.follow if args.follow else client.inbox)(args.handle, args.after):
             verb = "claimed" if receipt.kind == "claimed" else "took over your claim on"
-            _say(args, f"(claim) {receipt.by} {verb} #{receipt.message}", _fields(receipt))
+            _say(args, f"(claim) {receipt.by} {verb} #{receipt.message}", as_json(receipt))
 
 
 def _outcome_line(action: str, message: int, outcome: ClaimOutcome | Released) -> str:
@@ -207,10 +207,6 @@ def _span(seconds: int) -> str:
     if hours:
         return f"{hours}h{minutes}m{seconds}s"
     return f"{minutes}m{seconds}s" if minutes else f"{seconds}s"
-
-
-def _fields(result: ClaimOutcome | Released | Receipt) -> dict[str, Any]:
-    return {name: value for name, value in dataclasses.asdict(result).items() if value is not None}
 
 
 def _say(args: SimpleNamespace, line: str, data: dict[str, Any]) -> None:

@@ -15,7 +15,17 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..file_locks import LOCK_CALLS, PENDING, RESERVED, SHARED, WAL_READS, WAL_WRITE, requested_lock
+from ..file_locks import (
+    LOCK_CALLS,
+    PENDING,
+    RESERVED,
+    SHARED,
+    WAL_READS,
+    WAL_WRITE,
+    held_locks,
+    requested_lock,
+)
+from ..processes import read_bytes
 from ..seccomp import Rule, SystemCall
 from .allow import Allow
 from .journal import Event, Journal, Kind
@@ -85,10 +95,11 @@ class Files:
             return None
         # The first reader of a WAL database takes the write lock too, to build the log's index,
         # but it has no read lock then.
-        if in_shm and not any(int(line[-2]) in WAL_READS for line in call.locks()):
+        held = held_locks(read_bytes(call.fdinfo())) if in_shm else []
+        if in_shm and not any(span.start in WAL_READS for _, span in held):
             return None
         # And the last one to close it asks for the whole file, and does not mind a refusal.
-        closes = not in_shm and start != RESERVED and _has_open(call, f"{database}-shm")
+        closes = not in_shm and start != RESERVED and f"{database}-shm" in call.open_files()
         if not closes and is_allowed:
             self._tell_once("reached", command, database, WRITE)
         elif not closes:
@@ -100,14 +111,6 @@ class Files:
         if (kind, name) not in self._told:
             self._told.add((kind, name))
             self._journal.add(kind, command, name, detail)
-
-
-def _has_open(call: SystemCall, file: str) -> bool:
-    for descriptor in Path(call.descriptor()).parent.iterdir():
-        with suppress(OSError):
-            if str(descriptor.readlink()) == file:
-                return True
-    return False
 
 
 def remove_leftovers(events: Iterable[Event]) -> None:

@@ -11,7 +11,6 @@ import pwd
 import re
 import secrets
 import shutil
-import socket
 import stat
 import subprocess
 import tempfile
@@ -23,7 +22,7 @@ from typing import Any
 
 from ...models.errors import NotInstalled, UsageError
 from ..disk import full_folder, is_full, tells_of_a_full_disk
-from ..processes import Program
+from ..processes import Program, free_port
 from ..secrets import hide, remember
 from ..workspace import workspace
 
@@ -134,7 +133,7 @@ class PrivateServer:
         """Start it, or start it again on the same port after `stop`."""
         fixed = self.port
         for _ in range(5):
-            self.port = fixed or _free_port()
+            self.port = fixed or free_port()
             settings = {
                 "listen_addresses": "127.0.0.1",
                 "port": str(self.port),
@@ -235,12 +234,6 @@ def _reachable() -> Path:
     usual = Path(tempfile.gettempdir()).resolve()
     open_to_all = all(path.stat().st_mode & stat.S_IXOTH for path in (usual, *usual.parents))
     return usual if os.geteuid() != 0 or open_to_all else Path("/tmp")
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def _verifier(password: str) -> str:

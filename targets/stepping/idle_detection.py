@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..processes import read_bytes
+
 #: How long a program must have sent nothing, on a system that does not show its threads.
 SILENCE = 0.0 if Path("/proc/thread-self/children").exists() else 0.01
 #: Running or ready to run, and waiting for the disk.
@@ -45,18 +47,18 @@ class Processes:
     def _are_asleep(self) -> bool:
         try:
             # The id that the system gave out last changes with each new thread or process.
-            if (newest := _read("/proc/loadavg").split()[-1]) != self._newest_id:
+            if (newest := read_bytes("/proc/loadavg").split()[-1]) != self._newest_id:
                 self._newest_id = newest
                 self._list_threads()
             # A thread may wake one that was already looked at, and then fall asleep. It has used
             # CPU time if so.
             before = list(map(time.clock_gettime_ns, self._clocks))
-            for stat in map(_read, self._stat_files):
+            for stat in map(read_bytes, self._stat_files):
                 if stat[stat.rindex(b")") + 2] in _AWAKE:
                     return False
             if before != list(map(time.clock_gettime_ns, self._clocks)):
                 return False
-            return _read("/proc/loadavg").split()[-1] == newest or not self._list_threads()
+            return read_bytes("/proc/loadavg").split()[-1] == newest or not self._list_threads()
         except (OSError, ValueError):
             # A thread has just ended.
             self._newest_id = b""
@@ -79,14 +81,6 @@ class Processes:
                 self._clocks.append(~pid << 3 | _PROCESS_CLOCK)
                 for thread in threads:
                     with suppress(OSError):
-                        pids += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+                        pids += map(int, read_bytes(f"/proc/{pid}/task/{thread}/children").split())
             self._stat_files += [f"/proc/{pid}/task/{thread}/stat" for thread in threads]
         return self._stat_files != before
-
-
-def _read(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 4096)
-    finally:
-        os.close(descriptor)

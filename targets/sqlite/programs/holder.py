@@ -148,14 +148,12 @@ class ProgramHolder(StatementHolder):
         elif call.name == "fcntl":
             self._listener.answer(call)
             return
-        sleeps = lock is None and call.name.endswith("nanosleep")
+        sleeps = call.name.endswith("nanosleep")
         if sleeps and self._failed and self._failed.lock.call.thread == call.thread:
             self._on_busy_handler(call, self._failed)
             return
-        if lock:
-            action = self._locks.action_of(lock)
-        else:
-            action = Action.COMMIT if self._locks.is_commit(call) else None
+        action = self._locks.action_of(lock) if lock else None
+        action = Action.COMMIT if self._locks.is_commit(call) else action
         if action in self._repeats:
             del self._repeats[: self._repeats.index(action) + 1]
         elif action and self._holding and self._held is None:
@@ -184,7 +182,7 @@ class ProgramHolder(StatementHolder):
     def _hold(self, call: SystemCall, action: Action, lock: Lock | None) -> None:
         state = self._locks.read_state(lock) if lock and action == Action.READ else b""
         # Pools open their connections as they go, so look again now and then.
-        if self._calls.bit_count() == 1 and self._locks.connections(call.thread) > 1:
+        if self._calls.bit_count() == 1 and self._locks.connections(call) > 1:
             self._channel.send("gap", _SHARING)
         self._end_step()
         if action == Action.COMMIT and lock and lock.in_shm:

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import fcntl
 import os
-import re
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from ...file_locks import PENDING, RESERVED, SHARED, WAL_READS, WAL_WRITE, requested_lock
+from ...file_locks import (
+    PENDING,
+    RESERVED,
+    SHARED,
+    WAL_READS,
+    WAL_WRITE,
+    held_locks,
+    requested_lock,
+)
+from ...processes import read_bytes
 from ...seccomp import SystemCall
 
 #: SQLite writes each frame's header to the write-ahead log by itself.
@@ -19,8 +26,6 @@ FRAME_HEADER_BYTES = 24
 _HEADER, _MARKS, _MARK_BYTES = slice(0, 48), 100, 4
 #: In the database file: a byte that is 2 in WAL mode.
 _JOURNAL_MODE = 18
-#: In a descriptor's file in /proc/PID/fdinfo: the kind of a lock, and its first and last byte.
-_HELD_LOCK = re.compile(rb" (READ|WRITE) \S+ \S+ (\d+) (\w+)")
 _MOST_OPEN_FILES = 32
 
 
@@ -126,15 +131,8 @@ class Locks:
 
     def was_granted(self, lock: Lock) -> bool:
         """Ask before the program's next lock call runs."""
-        wanted = b"WRITE" if lock.type == fcntl.F_WRLCK else b"READ"
-        for kind, first, last in _HELD_LOCK.findall(self._read_fdinfo(lock.call)):
-            if (
-                kind == wanted
-                and int(first) <= lock.start
-                and (last == b"EOF" or lock.start <= int(last))
-            ):
-                return True
-        return False
+        held = held_locks(self._read_fdinfo(lock.call))
+        return any(kind == lock.type and lock.start in span for kind, span in held)
 
     def _read_fdinfo(self, call: SystemCall) -> bytes:
         key = call.thread, call.arguments[0]
@@ -146,7 +144,7 @@ class Locks:
                 os.close(self._fdinfo.pop(key))
         if len(self._fdinfo) >= _MOST_OPEN_FILES:
             os.close(self._fdinfo.pop(next(iter(self._fdinfo))))
-        self._fdinfo[key] = os.open(call.descriptor().replace("/fd/", "/fdinfo/"), os.O_RDONLY)
+        self._fdinfo[key] = os.open(call.fdinfo(), os.O_RDONLY)
         return os.pread(self._fdinfo[key], 8192, 0)
 
     def take(self, lock: Lock, action: Action | None) -> None:
@@ -184,24 +182,12 @@ class Locks:
         released, self._released, self._was_reading = self._released, False, self.reading
         return released
 
-    def connections(self, thread: int) -> int:
-        """How many the thread's process has open. Each has the database file open once."""
-        count = 0
-        for descriptor in Path(f"/proc/{thread}/fd").iterdir():
-            with suppress(OSError):
-                count += str(descriptor.readlink()) == self._file
-        return count
+    def connections(self, call: SystemCall) -> int:
+        """How many the caller's process has open. Each has the database file open once."""
+        return list(call.open_files()).count(self._file)
 
     def _uses_a_log(self) -> bool:
-        return _start_of(self._file, _JOURNAL_MODE + 1)[_JOURNAL_MODE:] == b"\2"
+        return read_bytes(self._file, 1, _JOURNAL_MODE) == b"\2"
 
     def _shm(self) -> bytes:
-        return _start_of(self._shm_file, WAL_WRITE)
-
-
-def _start_of(path: str, size: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, size)
-    finally:
-        os.close(descriptor)
+        return read_bytes(self._shm_file, WAL_WRITE)
