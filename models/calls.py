@@ -20,7 +20,7 @@ class Transition(NamedTuple):
 
 
 class Calls(ABC):
-    """`scenarios.py` derives what the engines send from this alone."""
+    """`derivation.py` derives what the engines send from this alone."""
 
     #: The contract's name.
     contract: str
@@ -28,7 +28,8 @@ class Calls(ABC):
 
     @abstractmethod
     def choices(self, state: Any, actor: str) -> list[Request]:
-        """The lists of any two actors match place by place, and differ only in their own names."""
+        """The calls that this actor may make. Every actor gets the same list in the same order,
+        apart from the ids and names that are its own."""
 
     @abstractmethod
     def step(self, state: Any, request: Request) -> Transition | None:
@@ -82,7 +83,8 @@ class Calls(ABC):
         return Scenario(self.contract, name, [*self.opening([*made, *after]), *path], actors, after)
 
     def extra_races(self) -> Iterable[Scenario]:
-        """For the explorer, beside those that are derived. Likewise the next two."""
+        """This and the next two add scenarios to the derived ones: for the explorer, for `contend`
+        and for the fault engine."""
         return ()
 
     def extra_crowds(self, actors: Sequence[str]) -> Iterable[Scenario]:

@@ -29,6 +29,7 @@ _MIX: dict[str, type[Workload]] = {"mix": Mix}
 _WORKLOADS: dict[Contract, dict[str, type[Workload]]] = {
     CLAIMS: {"herd": Herd, "spread": Spread, "churn": Churn, **_MIX},
     TRANSCRIPT: {"hot-chat": HotChat, "many-chats": ManyChats, **_MIX},
+    # A queue has no `mix`: that draws calls at random, and an ack needs the receipt of a take.
     QUEUE: {"queue": ProducersAndWorkers},
 }
 #: For each workload, its contract; None for one that is derived from any contract.

@@ -42,10 +42,11 @@ def _subject(finding: Finding) -> tuple[str, str]:
 def _distance_from_the_fault(
     finding: Finding, invariant: Invariant, broken_by_a_fault: bool
 ) -> tuple[int, ...]:
-    """A fault that one caller shows needs no race. Of races, the shortest has least else in it.
+    """A sort key that puts first the finding which points most directly at the cause.
 
-    A race's history may fit several explanations. One caller that is cut off leaves no such doubt,
-    so an invariant that this breaks too goes before the others.
+    A failure with one caller comes first, since it needs no race. Of races, the shortest comes
+    first. A race's history may fit several invariants, but a single caller that is cut off leaves
+    no such doubt, so an invariant that an injected fault also breaks goes before the others.
     """
     scenario = finding.scenario
     if scenario is None:

@@ -38,7 +38,7 @@ class Slice(msgspec.Struct, frozen=True):
 
 
 class LockWaits(msgspec.Struct, frozen=True):
-    """PostgreSQL's sessions that were waiting for a lock, sampled during the step."""
+    """The server's sessions that were waiting for a lock, sampled during the step."""
 
     samples: int
     mean: float

@@ -45,7 +45,7 @@ class Mix(SharedKeys):
         return "a write that may be sent twice, and the store's waivers leave none"
 
     def prepare(self, user: User) -> None:
-        """What an opening does outside its key is done once, and lasts for all keys."""
+        """Opening calls that belong to no key, such as joining a room, are made only once."""
         keyless = [each for each in self._opening(user) if not self._has_key(each)]
         self._lasting[user] = [value for each in keyless for value in each.args.values()]
         self._send(user, {"given": {}}, keyless)
@@ -72,7 +72,8 @@ class Mix(SharedKeys):
         return {"keys": self._keys}
 
     def scenarios(self, violation: Violation) -> list[Scenario]:
-        """The calls that prove it: in sequence up to the first overlap, then one to an actor."""
+        """The calls that prove the violation. Those before the first overlap are made in sequence,
+        and each later one gets an actor of its own."""
         made = [each for each in violation.operations if each.op in self.contending]
         actors = list(dict.fromkeys(each.actor for each in made))
         requests = [self._closest(each, actor_name(actors.index(each.actor))) for each in made]
@@ -84,7 +85,8 @@ class Mix(SharedKeys):
         ]
 
     def _closest(self, made: Operation, actor: str) -> Request:
-        """The choice that shares the most arguments with a call, whose ids differ from any."""
+        """The choice that shares the most arguments with a recorded call. None shares them all,
+        since the recorded call has real ids."""
         return max(
             (each for each in self._choices(actor) if each.op == made.op),
             key=lambda each: sum(argument in made.args.items() for argument in each.args.items()),
@@ -117,7 +119,7 @@ class Mix(SharedKeys):
         return self.contract.key(request.op, request.args, request.gives) is not None
 
     def _send(self, user: User, key: Any, requests: Iterable[Request], due: int = 0) -> bool:
-        """Up to the first error. Whether there was none."""
+        """Make the requests in sequence, and return False at the first error."""
         ids = _KeyIds(self.profile, user, key, self._lasting[user])
         for request in requests:
             if (args := self.contract.with_ids(request, ids)) is None:

@@ -22,7 +22,7 @@ def misspellings(given: Iterable[str], known: Collection[str]) -> dict[str, str]
     for name in names:
         letters = re.sub(r"[\W_]", "", name).lower()
         close = difflib.get_close_matches(letters, absent, n=1, cutoff=0.8)
-        # Two swapped letters make too much of a short word for that, as in `raed`.
+        # In a short word, two swapped letters fall below that cutoff, as in `raed`.
         close += [other for other in absent if sorted(other) == sorted(letters)]
         if close and name not in known:
             found[name] = absent[close[0]]

@@ -20,7 +20,8 @@ def actor_of_each_caller(contract: Contract, scenario: Scenario) -> dict[str, in
 
 
 def kept_to_one_instance(contract: Contract, scenario: Scenario) -> Scenario | None:
-    """Without calls in another actor's name. None if two actors would race as one caller."""
+    """The scenario without the calls that an actor makes as another actor's caller. None if that
+    would remove a call that races."""
     homes = actor_of_each_caller(contract, scenario)
     actors = [
         [each for each in script if homes.get(contract.caller(each) or "", index) == index]

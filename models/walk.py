@@ -13,7 +13,7 @@ from .scenario import Request
 _MOST_STATES, _FEWEST_STATES, _MOST_DEPTH = 500, 20, 120
 #: Every two calls are tried in every state, so a model with many calls gets fewer states.
 _MOST_PAIRS = 10_000
-#: Trying this many takes some seconds, so not even `_FEWEST_STATES` is kept to beyond it.
+#: Trying this many pairs takes some seconds, so this limit overrides `_FEWEST_STATES`.
 _MOST_PAIRS_EVER = 60_000
 
 

@@ -91,7 +91,8 @@ class Workload(ABC):
         return None
 
     def lead(self, play: Play, going: Callable[[], bool]) -> None:
-        """The master's part. A round that it plays once `going()` is false is only checked."""
+        """Runs on the master, and plays the rounds. A round that is played after `going()` has
+        become false is checked, but not measured."""
         play(Round(endless=True))
 
     def prepare(self, user: User) -> None:
@@ -109,7 +110,7 @@ class Workload(ABC):
 
     @abstractmethod
     def scenarios(self, violation: Violation) -> list[Scenario]:
-        """For a replay file: the workload's race in small, then another that it may have been."""
+        """Small scenarios that may repeat the violation, for a replay file, likeliest first."""
 
     def won(self, operation: Operation) -> bool | None:
         """Whether a contending call won or lost; None if it did neither."""

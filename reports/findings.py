@@ -23,7 +23,7 @@ class Span(NamedTuple):
     when: str
 
 
-class Calls(NamedTuple):
+class ShownCalls(NamedTuple):
     """A finding's operations. A number among them stands for that many that are left out."""
 
     before: list[Operation | int]
@@ -32,16 +32,16 @@ class Calls(NamedTuple):
     after: list[Operation | int]
 
 
-def calls_of(finding: Finding, most: int) -> Calls:
+def calls_of(finding: Finding, most: int) -> ShownCalls:
     operations = sorted(finding.operations, key=lambda operation: operation.start)
     in_turn = finding.engine == "model" or (finding.scenario and not finding.scenario.actors)
     if not finding.steps and not in_turn:
-        return Calls([], _spans(both_ends(operations, most)), [])
+        return ShownCalls([], _spans(both_ends(operations, most)), [])
     stepped = {step.actor for step in finding.steps}
     first = next((op.start for op in operations if op.actor in stepped), None)
     others = [op for op in operations if op.actor not in stepped]
     before = [op for op in others if first is None or op.start < first]
-    return Calls(both_ends(before, most), [], both_ends(others[len(before) :], most))
+    return ShownCalls(both_ends(before, most), [], both_ends(others[len(before) :], most))
 
 
 def _spans(shown: Sequence[Operation | int]) -> list[Span | int]:
@@ -80,7 +80,8 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
 def with_folded(
     findings: Sequence[Finding],
 ) -> Iterator[tuple[Finding, list[Finding], list[Finding]]]:
-    """As `clearest`, and with each finding the clearest of those that are folded under it."""
+    """Each finding of `clearest` that is not folded, with its others and with the findings that
+    are folded under it."""
     groups = list(clearest(findings))
     for best, others in groups:
         if not best.folded_under:

@@ -20,7 +20,10 @@ _FEWEST_TO_HASH = 10**18
 
 
 def alphabets_for(pattern: str, owner: str) -> tuple[str, ...]:
-    """From the match that has the most variants: what may stand at each of its places."""
+    """For each place in an id, the characters that the pattern allows there.
+
+    They are found by varying examples of the pattern, and the example with the most variants wins.
+    """
     matches = re.compile(pattern).fullmatch
 
     def variants(example: str) -> tuple[str, ...]:

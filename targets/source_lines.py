@@ -39,8 +39,8 @@ class SourceLines:
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()
-        #: Work is known by its outermost frame. This was there before the call, and None means that
-        #: the call is not being traced.
+        #: The outermost frames of the threads and tasks that were there before the call began.
+        #: None while no call is being traced.
         self._earlier: set[FrameType] | None = None
         self._own: set[FrameType] = set()
         _every.add(self)

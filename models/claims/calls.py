@@ -69,7 +69,8 @@ class ClaimCalls(Calls):
         if not self._covers(op, name, relation, member):
             return None
         clock = round(request.args.get("seconds", 0) * 1000)
-        # A claim with no outcome is taken to win, but such a renewal would fit in any state.
+        # With no outcome given, the specification lets a claim win where it can. A renewal with
+        # none would fit in every state, so it is tried as one that succeeded.
         outcome = "true" if op == "renew" else None
         call = ClaimCall(0, 0, False, Operation("", op, {}, 0, 0), handle, outcome, clock, member)
         after = self._specification.step(before, call)

@@ -9,9 +9,9 @@ from operator import attrgetter
 from ..history import NEVER, Operation
 from ..judgement import Judgement
 from ..linearizability import Trail, search, unwind
-from .context import Clock, Inboxes, Rooms
 from .explain import evidence, explain
 from .partial_history import earlier_joins, first_states
+from .shared_operations import Clock, Inboxes, Rooms
 from .specification import Specification
 from .state import ClaimCall, Rules, State
 
@@ -171,9 +171,9 @@ class _MessageJudge:
             named = True
             proof = evidence(block, calls)
             since = min(operation.start for operation in proof)
-            timeline = self.clock.timeline
-            advances = timeline.during(since, block.call.end)
-            proof += [op for index in advances[-4:] for op in timeline.clusters[index]]
+            advances = self.clock.advances
+            latest = advances.during(since, block.call.end)[-4:]
+            proof += [op for index in latest for op in advances.clusters[index]]
             if invariant == "eligibility" and post is not None:
                 proof += [post, *self.rooms.around(str(post.args["room"]), block.call)]
             self.explained += 1

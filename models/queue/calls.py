@@ -11,7 +11,7 @@ from ..profile import Profile
 from ..scenario import Request, Scenario
 from .operations import FENCES, PUTS, TAKES
 from .requests import Queue, receipt_name
-from .specification import ABSENT, JobCall, Spec, State
+from .specification import ABSENT, JobCall, Specification, State
 from .timeline import SECOND, Timeline
 
 #: The states that scenarios start from, by what has become of each job.
@@ -42,14 +42,14 @@ class Job(NamedTuple):
     swept: int | None = None
 
 
-class Model(NamedTuple):
+class QueueState(NamedTuple):
     jobs: tuple[Job, ...] = ()
     now: int = 0
 
 
 class QueueCalls(Calls):
     contract = "queue"
-    initial = Model()
+    initial = QueueState()
 
     def __init__(self, profile: Profile, key: int) -> None:
         self._queue = queue = Queue(profile, f"q{key}")
@@ -59,7 +59,7 @@ class QueueCalls(Calls):
         #: The standings in which a store must hand a job out, whether or not it backs off.
         self._due = {"ready", "failed and due", "swept and due" if queue.sweeps else "expired"}
         self._timeline = Timeline(Profile(ttl=queue.ttl))
-        self._spec = Spec(self._timeline, fenced=frozenset(queue.fenced))
+        self._spec = Specification(self._timeline, fenced=frozenset(queue.fenced))
 
     def state_name(self, state: Any) -> str | None:
         return _STATES.get(tuple(self._standing(job, state.now) for job in state.jobs))
@@ -76,7 +76,7 @@ class QueueCalls(Calls):
             return "expired"
         return "swept and due" if now > job.swept else "swept"
 
-    def moves(self, state: Model) -> list[Request]:
+    def moves(self, state: QueueState) -> list[Request]:
         queue, taken = self._queue, sum(len(job.takes) for job in state.jobs)
         moves = [queue.put(f"{self._job}{len(state.jobs) + 1}")]
         moves.append(queue.take(self._workers[taken % 2], f"{self._receipt}{taken + 1}"))
@@ -84,14 +84,14 @@ class QueueCalls(Calls):
         steps = ((each, self.step(state, each)) for each in moves)
         return [each for each, step in steps if step and self.state_name(step.state)]
 
-    def choices(self, state: Model, actor: str) -> list[Request]:
+    def choices(self, state: QueueState, actor: str) -> list[Request]:
         queue, gives = self._queue, f"{self._receipt}-{actor}"
         found = [queue.take(actor, gives), queue.put(f"{self._job}-{actor}")]
         found += [queue.take_many(actor, gives, _BATCH)] * queue.batches
         found += [queue.put(f"{self._job}1", "put_once")] * queue.dedupes
         return found + self._settles(state) + queue.reap()
 
-    def _settles(self, state: Model) -> list[Request]:
+    def _settles(self, state: QueueState) -> list[Request]:
         """By each attempt that has not ended, and where it is fenced by one that was taken over."""
         queue = self._queue
         return [
@@ -102,10 +102,12 @@ class QueueCalls(Calls):
             for op in (queue.settles if take == job.takes[-1] else queue.fenced)
         ]
 
-    def step(self, state: Model, request: Request) -> Transition | None:
+    def step(self, state: QueueState, request: Request) -> Transition | None:
         op, jobs, now = request.op, list(state.jobs), state.now
         if op == "advance":
-            return Transition(Model(state.jobs, now + request.args["seconds"] * SECOND), False, op)
+            return Transition(
+                QueueState(state.jobs, now + request.args["seconds"] * SECOND), False, op
+            )
         standings = [self._standing(job, now) for job in jobs]
         changed: dict[int, Job] = {}
         case: Hashable
@@ -145,7 +147,7 @@ class QueueCalls(Calls):
         # The order in which two actors put their jobs makes no other state.
         jobs.sort(key=lambda job: (len(job.name), job.name))
         result = tuple(job.name for job in changed.values())
-        return Transition(Model(tuple(jobs), now), bool(changed), case, result)
+        return Transition(QueueState(tuple(jobs), now), bool(changed), case, result)
 
     def _after(
         self, job: Job, kind: str, attempt: tuple[str, str] | None, now: int

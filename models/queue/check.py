@@ -18,7 +18,7 @@ from ..linearizability import Trail, search, unwind
 from .explain import describe_stale_calls, report, stale_calls
 from .operations import FENCES, PUTS, TAKES, deliveries, is_short
 from .order import check_order
-from .specification import ABSENT, DOUBLED, UNSEEN, JobCall, Spec, State, receipt_key
+from .specification import ABSENT, DOUBLED, UNSEEN, JobCall, Specification, State, receipt_key
 from .timeline import SECOND, Timeline, longest_back_off
 
 #: Explaining costs several searches. Past this many jobs of a queue, enough has been said.
@@ -37,7 +37,7 @@ _DOUBLED = (
 
 def check_queues(history: Sequence[Operation], judgement: Judgement) -> None:
     profile = judgement.profile
-    queues: dict[str, _Queue] = defaultdict(_Queue)
+    queues: dict[str, _QueueHistory] = defaultdict(_QueueHistory)
     advances, sweeps = [], "reap" in profile.ops
     refused = _refusals_of_shared_ids(history, judgement)
     for operation in history:
@@ -65,8 +65,10 @@ def check_queues(history: Sequence[Operation], judgement: Judgement) -> None:
     fenced = frozenset(op for op, promise in FENCES.items() if profile.holds(promise))
     back_off = round(longest_back_off(profile) * SECOND)
     for queue in queues.values():
-        spec = Spec(timeline, back_off, fenced, profile.waive, queue.sweeps if sweeps else None)
-        _Judge(queue, spec, advances, judgement).check()
+        spec = Specification(
+            timeline, back_off, fenced, profile.waive, queue.sweeps if sweeps else None
+        )
+        _QueueJudge(queue, spec, advances, judgement).check()
 
 
 def _refusals_of_shared_ids(history: Sequence[Operation], judgement: Judgement) -> set[int]:
@@ -95,7 +97,7 @@ def _refusals_of_shared_ids(history: Sequence[Operation], judgement: Judgement) 
     return refused
 
 
-class _Queue:
+class _QueueHistory:
     def __init__(self) -> None:
         #: Each job's own calls, with the takes that handed it out.
         self.jobs: dict[str, list[Operation]] = defaultdict(list)
@@ -127,11 +129,15 @@ class _Queue:
             judgement.report("one-worker", reason, [take])
 
 
-class _Judge:
+class _QueueJudge:
     """For one queue."""
 
     def __init__(
-        self, queue: _Queue, spec: Spec, advances: list[Operation], judgement: Judgement
+        self,
+        queue: _QueueHistory,
+        spec: Specification,
+        advances: list[Operation],
+        judgement: Judgement,
     ) -> None:
         self._queue, self._spec, self._advances, self._judgement = queue, spec, advances, judgement
         self._initial = UNSEEN if judgement.profile.partial else ABSENT
@@ -258,5 +264,5 @@ class _Judge:
             exercised["done-stays-done"] += self._take_starts[-1] > following.latest
 
 
-def _was_doubled(trail: Trail, spec: Spec) -> bool:
+def _was_doubled(trail: Trail, spec: Specification) -> bool:
     return any(DOUBLED in (before, spec.step(before, call)) for call, before in unwind(trail))

@@ -83,7 +83,6 @@ class QueueContract(Contract):
     sticky = True
     has_common_names = True
     is_one_test_unless_named = True
-    #: `mix` draws calls at random, and an ack needs the receipt of a take.
 
     def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
         check_queues(history, judgement)

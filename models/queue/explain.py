@@ -9,7 +9,7 @@ from ..history import Operation
 from ..judgement import Judgement
 from ..linearizability import search
 from .operations import FENCES
-from .specification import JobCall, Spec, State, is_of
+from .specification import JobCall, Specification, State, is_of
 
 #: How many of a job's calls are shown, up to the one that did not fit.
 _SHOWN = 8
@@ -34,7 +34,7 @@ def report(
     job: str,
     calls: Sequence[JobCall],
     initial: State,
-    spec: Spec,
+    spec: Specification,
     advances: Sequence[Operation],
     judgement: Judgement,
 ) -> None:
@@ -64,7 +64,9 @@ def report(
     judgement.report_first(invariants, reason, [call.source, *shown, *moves])
 
 
-def _fence_that_gave_way(calls: Sequence[JobCall], initial: State, spec: Spec) -> str | None:
+def _fence_that_gave_way(
+    calls: Sequence[JobCall], initial: State, spec: Specification
+) -> str | None:
     """The operation whose stale call explains it all. Its effect may show only in later calls."""
     fenced = [op for op in FENCES if op in spec.fenced and any(c.kind == op for c in calls)]
     for lifted in (*([op] for op in fenced), fenced):
@@ -78,7 +80,7 @@ def describe_stale_calls(
     stale: Sequence[JobCall],
     calls: Sequence[JobCall],
     initial: State,
-    spec: Spec,
+    spec: Specification,
     judgement: Judgement,
 ) -> None:
     """Note what the stale calls did that the store does not promise to fence."""

@@ -83,7 +83,7 @@ def is_of(call: JobCall, attempt: tuple[str, Hashable] | None) -> bool:
 
 
 @dataclass
-class Spec:
+class Specification:
     timeline: Timeline
     #: How long the store may hold a job back before it redelivers it.
     back_off: int = 0
@@ -163,7 +163,7 @@ class Spec:
         landed = self._landed(state, call)
         if call.kind == "extend" and state.phase != "running":
             return [state, landed] if state.attempt else state
-        # What a call does that began after a takeover is not promised, and nor is its answer.
+        # For a call that began after a takeover, neither its effect nor its answer is promised.
         stale = not own and call.start > state.latest
         return landed if live or (call.answer and not stale) else [landed, state]
 

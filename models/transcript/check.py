@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..history import NEVER, Operation
 from ..judgement import Judgement
-from . import faults
+from . import explain
 from .chat import WRITES, Chat, call_of, has_odd_text
 from .errors import check_error
 from .fast_judge import search_fast
@@ -76,22 +76,22 @@ def _check_chat(
         judgement.exercised.clear()
         return
     # Most chats fit without any waiver, and the specification is needed only to name a fault.
-    fits = search_fast(chat, spec.ordered, faults.QUICK_EFFORT).fits
+    fits = search_fast(chat, spec.ordered, explain.QUICK_EFFORT).fits
     if fits and spec.ordered and not judgement.violations:
         return
     if waivers_apply(chat, profile):
         spec = Specification(profile, with_waived_writes(chat, profile), finalised)
     named = Judgement(profile)
     if not fits:
-        faults.check_each_message(spec, named)
+        explain.check_each_message(spec, named)
         if not named.violations and not spec.chat.waived:
-            faults.check_count_bounds(chat, named)
+            explain.check_count_bounds(chat, named)
     check_order(spec.chat, named)
     if not chat.movable and profile.holds("no-lost-write"):
         check_nothing_moves(chat, named)
     if not (fits or named.violations or named.undecided):
         atomic = profile.holds("atomic-batch")
-        (faults.check_whole_chat if atomic else faults.check_without_batches)(spec, named)
+        (explain.check_whole_chat if atomic else explain.check_without_batches)(spec, named)
     judgement.violations = named.violations | judgement.violations
     judgement.undecided = judgement.undecided or named.undecided
 

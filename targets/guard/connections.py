@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ..seccomp import Listener, Rule, SystemCall
 from .addresses import Address, Destination, destination_in, merge_localhost
+from .destinations import DestinationRules
 from .journal import Journal, Kind
-from .policy import Policy
 from .sockets import named_unix_sockets, protocol_of, receivers
 
 RULES = (
@@ -29,11 +29,11 @@ _NAME_OF_MESSAGE, _MESSAGE_BYTES = struct.Struct("=QI"), 64
 class Connections:
     def __init__(
         self,
-        policy: Policy,
+        rules: DestinationRules,
         journal: Journal,
         when_readable: Callable[[socket.socket, Callable[[], None]], None],
     ) -> None:
-        self._policy, self._journal, self._when_readable = policy, journal, when_readable
+        self._rules, self._journal, self._when_readable = rules, journal, when_readable
         #: The run's own sockets by their inodes, each with its path if it has one.
         self._own: dict[int, str] = {}
         self._events_read = 0
@@ -44,8 +44,8 @@ class Connections:
         self._senders: dict[socket.socket, str] = {}
 
     def admit(self, address: Address) -> None:
-        """The scratch database is there."""
-        self._policy.scratch.add(address)
+        """Let the commands connect to the scratch database at this address."""
+        self._rules.scratch.add(address)
         self._tell_once("own", "", place=_place(address))
 
     def on_call(self, listener: Listener, call: SystemCall, command: str) -> int | None:
@@ -58,11 +58,11 @@ class Connections:
             protocol = protocol_of(call.descriptor())
             is_own = partial(self._is_own, call, destination, protocol)
             if protocol == "UDP" and call.name == "connect" and isinstance(destination, Address):
-                if self._policy.only_sorts(destination):
+                if self._rules.only_sorts(destination):
                     return None
-                if self._policy.decide(destination, is_own) == "refused":
+                if self._rules.decide(destination, is_own) == "refused":
                     return self._divert(listener, call, command, destination)
-            decision = self._policy.decide(destination, is_own)
+            decision = self._rules.decide(destination, is_own)
             if decision == "allowed":
                 self._tell_once("reached", command, str(destination), CONNECTION)
             elif decision == "refused":

@@ -21,8 +21,8 @@ from ..workspace import workspace
 from . import connections, files
 from .addresses import Address, host_of
 from .allow import EVERYTHING, Allow
+from .destinations import DestinationRules, configured_resolvers
 from .journal import Journal, Limits
-from .policy import Policy, configured_resolvers
 
 T = TypeVar("T")
 
@@ -63,8 +63,8 @@ class Guard:
         self._on_permitted = on_permitted
         self._rules = (*connections.RULES, *files.RULES, *more_rules)
         self._rules += () if limits.allow.everything else (_NO_IO_URING,)
-        policy = Policy(limits.allow, configured_resolvers())
-        self._connections = connections.Connections(policy, self.journal, self._when_readable)
+        rules = DestinationRules(limits.allow, configured_resolvers())
+        self._connections = connections.Connections(rules, self.journal, self._when_readable)
         self._files = files.Files(limits.allow, self.journal)
         self._listeners: set[Listener] = set()
         self._handlers: dict[int, Callable[[], None]] = {}

@@ -1,8 +1,8 @@
 """What a run's journal amounts to: which refusals a request needed, and how to say so.
 
 A service's own timer may call out at any moment, so a refusal during a request proves nothing.
-What tells is a control: one more instance of the service, which is sent no request. Whatever that
-one tries too, as often and as early, no request needed.
+So we compare with a control: one more instance of the service, which is sent no request. If the
+control tries an address as often and as early, then no request needed that address.
 """
 
 from __future__ import annotations
@@ -41,7 +41,8 @@ class Attempts:
         return len(self.ages) / self.ages[-1] if len(self.ages) >= _MATCHED else 0
 
     def first_unexplained(self, control: Attempts) -> float | None:
-        """The age by which the control should have done something more. None if it did it all."""
+        """The age by which the control should have made an attempt that it has not made. None if
+        it has matched all of ours."""
         # One that is made at start-up may come just before the service is up, or just after.
         ages = self.ages[max(control.starting - self.starting, 0) :]
         for index, age in enumerate(ages[:_MATCHED]):

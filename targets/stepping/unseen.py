@@ -30,7 +30,7 @@ class Unseen:
     #: The first SQL that was not stepped: whose connection it came on, its text, and how it was
     #: sent, where the connection does not tell that.
     first_stray: tuple[str, str, str] | None = None
-    #: DatabaseSource that actors have opened beside the scratch one.
+    #: The databases that actors have opened beside the scratch one.
     other_databases: set[str] = field(default_factory=set)
     #: By outline, the statements that were sent while no call was moving, as by a poller.
     background: dict[str, ParsedSql] = field(default_factory=dict)

@@ -27,7 +27,7 @@ from queue_histories import (
 
 from deadheat.models.linearizability import Broken
 from deadheat.models.queue.operations import FENCES, PUTS, TAKES, deliveries
-from deadheat.models.queue.specification import ABSENT, JobCall, Spec, State, receipt_key
+from deadheat.models.queue.specification import ABSENT, JobCall, Specification, State, receipt_key
 from deadheat.models.queue.timeline import Timeline
 
 
@@ -74,7 +74,7 @@ def some_order_fits(declared, history):
     lone = lone_calls(history, timeline)
     sweeps = sorted(op.start for op in lone if op.op == "reap") if "reap" in declared.ops else None
     fenced = frozenset(op for op in FENCES if declared.holds(FENCES[op]))
-    spec = Spec(timeline, 3600 * SECOND, fenced, frozenset(), sweeps)
+    spec = Specification(timeline, 3600 * SECOND, fenced, frozenset(), sweeps)
     unknown = [op for op in history if op.op in TAKES and op.error]
     calls = []
     for op in history:

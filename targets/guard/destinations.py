@@ -47,7 +47,7 @@ def look_up(name: str) -> set[Host]:
     return set()
 
 
-class Policy:
+class DestinationRules:
     def __init__(
         self,
         allow: Allow,
@@ -76,7 +76,8 @@ class Policy:
     def only_sorts(self, address: Address) -> bool:
         """Whether connecting a UDP socket to it is how a resolver sorts a host's addresses.
 
-        Nothing can be sent to port 0. Otherwise, only the order of an allowed host's matters.
+        Port 0 is always safe, since nothing can be sent to it. The resolvers' other ports are let
+        through only for an allowed host, since no other host's addresses will be used.
         """
         if address.port not in _SORTING_PORTS:
             return address.port == 0

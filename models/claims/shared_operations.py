@@ -16,7 +16,7 @@ from ..history import NEVER, Operation
 from .state import ClaimCall
 
 
-class Timeline:
+class Overlaps:
     """Operations in clusters: within one they overlap, and between two none is in flight."""
 
     def __init__(self, operations: Iterable[Operation]) -> None:
@@ -39,15 +39,15 @@ class Timeline:
 
 class Clock:
     def __init__(self, advances: Sequence[Operation]) -> None:
-        self.timeline = Timeline(advances)
-        self._moves = [sum(map(_milliseconds, cluster)) for cluster in self.timeline.clusters]
+        self.advances = Overlaps(advances)
+        self._moves = [sum(map(_milliseconds, cluster)) for cluster in self.advances.clusters]
         self._totals = [0, *accumulate(self._moves)]
 
     def set(self, calls: Sequence[ClaimCall], until: int) -> list[ClaimCall]:
         """Give each call its clock, and return the advances that the search must place itself."""
         if not self._moves:
             return []
-        spans = [self.timeline.during(call.start, min(call.end, until)) for call in calls]
+        spans = [self.advances.during(call.start, min(call.end, until)) for call in calls]
         racing = sorted({index for span in spans for index in span})
         left_out = [0, *accumulate(self._moves[index] for index in racing)]
         for call, span in zip(calls, spans, strict=True):
@@ -55,7 +55,7 @@ class Clock:
         return [
             ClaimCall(op.start, op.latest, False, op, clock=_milliseconds(op))
             for index in racing
-            for op in self.timeline.clusters[index]
+            for op in self.advances.clusters[index]
         ]
 
 
@@ -68,7 +68,7 @@ class Rooms:
         grouped = defaultdict(list)
         for change in changes:
             grouped[str(change.args["room"]), change.args["handle"]].append(change)
-        self._timelines = {key: Timeline(group) for key, group in grouped.items()}
+        self._changes = {key: Overlaps(group) for key, group in grouped.items()}
 
     def set(self, room: str, claims: Iterable[ClaimCall], until: int) -> list[ClaimCall]:
         """Give each claim its membership, and return the changes that the search must place."""
@@ -88,12 +88,12 @@ class Rooms:
 
     def around(self, room: str, claim: ClaimCall, until: int = NEVER) -> list[Operation]:
         """The caller's joins and leaves that decide whether this claim came from a member."""
-        timeline = self._timelines.get((room, claim.handle))
-        if timeline is None:
+        changes = self._changes.get((room, claim.handle))
+        if changes is None:
             return []
-        span = timeline.during(claim.start, min(claim.end, until))
-        clusters = timeline.clusters[max(span.start - 1, 0) : span.stop]
-        return clusters[0] if len(clusters) == 1 else [op for each in clusters for op in each]
+        span = changes.during(claim.start, min(claim.end, until))
+        groups = changes.clusters[max(span.start - 1, 0) : span.stop]
+        return groups[0] if len(groups) == 1 else [op for each in groups for op in each]
 
 
 class Inboxes:

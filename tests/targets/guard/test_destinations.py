@@ -9,14 +9,14 @@ import pytest
 from deadheat.models.errors import UsageError
 from deadheat.targets.guard.addresses import Address, destination_in, host_of
 from deadheat.targets.guard.allow import parse_allow
-from deadheat.targets.guard.policy import Policy
+from deadheat.targets.guard.destinations import DestinationRules
 from deadheat.targets.guard.refusals import Attempts
 
 NAMES = {"pay.example": {host_of("192.0.2.7"), host_of("2001:db8::7")}}
 
 
 def decide(destination, *allow):
-    policy = Policy(
+    policy = DestinationRules(
         parse_allow(allow, Path("/shop")), [host_of("192.0.2.53")], lambda n: NAMES.get(n, set())
     )
     policy.scratch.add(Address(host_of("127.0.0.1"), 40000))
