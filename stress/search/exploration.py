@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
 from .reordering import PlayedSchedules
 from .sampling import random_prefix
 from .schedule import Prefix
-from .tree import Diverged, ScheduleTree, Turn
-from .trial import T
+from .tree import Diverged, ScheduleTree, Turn, preemptions
+from .trial import T, Trial
 
 NOT_INTERLEAVED = (
     "With no preemptions the actors only ran one after another, so no two were interleaved. Allow "
@@ -22,8 +22,19 @@ NOT_INTERLEAVED = (
 _ATTEMPTS = 3
 #: A search is given up for sampling once this many schedules, and a third of all, went astray.
 _MOST_ASTRAY = 20
+#: No schedule with fewer preemptions than this is skipped, in case the calls affect each other in a
+#: way that no footprint shows. That is far likelier for calls in one process, through its memory.
+_SKIPS_FROM, _SKIPS_IN_ONE_PROCESS = 1, 2
 #: How long to listen for a poller after the first attempt has failed.
 _BACKGROUND_SECONDS = 1.2
+
+
+def _starts_in_the_same_order(trial: Trial, turns: Sequence[Turn]) -> bool:
+    """A call may note the time as it starts."""
+    played, asked = (
+        [t.actor for t in each if t.starts_a_call] for each in (trial.schedule.turns, turns)
+    )
+    return played == asked
 
 
 @dataclass
@@ -33,14 +44,18 @@ class Exploration(Generic[T]):
     #: Plays a prefix from the starting state. Its second argument is true until the search has had
     #: to start again, and allows shortcuts in making that state.
     play: Callable[[Prefix, bool], T]
-    #: These four are the arguments of `ScheduleTree`.
+    #: These three are the arguments of `ScheduleTree`.
     bound: int
     finish_within: int = 0
-    reduce: bool = True
     alike: int = 0
-    #: Whether to skip schedules that only reorder independent steps of one that was played. That
-    #: needs actors that share nothing but the database.
-    predict: bool = False
+    #: Whether to skip schedules that only reorder commuting steps of another.
+    reduce: bool = True
+    #: Whether the calls share a process. If a schedule of theirs then goes otherwise than the
+    #: footprints say that it must, nothing is skipped.
+    shares_memory: bool = True
+    #: Whether a trial also stands for this other order of its steps, in which the calls start and
+    #: return at other moments.
+    holds_in_order: Callable[[T, Sequence[Turn]], bool] = _starts_in_the_same_order
     #: Whether an actor has yet to send its first statement. Libraries send more then, to learn
     #: about the server, so the search's first restart is not held against the program.
     starts_cold: bool = False
@@ -111,15 +126,16 @@ class Exploration(Generic[T]):
 
     def _search(self, first_attempt: bool) -> Generator[T, None, bool]:
         """False if the search must start again."""
-        search, partial = (
-            ScheduleTree(self.bound, self.finish_within, self.reduce, self.alike),
-            False,
-        )
-        known = PlayedSchedules()
+        fewest = _SKIPS_IN_ONE_PROCESS if self.shares_memory else _SKIPS_FROM
+        skips_from = fewest if self.reduce else math.inf
+        search = ScheduleTree(self.bound, self.finish_within, skips_from, self.alike * self.reduce)
+        known, partial = PlayedSchedules[T](), False
         while not self.cut and (prefix := search.next_prefix()) is not None:
             # A program that has once acted differently on one schedule cannot be predicted.
-            if self.predict and first_attempt and (turns := known.predict(prefix)):
-                search.learn(turns)
+            alike = known.predict(prefix) if self.reduce and first_attempt else ()
+            predicted = next((each[1] for each in alike if self.holds_in_order(*each)), None)
+            if predicted and preemptions(predicted) >= skips_from:
+                search.learn(predicted)
                 continue
             for _ in range(_ATTEMPTS):
                 yield (result := self._played(prefix, first_attempt))
@@ -127,17 +143,26 @@ class Exploration(Generic[T]):
                     return False
                 if not result.schedule.disturbed:
                     break
+            surprised = predicted and _outcomes(predicted) != _outcomes(result.schedule.turns)
+            if self.reduce and self.shares_memory and (surprised or result.schedule.met_in_memory):
+                self.reduce, search.skips_from = False, math.inf
+                if result.preemptions >= skips_from:
+                    return False
             search.learn(result.schedule.turns)
             if self.samples and search.astray > max(_MOST_ASTRAY, search.schedules / 3):
                 search.missed += 1
                 break
             partial |= result.schedule.partial
-            if self.predict and not (result.schedule.partial or result.schedule.disturbed):
-                known.add(result.schedule.turns)
+            if not (predicted or result.schedule.partial or result.schedule.disturbed):
+                known.add(result.schedule.turns, result)
             self.cut = search.schedules >= self.most and search.fewest_left <= self.bound
         self.exhausted = search.exhausted and not partial
         self.interleaved, self.missed = self.bound > 0 or search.fewest_left > 1, search.missed
         return True
+
+
+def _outcomes(turns: list[Turn]) -> list[Hashable]:
+    return [(turn.actor, turn.outcome) for turn in turns]
 
 
 def _step_text(turn: Turn) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
+from ...targets.stepping.footprint import UNKNOWN, Footprint
 from ...targets.stepping.scheduler import Scheduler
 from ...targets.stepping.statements import Statement
-from ...targets.stepping.stepped_actor import Entry, SteppedActor
-from .tree import ENDS, READS_CLOCK, STARTS, UNCOMMITTED, WRITES, Turn
+from ...targets.stepping.stepped_actor import Entry
+from .tree import Turn
 
 #: For each step, the actor that is to take it, or several in order of preference.
 Prefix = Sequence[int | tuple[int, ...]]
@@ -71,56 +73,51 @@ class Schedule:
     outdated: bool = False
     #: Whether a step may have been background, so that the search should not learn from it.
     disturbed: bool = False
+    #: Whether the calls met outside the database, as in the queue for a pool's connection.
+    met_in_memory: bool = False
 
 
 def play(
-    scheduler: Scheduler,
-    prefix: Prefix,
-    strict: bool = False,
-    priority: Sequence[int] = (),
-    to_reorder: bool = False,
+    scheduler: Scheduler, prefix: Prefix, strict: bool = False, priority: Sequence[int] = ()
 ) -> Schedule:
     """Follow `prefix` where it can be followed, then let each actor run for as long as it can.
 
     With `strict`, what a turn is seen to do includes its row counts. When an actor cannot go on,
-    the first in `priority` that can is next. With `to_reorder`, the turns also get what
-    `PlayedSchedules` needs, which costs questions to the database.
+    the first in `priority` that can is next.
     """
     actors, schedule = scheduler.actors, Schedule([])
     detectors = [_LoopDetector() for _ in actors]
-    turns, last, private = schedule.turns, -1, list[int]()
+    turns, logs, last = schedule.turns, list[list[Entry]](), -1
     options = _await_options(scheduler, detectors)
     while options:
         choice = prefix[len(turns)] if len(turns) < len(prefix) else ()
         wanted = (choice,) if isinstance(choice, int) else choice
         last = next(each for each in (*wanted, last, *priority, *options) if each in options)
         before, starts = len(scheduler.log), not actors[last].acting
+        replies = [len(actor.replies) for actor in actors]
         _step(scheduler, detectors, last)
         chance, entries = scheduler.chance, scheduler.log[before:]
-        # Even two reads do not commute if they decide who gets which connection of a pool.
-        traits, if_waiting, tables = WRITES, None, None
-        if not scheduler.shares_connections:
-            traits = STARTS * starts | _traits(entries, actors[last])
-            if to_reorder and (ran := _only_statement(entries, actors[last])):
-                tables = scheduler.tables_written_by(ran)
-                if ran.is_private and not (ran.error or entries[0].waits_for):
-                    private.append(len(turns))
-                waits = entries[0].waits_for and not entries[0].resumed and actors[last].waits_for
-                if waits and not ran.parsed.may_affect_reads:
-                    if_waiting = (
-                        STARTS * starts | UNCOMMITTED | READS_CLOCK * ran.parsed.reads_clock
-                    )
         following = _options(scheduler, detectors)
         schedule.partial |= any(detector.must_yield for detector in detectors)
         if not following and not all(actor.done for actor in actors):
-            following, chance, traits = _await_options(scheduler, detectors), True, WRITES
+            following, chance = _await_options(scheduler, detectors), True
+        returned = tuple(n for n, actor in enumerate(actors) if len(actor.replies) > replies[n])
+        # A step that wakes or ends another actor's call cannot trade places with that actor's own.
+        moved = {actors[each].name for each in (last, *returned, *set(options) ^ set(following))}
+        moved.update(entry.actor for entry in entries)
+        footprint = Footprint.of(writes=map("actor {}".format, moved))
+        footprint = UNKNOWN if chance else footprint.plus(scheduler.outside_statements)
         seen = _signatures(entries, strict)
-        turns.append(Turn(last, options, seen, traits, chance, following, tables, if_waiting))
+        turns.append(Turn(last, options, seen, footprint, chance, following, starts, returned))
+        logs.append(entries)
         options = following
-    if private and scheduler.private_steps_commute():
-        for index in private:
-            turns[index] = turns[index]._replace(is_private=True)
+    # What a statement touched is known only once it has ended, which may be many steps later.
+    for index, entries in enumerate(logs):
+        whole = reduce(Footprint.plus, (each.footprint for each in entries), turns[index].footprint)
+        turns[index] = turns[index]._replace(footprint=whole)
     schedule.partial |= scheduler.unseen.in_this_schedule
+    waited = scheduler.shares_connections and scheduler.unseen.in_this_schedule
+    schedule.met_in_memory = waited or scheduler.calls_share_sessions
     schedule.outdated, schedule.disturbed = scheduler.steps_have_changed(), scheduler.disturbed
     return schedule
 
@@ -173,32 +170,6 @@ def _await_options(scheduler: Scheduler, detectors: list[_LoopDetector]) -> tupl
                 if detectors[index].must_yield and scheduler.enabled(scheduler.actors[index]):
                     _step(scheduler, detectors, index)
     return options
-
-
-def _traits(entries: list[Entry], actor: SteppedActor) -> int:
-    traits = ENDS * (not actor.acting)
-    for entry in entries:
-        if entry.actor != actor.name or entry.waits_for or entry.resumed:
-            return WRITES
-        if (statement := entry.statement) is not None:
-            traits |= _effect(statement) | READS_CLOCK * statement.parsed.reads_clock
-    return traits
-
-
-def _only_statement(entries: list[Entry], actor: SteppedActor) -> Statement | None:
-    return entries[0].statement if len(entries) == 1 and entries[0].actor == actor.name else None
-
-
-def _effect(statement: Statement) -> int:
-    shape, kind = statement.parsed.shape, statement.parsed.kind
-    # With a rollback journal, an exclusive transaction keeps readers out.
-    if statement.error or (kind == "begin" and "exclusive" in shape):
-        return WRITES
-    if statement.parsed.may_affect_reads:
-        return WRITES
-    if kind == "read" or (kind == "begin" and "immediate" not in shape):
-        return 0
-    return UNCOMMITTED if statement.left_open and kind in ("begin", "data") else WRITES
 
 
 def _signatures(entries: list[Entry], strict: bool) -> frozenset[tuple[str, str, bool, int]]:

@@ -16,19 +16,10 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
-#: What a step did, as far as its order matters. A plain read has none of these. WRITES conflicts
-#: with everything; UNCOMMITTED is a write or a lock that no read can see yet.
-WRITES, UNCOMMITTED, READS_CLOCK, STARTS, ENDS = _TRAITS = (1, 2, 4, 8, 16)
-#: An operation that ends before another starts must take effect first, so those do not commute.
-_CONFLICTS = (
-    (UNCOMMITTED, UNCOMMITTED),
-    (READS_CLOCK, READS_CLOCK),
-    (STARTS, ENDS),
-    (ENDS, STARTS),
-)
+from ...targets.stepping.footprint import UNKNOWN, Footprint, must_follow
+
 #: How often a choice is asked for, if timing keeps taking its prefix another way.
 _TRIES = 3
 
@@ -39,17 +30,19 @@ class Turn(NamedTuple):
     options: tuple[int, ...]
     #: What was seen to happen; the same whenever the same schedule is played.
     seen: Hashable
-    traits: int = WRITES
+    footprint: Footprint = UNKNOWN
     #: Whether the database or the machine's timing, and not only the schedule, decided this step.
     by_chance: bool = False
     #: The actors that could take the next step.
     following: tuple[int, ...] = ()
-    #: The tables that its uncommitted writes may touch. None if they may have other effects.
-    tables: frozenset[str] | None = None
-    #: If all it did was begin to wait for a lock: its traits as an uncommitted write.
-    if_waiting: int | None = None
-    #: Whether no other actor could tell that it was taken, whatever its traits say.
-    is_private: bool = False
+    starts_a_call: bool = False
+    #: The actors whose calls returned in it.
+    returned: tuple[int, ...] = ()
+
+    @property
+    def toggles(self) -> frozenset[int]:
+        """The actors that could go on after it and not before, or before and not after."""
+        return frozenset(self.options).symmetric_difference(self.following)
 
     @property
     def outcome(self) -> tuple[Hashable, tuple[int, ...]]:
@@ -71,8 +64,8 @@ class _Node:
     preemptions: int = 0
     #: Equal for prefixes that differ only in the order of commuting steps.
     state: int = 0
-    #: For each actor, its count of steps, and its last step with each trait.
-    clocks: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    #: How many steps each actor has taken.
+    taken: dict[int, int] = field(default_factory=dict)
     options: tuple[int, ...] | None = None
     children: dict[tuple[int, Hashable], _Node] = field(default_factory=dict)
     #: An equivalent node is being searched in its place.
@@ -90,54 +83,39 @@ class _Node:
         return turns[::-1]
 
     def after(self, turn: Turn) -> _Node:
-        follows = tuple(
-            (other, last)
-            for other, clock in sorted(self.clocks.items())
-            if other != turn.actor and (last := _last_conflict(turn.traits, clock))
-        )
-        count, *lasts = self.clocks.get(turn.actor, (0,) * (1 + len(_TRAITS)))
-        own = [
-            count + 1 if turn.traits & t else last for t, last in zip(_TRAITS, lasts, strict=True)
-        ]
-        return _Node(
-            self,
-            turn,
-            self.cost(turn.actor, turn.options),
-            self.state ^ hash((turn.actor, count, turn.outcome, follows)),
-            {**self.clocks, turn.actor: (count + 1, *own)},
-        )
+        count = self.taken.get(turn.actor, 0)
+        step = turn.actor, count, turn.seen, turn.toggles, self._last_conflicts(turn)
+        cost, taken = self.cost(turn.actor, turn.options), {**self.taken, turn.actor: count + 1}
+        return _Node(self, turn, cost, self.state ^ hash(step), taken)
 
-
-def _last_conflict(traits: int, clock: tuple[int, ...]) -> int:
-    """The last of another actor's steps that a step with these traits must stay behind."""
-    return max([clock[place] for place in _conflicting(traits)])
-
-
-@cache
-def _conflicting(traits: int) -> list[int]:
-    """The positions, in another actor's clock, of the traits that conflict with these."""
-    if traits & WRITES:
-        return [0]
-    theirs = [WRITES, *(other for own, other in _CONFLICTS if traits & own)]
-    return [1 + _TRAITS.index(trait) for trait in theirs]
+    def _last_conflicts(self, turn: Turn) -> frozenset[tuple[int, int]]:
+        """For each other actor, the last of its steps so far that this turn must stay behind."""
+        found, others, node = [], self.taken.keys() - {turn.actor}, self
+        while others and node.parent is not None and node.turn is not None:
+            if (actor := node.turn.actor) in others and _conflict(node.turn, turn):
+                found.append((actor, node.taken[actor]))
+                others.remove(actor)
+            node = node.parent
+        return frozenset(found)
 
 
 class ScheduleTree:
     def __init__(
-        self, bound: int, finish_within: int = 0, reduce: bool = True, alike: int = 0
+        self, bound: int, finish_within: int = 0, skips_from: float = 0, alike: int = 0
     ) -> None:
         """Past `bound` preemptions, go on only while it seems that all schedules can be played
-        within a total of `finish_within`. `reduce` skips those that differ in commuting steps.
+        within a total of `finish_within`. Of the schedules with `skips_from` preemptions or more,
+        skip those that differ from another only in the order of commuting steps.
 
         The first `alike` actors are interchangeable, so they need start in one order only.
         """
-        self._alike = alike if reduce else 0
+        self._alike = alike
         self.schedules = 0
         #: Choices that were given up after `_TRIES`.
         self.missed = 0
         #: Schedules that went another way before they came to the choice that was asked for.
         self.astray = 0
-        self._bound, self._finish_within, self._reduce = bound, finish_within, reduce
+        self._bound, self._finish_within, self.skips_from = bound, finish_within, skips_from
         self._root = _Node()
         #: A heap of choices to play: preemptions, a tie-breaker, the node, the actor, and tries.
         self._open: list[tuple[int, int, _Node, int, int]] = []
@@ -178,7 +156,7 @@ class ScheduleTree:
             if node.options is None:
                 node.options = turn.options
                 for other in turn.options:
-                    early = 0 < other < self._alike and other - 1 not in node.clocks
+                    early = 0 < other < self._alike and other - 1 not in node.taken
                     if other != turn.actor and not node.redundant and not early:
                         self._push(node.cost(other, turn.options), node, other, 0)
             child = node.children.get((turn.actor, turn.outcome))
@@ -219,8 +197,18 @@ class ScheduleTree:
 
     def _was_left(self, node: _Node, actor: int) -> bool:
         assert node.options is not None
-        cost = self._left.get((node.state, node.options, actor))
-        return self._reduce and cost is not None and cost <= node.cost(actor, node.options)
+        cost = node.cost(actor, node.options)
+        earlier = self._left.get((node.state, node.options, actor), math.inf)
+        return cost >= self.skips_from and earlier <= cost
+
+
+def _conflict(one: Turn, other: Turn) -> bool:
+    """In either order. Whether a call starts before another starts or returns is kept apart too."""
+    return any(
+        must_follow(later.footprint, earlier.footprint)
+        or (later.starts_a_call and (earlier.starts_a_call or earlier.returned))
+        for earlier, later in ((one, other), (other, one))
+    )
 
 
 def _by_chance(node: _Node) -> bool:

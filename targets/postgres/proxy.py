@@ -16,6 +16,7 @@ from ..stepping.statements import Statement
 from ..stepping.stepped_actor import SteppedActor
 from . import wire
 from .admin import connect, set_deadlock_timeout
+from .footprints import Footprints
 from .inspector import Inspector
 from .notifications import Notifications
 from .session import PostgresSession
@@ -44,6 +45,7 @@ class PostgresProxy(Proxy):
         set_deadlock_timeout(state.database, _DEADLOCK_TIMEOUT_MS)
         self._admin = self.enter_context(closing(connect(state.database)))
         self._inspector = Inspector(self._admin)
+        self._footprints = Footprints(self._inspector)
         self._upstream = Upstream(state.database, self._admin)
         self._pool: SessionPool | None = None
         self._notifications: Notifications | None = None
@@ -76,18 +78,15 @@ class PostgresProxy(Proxy):
     def _most_recently_used_first(self, pids: list[int]) -> list[int]:
         return [pid for (pid,) in self._inspector.ask(_MOST_RECENTLY_USED, pids)]
 
-    def tables_written_by(self, statement: Statement) -> frozenset[str] | None:
-        return self._inspector.tables_written_by(statement.parsed)
-
-    def private_steps_commute(self) -> bool:
-        ran = {entry.statement.parsed for entry in self._state.log if entry.statement is not None}
-        return not any(map(self._inspector.sees_other_transactions, ran))
+    def _may_hold_locks(self, pid: int) -> bool:
+        return self._footprints.may_hold_locks(pid)
 
     def begin_schedule(self) -> None:
         self._inspector.begin_schedule()
+        self._footprints.begin_schedule()
 
     def end_schedule(self) -> bool:
-        return self._inspector.end_schedule()
+        return self._inspector.end_schedule() | self._footprints.have_changed()
 
     def reuse_sessions(self) -> None:
         if self._pool is None:
@@ -110,6 +109,7 @@ class PostgresProxy(Proxy):
 
     def _on_answer(self, session: PostgresSession, statement: Statement) -> None:
         state, shape = self._state, statement.parsed.shape
+        statement.footprint = self._footprints.of(statement, session.pid)
         session.actor.listens |= shape.startswith("listen")
         # Only a procedure, a DO block or a utility statement can end its own transaction.
         may_commit = statement.parsed.kind == "other" or shape.startswith(("call", "do "))

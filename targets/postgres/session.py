@@ -73,8 +73,6 @@ class PostgresSession(WireSession):
         #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
         #: messages until the next Sync, after an error.
         self._uncommitted = self._skipping = False
-        #: Whether the open transaction is known to have done nothing but plain reads.
-        self._only_read = True
         #: Answers kept from the client until the commit, so that it cannot act on them sooner.
         self._withheld: list[bytes] | None = None
         #: The statements of a simple query that are still to run.
@@ -127,14 +125,6 @@ class PostgresSession(WireSession):
         if self._stepping:
             return self._inspector.classify(parsed, self.pid)
         return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
-
-    def _mark_private(self, statement: Statement) -> None:
-        parsed = statement.parsed
-        ends_a_read = parsed.ends_own_transaction and self._only_read
-        marks = parsed.kind == "begin" or parsed.sets_or_releases_savepoint
-        statement.is_private = marks or ends_a_read
-        # Only a read that is stepped has been checked against the catalogue.
-        self._only_read &= statement.is_private or (parsed.kind == "read" and self._stepping)
 
     def _has_commit_step(self, parsed: ParsedSql) -> bool:
         """Whether this statement, run in autocommit, gets a commit step of its own."""
@@ -324,7 +314,6 @@ class PostgresSession(WireSession):
         self.in_block = message[5] != _IDLE
         if self._readies_due:
             return
-        self._only_read |= not self.in_block
         if self._wrapped and message[5] == _FAILED:
             self._end_implicit_transaction(_ROLLBACK)
         elif not self._simple_query and not self._wrapped:

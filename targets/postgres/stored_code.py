@@ -1,8 +1,8 @@
 """What the functions, triggers and other code in a database might do when a statement runs them.
 
-The server cannot say afterwards that a session has defined a custom setting, or has taken a lock
-and let it go. So these queries err on the safe side: if any code in the database has the words for
-such a thing, builds SQL as it runs, or cannot be read, then any statement may have done it.
+The server cannot say afterwards that a session has defined a custom setting. So these queries
+err on the safe side: if any code in the database has the words for such a thing, builds SQL as it
+runs, or cannot be read, then any statement may have done it.
 """
 
 from __future__ import annotations
@@ -14,21 +14,11 @@ _PURE_LIBRARIES = (
     "btree_gin|btree_gist|citext|cube|earthdistance|fuzzystrmatch|hstore|_int|isn|ltree|pg_trgm"
     "|pgcrypto|postgis-[0-9.]+|unaccent|uuid-ossp|vector"
 )
-_CANNOT_BE_READ = f"""
+CANNOT_BE_READ = f"""
 lanname NOT IN ('sql', 'plpgsql', 'internal')
 AND coalesce(probin, '') !~ '^[$]libdir/({_PURE_LIBRARIES})$'
 """
-_FUNCTIONS = "pg_proc JOIN pg_language l ON l.oid = prolang WHERE pg_proc.oid >= 16384"
-
-#: Only utility statements take a table's exclusive lock, or commit on the way.
-_UTILITY_WORDS = (
-    "execute|lock|truncate|create|alter|drop|cluster|reindex|refresh|commit|rollback|language"
-    "|program|pg_terminate_backend|pg_cancel_backend"
-)
-#: Whether a statement that is not yet committed could hold up a plain read, or show it something.
-MAY_AFFECT_READS = rf"""
-SELECT FROM {_FUNCTIONS} AND ({_CANNOT_BE_READ} OR prosrc ~* '\m({_UTILITY_WORDS})\M') LIMIT 1
-"""
+FUNCTIONS = "pg_proc JOIN pg_language l ON l.oid = prolang WHERE pg_proc.oid >= 16384"
 
 #: SQL after which a client could tell a session that DISCARD ALL has reset from a new one. Python
 #: and PostgreSQL both read this pattern. It does not ask where a word begins, since in a message
@@ -65,7 +55,7 @@ _CALLS = " OR ".join(
 #: a trace in a session, or runs as one begins.
 SESSION_DEFAULTS = f"""
 SELECT CASE WHEN NOT EXISTS (
-    SELECT FROM {_FUNCTIONS} AND ({_CANNOT_BE_READ}
+    SELECT FROM {FUNCTIONS} AND ({CANNOT_BE_READ}
         OR prosrc ~* $pattern${_LEAVES_A_TRACE}|(?<!\\w)(execute|language)(?!\\w)$pattern$
         OR array_to_string(proconfig, chr(10)) ~ '(?n)^[^=]*[.]')
     UNION ALL SELECT FROM ({_TREES}) AS stored (tree) WHERE {_CALLS}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from ..proxy.wire_session import WireError
+from ..stepping.statements import LONGEST_VALUE
 
 #: The server's own limit.
 MAX_FRAME = 2**30
@@ -100,8 +101,12 @@ def parameters(bind: bytes) -> list[str]:
             value = bind[at + 4 : at + 4 + max(size, 0)]
             at += 4 + len(value)
             binary = formats[index if len(formats) > 1 else 0]
-            text = _binary_as_text(value) if binary else value[:400].decode(errors="replace")
-            shown.append("NULL" if size < 0 else text[:200])
+            text = (
+                _binary_as_text(value)
+                if binary
+                else value[: 4 * LONGEST_VALUE].decode(errors="replace")
+            )
+            shown.append("NULL" if size < 0 else text[:LONGEST_VALUE])
     return shown
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from ...models.errors import UsageError
 from ..scratch_database import Database
+from ..stepping.footprint import UNKNOWN
 from ..stepping.interceptor import Interceptor
 from ..stepping.policy import Policy
 from ..stepping.state import SchedulerState
@@ -47,6 +48,10 @@ class Proxy(Interceptor):
         """The sessions that block this one, as of now."""
 
     @abstractmethod
+    def _may_hold_locks(self, pid: int) -> bool:
+        """Whether closing this session may have freed any."""
+
+    @abstractmethod
     def _reset_requests(
         self, idle: list[WireSession], forget_ids: bool, unlock: bool
     ) -> Iterable[bytes]:
@@ -79,8 +84,13 @@ class Proxy(Interceptor):
             client, _ = listener.accept()
             self._state.connections_opened += 1
             connection = self._new_connection(client, actor)
-            connection.on_close = self._connections.remove
+            connection.on_close = self._on_close
             self._connections.add(connection)
+
+    def _on_close(self, connection: ProxiedConnection) -> None:
+        self._connections.remove(connection)
+        if self._may_hold_locks(connection.session.pid):
+            self._state.outside_statements = UNKNOWN
 
     def held(self, actor: SteppedActor) -> Statement | None:
         holding = self._connections.holding(actor)

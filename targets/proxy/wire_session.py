@@ -47,6 +47,7 @@ class WireSession(ABC):
         self.decided = not state.shares_connections
         #: Whether one call has been seen to send a statement into another's transaction.
         self.mixes_calls = False
+        self._is_used = False
 
     @property
     @abstractmethod
@@ -67,9 +68,6 @@ class WireSession(ABC):
     def server_closed(self) -> None:
         """Pass on the server's last messages, such as why it ended the session."""
 
-    @abstractmethod
-    def _mark_private(self, statement: Statement) -> None: ...
-
     @property
     def actor(self) -> SteppedActor:
         return self.owner or self.opener
@@ -86,7 +84,7 @@ class WireSession(ABC):
 
     def give_to(self, owner: SteppedActor | None) -> None:
         if self.in_block and self.owner and owner and self.owner is not owner:
-            self.mixes_calls = True
+            self.mixes_calls = self._state.calls_share_sessions = True
         self.owner, self.decided = owner, True
 
     def _check_login(self, database: str) -> None:
@@ -100,7 +98,11 @@ class WireSession(ABC):
         On a shared connection, it is also held until the policy has decided whose it is.
         """
         if statement.parsed.kind == "session":
+            # A setting that is made on connecting is the same in all of a pool's sessions.
+            if self._is_used and self._stepping and statement.parsed.changes_a_setting:
+                self._state.calls_share_sessions |= self._state.shares_connections
             return True
+        self._is_used = True
         if not self._state.policy.shares_connections:
             return self._take_turn_of(self.opener, statement, executes)
         if not self._stepping:
@@ -125,7 +127,6 @@ class WireSession(ABC):
     def _take_turn_of(self, actor: SteppedActor, statement: Statement, executes: bool) -> bool:
         """Preparing can take locks and a snapshot, and drivers do it only now and then. So
         preparing takes the turn, and the execution that follows shares that turn."""
-        self._mark_private(statement)
         if not actor.stepping:
             if not actor.acting and actor.process.doing != "starting":
                 self._state.unseen.stray(actor.name, statement)

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from ..channel import Channel
 from ..scratch_database import Pace, StatementHolder
+from ..stepping.statements import LONGEST_VALUE
 from ..stepping.unseen import PARALLEL_STATEMENTS
 from . import busy_handler
 from .paths import path_of
@@ -148,6 +149,10 @@ class SqliteHolder(StatementHolder):
             # Closing a connection or a cursor frees locks too, and the holder does not see that.
             alone = sum(not each.closed for each in self.connections) <= 1
             kept_its_locks = alone and self._left_open == id(db) and db.in_transaction
+            if db.in_transaction and any(
+                p._left_open == id(db) for p in self.peers if p is not self
+            ):
+                self.channel.send("shared transaction")
             self.channel.send("statement", sql, _as_text(parameters), kept_its_locks)
             self._await_go()
             self._fail_if_due("before", db, sql)
@@ -283,4 +288,4 @@ def _as_text(parameters: Any) -> list[str]:
     if not isinstance(parameters, dict | list | tuple):
         return []
     values = parameters.values() if isinstance(parameters, dict) else parameters
-    return ["NULL" if value is None else str(value)[:200] for value in values]
+    return ["NULL" if value is None else str(value)[:LONGEST_VALUE] for value in values]

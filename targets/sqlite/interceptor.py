@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..scratch_database import Database
+from ..stepping.footprint import UNKNOWN
 from ..stepping.interceptor import Interceptor
 from ..stepping.state import SchedulerState
 from ..stepping.statements import Statement, parse_sql
 from ..stepping.stepped_actor import SteppedActor
+from .footprints import LOCKS, WAITS, Footprints
 from .programs.locks import Action
 from .programs.steps import statement_of
 
@@ -30,6 +32,7 @@ class _Progress:
     freed_a_lock: bool = False
     #: Whether its holder sees every lock call, and so reports each lock that is freed.
     sees_locks: bool = False
+    footprints: Footprints = field(default_factory=Footprints)
 
 
 class SqliteInterceptor(Interceptor):
@@ -42,10 +45,6 @@ class SqliteInterceptor(Interceptor):
     def held(self, actor: SteppedActor) -> Statement | None:
         progress = self._progress[actor]
         return progress.statement if progress.phase == "held" else None
-
-    def tables_written_by(self, statement: Statement) -> frozenset[str]:
-        """None at all: a second writer waits before it has done anything."""
-        return frozenset()
 
     def after_settling(self) -> None:
         """SQLite keeps no queue: once a lock is free, any waiter may try next, or a newcomer."""
@@ -95,7 +94,8 @@ class SqliteInterceptor(Interceptor):
             case ("statement", sql, values, kept_its_locks):
                 parsed = parse_sql(sql)
                 autocommits = not progress.in_transaction and parsed.kind in ("data", "other")
-                progress.freed_a_lock |= actor.entry is not None and not kept_its_locks
+                if actor.entry is not None and not kept_its_locks:
+                    self._may_have_closed(progress)
                 progress.statement = Statement(
                     sql, parsed, tuple(values), commits=parsed.is_commit or autocommits
                 )
@@ -107,7 +107,7 @@ class SqliteInterceptor(Interceptor):
                 self.release(actor)
             case ("visible",) if progress.statement is not None:
                 # The commit came before the holder could stop it, so it is part of the last step.
-                progress.statement.left_open = False
+                progress.statement.left_open, progress.statement.footprint = False, UNKNOWN
             case ("released",):
                 progress.freed_a_lock = True
             case ("sql", result, followers) if progress.statement is not None:
@@ -118,13 +118,18 @@ class SqliteInterceptor(Interceptor):
                 holders = [other.name for other in others if self._progress[other].in_transaction]
                 acting = [other.name for other in others if other.acting]
                 actor.waits_for = holders or acting or ["another connection"]
-                (actor.entry or self._state.note(actor)).waits_for = actor.waits_for
+                entry = actor.entry or self._state.note(actor)
+                entry.waits_for = actor.waits_for
+                # A commit that waits for readers has a lock already, and keeps new readers out.
+                for_a_writer = any(self._progress[it].footprints.has_write_lock for it in others)
+                entry.footprint_of_wait = WAITS if for_a_writer else UNKNOWN
                 # Closing a cursor can commit, and so wait, before any statement has been held.
                 progress.statement = progress.statement or Statement("", parse_sql("commit"))
                 progress.phase = "busy"
             case ("ran", error, rows, in_transaction) if progress.statement is not None:
                 progress.statement.error, progress.statement.rows = error, rows
                 progress.statement.left_open, self._all_tried_again = in_transaction, False
+                progress.statement.footprint = progress.footprints.of(progress.statement)
                 progress.phase, progress.in_transaction, actor.waits_for = "", in_transaction, ()
             case ("stray", sql):
                 self._state.unseen.stray(actor.name, Statement(sql, parse_sql(sql)), _UNHELD)
@@ -135,6 +140,8 @@ class SqliteInterceptor(Interceptor):
                     self._state.unseen.doubt(_BYPASS)
             case ("other file", name):
                 self._state.unseen.other_databases.add(name)
+            case ("shared transaction",):
+                self._state.calls_share_sessions = True
             case ("gap", text):
                 self._state.unseen.gap(text)
             case ("rows", count) if progress.statement is not None:
@@ -146,8 +153,15 @@ class SqliteInterceptor(Interceptor):
         progress = self._progress[actor]
         progress.phase = ""
         if not (progress.sees_locks and actor.alive):
-            # It may have closed its connection or a cursor, which the holder does not see.
-            progress.freed_a_lock, progress.in_transaction = True, False
+            self._may_have_closed(progress)
+            progress.in_transaction = False
+
+    def _may_have_closed(self, progress: _Progress) -> None:
+        """Closing a connection or a cursor frees its locks, and the holder does not see that."""
+        progress.freed_a_lock = True
+        if progress.in_transaction:
+            progress.footprints = Footprints()
+            self._state.outside_statements = self._state.outside_statements.plus(LOCKS)
 
     def activity(self) -> tuple[bool, list[SteppedActor]]:
         active = (each for each in self._state.actors if each.acting and not each.waits_in_client)

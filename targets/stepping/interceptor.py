@@ -62,16 +62,8 @@ class Interceptor(ExitStack, ABC):
     def begin_schedule(self) -> None: ...
 
     def end_schedule(self) -> bool:
-        """Whether the schedule let statements pass that must be steps from now on."""
-        return False
-
-    def tables_written_by(self, statement: Statement) -> frozenset[str] | None:
-        """The tables in which it matters whether this or another uncommitted write comes first.
-        None if that may matter anywhere."""
-        return None
-
-    def private_steps_commute(self) -> bool:
-        """Whether no statement of this schedule could notice one that `is_private`."""
+        """Whether the schedule has shown that earlier ones had too few steps, or footprints that
+        were too small."""
         return False
 
     def cut(self, actor: SteppedActor) -> bool:

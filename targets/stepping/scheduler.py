@@ -15,6 +15,7 @@ from ...models.history import Error
 from ..actor import START_TIMEOUTS, Actor, Reply, dismiss
 from ..scratch_database import Database, Pace
 from ..stores.store import TargetDied
+from .footprint import NOTHING
 from .interceptor import Interceptor
 from .own_connections import OwnConnections
 from .state import SchedulerState
@@ -38,8 +39,7 @@ class Scheduler(SchedulerState, ExitStack):
         self.interceptor = interceptor = self.enter_context(kind(self))
         self.policy = OwnConnections(self, interceptor)
         # The database alone answers these, and `Interceptor` describes them.
-        self.held, self.tables_written_by = interceptor.held, interceptor.tables_written_by
-        self.private_steps_commute = interceptor.private_steps_commute
+        self.held = interceptor.held
         self.reuse_sessions = interceptor.reuse_sessions
         self.reset_sessions = interceptor.reset_sessions
         self.hear_notifications = interceptor.hear_notifications
@@ -107,7 +107,7 @@ class Scheduler(SchedulerState, ExitStack):
         With shared connections, starting is a step of its own: it decides the order in a pool's
         queue.
         """
-        self.chance = False
+        self.chance, self.outside_statements = False, NOTHING
         self.policy.before_step()
         if starts := not actor.acting:
             self.begin(actor)

@@ -8,6 +8,7 @@ from typing import Any
 from ...models.history import Error
 from ..actor import Reply
 from ..scratch_database import Database
+from .footprint import NOTHING
 from .idle_detection import Processes
 from .policy import Policy
 from .poller import Poller
@@ -33,6 +34,11 @@ class SchedulerState:
         self.pins_deadlock_victim = False
         #: Whether timing or the database decided something in the last step, which may not repeat.
         self.chance = False
+        #: What the last step did besides its statements, as by closing a connection.
+        self.outside_statements = NOTHING
+        #: Whether a call has met another's transaction or settings in a session that they share.
+        #: Which call gets which connection then matters, and no footprint tells of that.
+        self.calls_share_sessions = False
         #: The last deadlock of this schedule, in words.
         self.cycle = ""
         self.unseen = Unseen()

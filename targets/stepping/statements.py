@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ...models.result import Step
+from .footprint import UNKNOWN, Footprint
 
 #: Strings, quoted names, comments and dollar-quoted bodies. A block comment can nest, so only its
 #: start is matched.
@@ -39,6 +40,7 @@ _UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
 _SAVEPOINT = re.compile(r'(savepoint|release( savepoint)?) [\w"?]+')
+_LASTING_SET = re.compile(r"\bset (?!local |transaction )")
 _PLAIN_END = re.compile(r"(commit|end|rollback|abort)( work| transaction)?")
 _DATA = re.compile(
     r"\(*(select|insert|update|delete|with|merge|call|do|execute|values|table|copy)\b"
@@ -46,8 +48,14 @@ _DATA = re.compile(
 _NOT_A_READ = re.compile(r"\b(insert|update|delete|merge|into|for (key )?share)\b")
 #: What precedes a bracket. In a shape, a function whose name has a digit in it is `?`.
 _CALLS = re.compile(r"([\w$]+|[\"?]) ?\(")
-_CLOCK = re.compile(
-    r"\b(now|\w+_timestamp|localtimestamp|current_(date|time)|unixepoch|julianday)\b"
+#: What gives the time at which the transaction began, and what gives any time.
+TRANSACTION_TIME = re.compile(
+    r"\bnow\s*\(|'now'|\b(transaction_timestamp|current_(date|time|timestamp)|localtime(stamp)?)\b",
+    re.IGNORECASE,
+)
+ANY_TIME = re.compile(
+    rf"{TRANSACTION_TIME.pattern}|\b((clock|statement)_timestamp|timeofday|unixepoch|julianday)\b",
+    re.IGNORECASE,
 )
 #: Keywords that precede a bracket, and built-in functions that neither write nor lock.
 _HARMLESS = re.compile(
@@ -58,6 +66,9 @@ _HARMLESS = re.compile(
     "statement_timestamp|strftime|sum|then|to_timestamp|union|unixepoch|unnest|upper|using|"
     "values|varchar|when|where"
 )
+
+#: A statement's values are cut to this many characters.
+LONGEST_VALUE = 200
 
 #: `session` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
 #: `unlock` is a pool's reset, which frees advisory locks. `read` is a plain SELECT that names no
@@ -73,9 +84,6 @@ class ParsedSql(NamedTuple):
     #: Its words, in lower case, and those of them that may name a table or a function.
     words: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
-    #: For `data`: whether a plain read may notice it before its commit, as when it calls a function
-    #: that truncates a table. Only a scheduler can tell.
-    may_affect_reads: bool = False
 
     @property
     def outline(self) -> str:
@@ -89,6 +97,11 @@ class ParsedSql(NamedTuple):
     @property
     def sets_or_releases_savepoint(self) -> bool:
         return self.kind == "other" and _SAVEPOINT.fullmatch(self.shape) is not None
+
+    @property
+    def changes_a_setting(self) -> bool:
+        """For the rest of the session, and not only of the transaction."""
+        return "set_config" in self.words or _LASTING_SET.search(self.shape) is not None
 
     @property
     def ends_own_transaction(self) -> bool:
@@ -107,8 +120,8 @@ class Statement:
     commits: bool = False
     #: Whether a transaction was still open after it.
     left_open: bool = False
-    #: Whether it neither read nor changed anything shared, as with BEGIN or SAVEPOINT.
-    is_private: bool = False
+    #: Set by the database when the statement has been answered.
+    footprint: Footprint = UNKNOWN
     rows: int = -1
     #: The rows that the store fetched, if the database gives no count. Only a report needs them.
     fetched: int | None = None
@@ -139,7 +152,7 @@ def parse_sql(sql: str) -> ParsedSql:
     code = _without_literals(sql).lower()
     shape = re.sub(r"\?+", "?", " ".join(_NUMBERED.sub("?", code.replace(";", " ")).split()))
     words = frozenset(re.findall(r"\w+", code))
-    clock = bool(_CLOCK.search(shape)) or "'now'" in sql
+    clock = ANY_TIME.search(sql) is not None
     kind: Kind = "other"
     if len(parts := _split(sql)) > 1:
         kinds = {
@@ -150,7 +163,7 @@ def parse_sql(sql: str) -> ParsedSql:
     elif _SESSION_ONLY.fullmatch(shape):
         kind = "unlock" if shape == "discard all" else "session"
     elif _BEGINS.match(shape):
-        kind, clock = "begin", True
+        kind = "begin"
     elif _ENDS.match(shape):
         kind = "end"
     elif _DATA.match(shape):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..actor import Actor, Reply
+from .footprint import NOTHING, UNKNOWN, Footprint
 from .statements import Statement
 
 #: An actor's calls, each as an operation and its arguments.
@@ -27,6 +28,17 @@ class Entry:
     returned: bool = False
     note: str = ""
     source: str = ""
+    #: For a statement that began to wait here: what it had done by then.
+    footprint_of_wait: Footprint | None = None
+
+    @property
+    def footprint(self) -> Footprint:
+        if self.footprint_of_wait is not None:
+            return self.footprint_of_wait
+        if self.statement is None:
+            return UNKNOWN if self.waits_for else NOTHING
+        whole = self.statement.footprint
+        return whole if self.waits_for else whole._replace(awaits=frozenset())
 
 
 @dataclass(eq=False)

@@ -24,7 +24,7 @@ from ...search.exploration import NOT_INTERLEAVED, Exploration
 from ...search.schedule import Schedule
 from ...search.strategy import Rounds, Schedules
 from ...search.subject import Act, Subject
-from ...search.tree import STARTS, Turn
+from ...search.tree import Turn
 from .context import EngineContext
 from .crowd import Crowd
 from .subject import ensure_actors, note_unseen, open_scheduler, run_scripts
@@ -153,7 +153,7 @@ def _with_fewer_options(turns: Sequence[Turn]) -> list[Turn]:
     calls: Counter[int] = Counter()
     kept: list[Turn] = []
     for turn in turns:
-        calls[turn.actor] += bool(turn.traits & STARTS)
+        calls[turn.actor] += turn.starts_a_call
         goes_on = bool(kept) and kept[-1].actor == turn.actor
         past = goes_on and calls[turn.actor] > _PREEMPTED_CALLS
         kept.append(turn._replace(options=(turn.actor,)) if past else turn)

@@ -19,6 +19,7 @@ from ....targets.stepping.stepped_actor import SteppedActor
 from ...search.exploration import Exploration
 from ...search.schedule import Prefix, Schedule, play
 from ...search.subject import Act, Subject
+from .call_order import CallOrders
 from .context import EngineContext
 from .shrinking import smallest
 from .trial import ScenarioTrial
@@ -67,8 +68,11 @@ class ScenarioSubject(Subject[ScenarioTrial]):
         return trial
 
     def search(self, bound: int, finish_within: int = 0) -> Exploration[ScenarioTrial]:
-        exploration = Exploration(self._play_in_search, bound, finish_within, self.scheduler.reduce)
-        exploration.predict = self.scheduler.reduce
+        context = self.context
+        orders = CallOrders(context.target.kind != "exec" or not context.source.is_embedded)
+        exploration = Exploration(partial(self._play_in_search, orders), bound, finish_within)
+        exploration.reduce, exploration.holds_in_order = self.scheduler.reduce, orders.holds
+        exploration.shares_memory = self.scheduler.shares_connections
         if self.scheduler.shares_connections:
             exploration.samples, exploration.seed = _SAMPLES, self.context.settings.seed
             exploration.await_background = self.scheduler.await_background
@@ -119,14 +123,17 @@ class ScenarioSubject(Subject[ScenarioTrial]):
         """Make the requests that observe the state, once the actors are done."""
         self.context.perform(case, "last", self.scenario.after)
 
-    def _play_in_search(self, prefix: Prefix, first_attempt: bool) -> ScenarioTrial:
+    def _play_in_search(
+        self, orders: CallOrders, prefix: Prefix, first_attempt: bool
+    ) -> ScenarioTrial:
         # Cases that were prepared together are spoilt if an operation tidies up after other keys.
         # That shows in its row counts, which `strict` compares, and the search then starts again.
         batched = first_attempt and any(
             map(self.context.contract.moves_clock, self.scenario.before)
         )
         case = next(self._batched) if batched else None
-        return self.run(partial(play, prefix=prefix, strict=batched, to_reorder=True), case)
+        orders.add(trial := self.run(partial(play, prefix=prefix, strict=batched), case))
+        return trial
 
     def _cases(self) -> Iterator[Case]:
         def instance_of(index: int) -> Instance:

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import psycopg
@@ -15,21 +16,22 @@ from paths import STORES
 from deadheat.stress.search.exploration import Exploration
 from deadheat.stress.search.reordering import PlayedSchedules
 from deadheat.stress.search.schedule import Schedule, play
-from deadheat.stress.search.tree import (
-    ENDS,
-    STARTS,
-    UNCOMMITTED,
-    WRITES,
-    Diverged,
-    ScheduleTree,
-    Turn,
-    preemptions,
-)
+from deadheat.stress.search.tree import Diverged, ScheduleTree, Turn, preemptions
 from deadheat.targets.actor import Actor
 from deadheat.targets.channel import Channel
 from deadheat.targets.host import Host
+from deadheat.targets.stepping.footprint import NOTHING, Footprint, must_follow
 
-NO_TABLE = frozenset()
+TOY_FOOTPRINTS = {
+    "r": Footprint.of(reads="v"),
+    "w": Footprint.of(writes="v"),
+    "d": Footprint.of(writes="d"),
+    "e": Footprint.of(writes="e"),
+    "l": Footprint.of(reads="l"),
+    "u": Footprint.of(writes="l"),
+    "p": NOTHING,
+    "waits": Footprint(frozenset("l"), awaits=frozenset("l")),
+}
 
 
 def run_toy(programs, prefix):
@@ -47,22 +49,19 @@ def run_toy(programs, prefix):
         kind = programs[last][at[last]]
         if kind == "l" and holder is not None:
             waiting.add(last)
-            turns.append(Turn(last, options, "waits", WRITES, False, able(), NO_TABLE, UNCOMMITTED))
+            turns.append(Turn(last, options, "waits", TOY_FOOTPRINTS["waits"], False, able()))
             continue
         if kind in "lu":
             holder, waiting = (last, waiting) if kind == "l" else (None, set())
         value = (last, at[last]) if kind == "w" else value
         seen[last].append(next(numbers[kind]) if kind in "de" else kind in "rw" and value)
         at[last] += 1
-        traits = 0 if kind == "r" else UNCOMMITTED if kind in "del" else WRITES
-        turns.append(
-            Turn(last, options, kind, traits, False, able(), frozenset(kind), None, kind == "p")
-        )
+        turns.append(Turn(last, options, kind, TOY_FOOTPRINTS[kind], False, able()))
     return turns, repr((seen, value))
 
 
 def search_toy(programs, bound, reduce):
-    search, played = ScheduleTree(bound, reduce=reduce), []
+    search, played = ScheduleTree(bound, skips_from=0 if reduce else math.inf), []
     while (prefix := search.next_prefix()) is not None:
         played.append(run_toy(programs, prefix))
         search.learn(played[-1][0])
@@ -75,33 +74,16 @@ def test_a_schedule_that_is_predicted_is_just_what_playing_it_gives():
         rng = random.Random(seed)
         parts = ["r", "r", "w", "d", "e", "lu", "ldu", "lreu", "prp", "lpu"]
         programs = ["".join(rng.choices(parts, k=2)) for _ in range(2 + (seed % 4 == 0))]
-        search, known, ends = ScheduleTree(2, reduce=False), PlayedSchedules(), set()
+        search, known = ScheduleTree(2, skips_from=math.inf), PlayedSchedules()
         while (prefix := search.next_prefix()) is not None:
             turns, end = run_toy(programs, prefix)
-            if foreseen := known.predict(prefix):
-                assert (foreseen, end in ends) == (turns, True), (programs, prefix)
+            if foreseen := next(known.predict(prefix), None):
+                assert foreseen == (end, turns), (programs, prefix)
                 predicted += 1
             else:
-                known.add(turns)
-                ends.add(end)
+                known.add(turns, end)
             search.learn(turns)
     assert predicted > 1000
-
-
-def test_calls_that_overlapped_say_nothing_of_the_same_calls_one_after_the_other():
-    def predicts(played, asked):
-        """Actor 0 is at its last read, and actor 1 makes its only one."""
-        first, second = played
-        traits, known = [ENDS, STARTS], PlayedSchedules()
-        known.add(
-            [
-                Turn(first, (0, 1), "", traits[first], following=(second,)),
-                Turn(second, (second,), "", traits[second]),
-            ]
-        )
-        return known.predict(asked) is not None
-
-    assert predicts([0, 1], [1, 0]) and not predicts([1, 0], [0, 1])
 
 
 def test_the_unreduced_search_plays_each_schedule_once_by_fewest_preemptions():
@@ -129,6 +111,30 @@ def test_the_reduction_loses_no_outcome_under_any_bound():
     assert saved > 1000
 
 
+def result_of(turns, **more):
+    order = [each.actor for each in turns]
+    schedule = Schedule(turns, **more)
+    return SimpleNamespace(schedule=schedule, order=order, preemptions=preemptions(turns))
+
+
+def test_nothing_is_skipped_once_calls_in_one_process_affect_each_other():
+    def played(meddle):
+        results = Exploration(lambda prefix, _: meddle(run_toy(["rrr", "rrr"], prefix)[0]), 2)
+        return len(list(results))
+
+    def through_memory(turns):
+        """The second step of actor 1 goes otherwise if actor 0 is then in mid-call."""
+        at = [n for n, turn in enumerate(turns) if turn.actor == 1][1]
+        before = sum(turn.actor == 0 for turn in turns[:at])
+        turns[at] = turns[at]._replace(seen=0 < before < 3)
+        return result_of(turns)
+
+    every = len(search_toy(["rrr", "rrr"], 2, reduce=False)[1])
+    assert played(result_of) == len(search_toy(["rrr", "rrr"], 1, reduce=False)[1]) < every
+    assert played(through_memory) == every
+    assert played(lambda turns: result_of(turns, met_in_memory=True)) == every
+
+
 def test_prediction_goes_on_after_a_first_call_that_sends_more():
     def count(first_programs, starts_cold):
         programs = itertools.chain([first_programs], itertools.repeat(["dew", "edw"]))
@@ -138,9 +144,9 @@ def test_prediction_goes_on_after_a_first_call_that_sends_more():
                 turn._replace(seen=frozenset([(turn.actor, turn.seen, False, 0)]))
                 for turn in run_toy(next(programs), prefix)[0]
             ]
-            return SimpleNamespace(schedule=Schedule(turns), order=[each.actor for each in turns])
+            return result_of(turns)
 
-        return len(list(Exploration(play_toy, 2, predict=True, starts_cold=starts_cold)))
+        return len(list(Exploration(play_toy, 2, shares_memory=False, starts_cold=starts_cold)))
 
     warm, cold = ["dew", "edw"], ["rdew", "redw"]
     assert count(warm, False) < count(cold, True) < count(cold, False)
@@ -192,7 +198,8 @@ def stepped(postgres_server):
         store.function = function
         [actor] = scheduler.ensure_actors(["a"])
         scheduler.reset([[("go", {})]])
-        run.turns = play(scheduler, (), to_reorder=True).turns
+        play(scheduler, ())
+        run.log = scheduler.log
         return actor.replies[0].ok, [e.statement.sql.strip() for e in scheduler.log if e.statement]
 
     store = Store()
@@ -205,34 +212,44 @@ def stepped(postgres_server):
         yield run
 
 
-READS = ["begin", "select * from t", "savepoint s", "release s", "commit"]
+SCHEMA = """
+create table u (n int);
+create view of_t as select * from t;
+create function fill() returns trigger language plpgsql
+    as $$ begin if new.n > 0 then insert into t values (new.n); end if; return null; end $$;
+create trigger filling after insert on u for each row execute function fill()
+"""
 
 
 @pytest.mark.parametrize(
-    ("script", "options", "private"),
+    ("script", "commutes"),
     [
-        (READS, "", "begin, savepoint s, release s, commit"),
-        (
-            ["begin", "insert into t values ('x')", "rollback", *READS[:2], "end"],
-            "",
-            "begin, begin, end",
-        ),
-        (["begin", "select * from t for share", "commit"], "", "begin"),
-        ([*READS, "begin", "lock table t", "commit"], "", ""),
-        ([*READS, "select pg_advisory_lock(1)"], "", ""),
-        (["set default_transaction_isolation = 'Serializable'", *READS], "", ""),
-        (READS, "-c default_transaction_isolation=serializable", ""),
+        (["select * from u"], True),
+        (["select * from t"], False),
+        (["select * from of_t"], False),
+        (["insert into u values (0)"], True),
+        (["insert into u values (1)"], False),
+        (["begin", "select * from t for update", "select * from u"], True),
+        (["begin isolation level repeatable read", "select * from u"], False),
+        (["select pg_try_advisory_lock(1)"], False),
+        (["begin", "lock table u"], False),
     ],
 )
-def test_a_step_is_private_only_if_nothing_could_notice_it(stepped, script, options, private):
-    def work(url):
-        with psycopg.connect(url, autocommit=True, options=options) as db:
-            for sql in script:
-                db.execute(sql)
+def test_a_footprint_has_what_the_statement_reached_and_no_more(stepped, script, commutes):
+    """The script's last statement is compared with the commit of a write to t."""
 
-    _, sent = stepped(work)
-    steps = zip(sent, stepped.turns, strict=True)
-    assert ", ".join(sql for sql, turn in steps if turn.is_private) == private
+    def last_turns(*statements):
+        def work(url):
+            with closing(psycopg.connect(url, autocommit=True)) as db:
+                for sql in statements:
+                    db.execute(sql)
+
+        stepped(work)
+        return [entry.footprint for entry in stepped.log if entry.statement]
+
+    last_turns(SCHEMA)
+    commit = last_turns("insert into t values ('x')")[-1]
+    assert must_follow(commit, last_turns(*script)[len(script) - 1]) != commutes
 
 
 def test_copy_large_messages_and_notices_pass_through(stepped):
@@ -313,5 +330,5 @@ def test_prepared_cases_are_dropped_once_another_scenario_has_moved_the_clock(se
         for _ in range(4):
             case = next(cases)
             context.perform(case, "last", scenario.after)
-            assert context.judge(scenario, case, counted=False).failures == {}
+            assert context.judge(scenario, case).failures == {}
             next(context.cases(scenario, None))
