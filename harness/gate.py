@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from ..models.derivation import Derivation
 from ..models.errors import UsageError
-from ..models.result import NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
+from ..models.result import ENGINES, NOTHING_CONTENDED, ONLY_SAMPLED, Finding, Run
 from ..models.scenario import Scenario
 from ..models.setup import CONCURRENT_SETUP
 from ..reports.tables import coverage
 from ..reports.text import grouped_by
+from ..stress.subjects.store.alternating import run_alternating
 from ..stress.subjects.store.contend import run_contend
 from ..stress.subjects.store.context import ONE_PROCESS, EngineContext, Settings, why_not_steppable
 from ..stress.subjects.store.crashes import run_crashes
@@ -22,38 +23,52 @@ from ..stress.subjects.store.explore import run_explore
 from ..stress.subjects.store.faults import run_faults
 from ..stress.subjects.store.sequential import run_model
 from ..stress.subjects.store.start import contend_setups, explore_setups
+from ..targets.database_source import DatabaseSource
 from ..targets.environment import InspectedTarget
-from .jobs import Job, parallel_jobs
+from .jobs import Job, Work, parallel_jobs
+
+
+_SETUPS: dict[str, Work] = {"contend": contend_setups, "explore": explore_setups}
 
 
 def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings) -> list[Job]:
-    # The explorer has by far the most to do, so it is split among the cores.
-    shares = parallel_jobs()
-    works: dict[str, list[Callable[[EngineContext], None]]] = {
-        "model": [run_model],
-        "contend": [run_contend],
-        "explore": [partial(run_explore, share=(n, shares)) for n in range(shares)],
-        "faults": [run_faults],
-    }
     named = _engines_with_the_scenario(inspected, engines, settings) if settings.scenario else set()
-    setups: dict[str, Callable[[EngineContext], None]]
-    setups = {"contend": contend_setups, "explore": explore_setups}
-    jobs, service = [], inspected.target.kind == "http"
+    jobs: list[Job] = []
+    service = inspected.target.kind == "http"
     # A store starts in one way whatever its contracts, and a service has started already.
     races_setup = inspected.profile.holds(CONCURRENT_SETUP) and not (service or settings.scenario)
-    for engine, source, contract in product(works, inspected.sources, inspected.contracts):
+    for engine, source, contract in product(ENGINES, inspected.sources, inspected.contracts):
         if engine not in engines or (settings.scenario and (contract.name, engine) not in named):
             continue
-        own = list(product(_ways(engine, inspected, settings), works[engine]))
-        if races_setup and engine in setups and contract is inspected.contracts[0]:
-            own.insert(0, (settings, setups[engine]))
+        ways = _ways(engine, inspected, settings)
+        own = [(way, work) for way in ways for work in _works(engine, way, jobs, source)]
+        if races_setup and engine in _SETUPS and contract is inspected.contracts[0]:
+            own.insert(0, (settings, _SETUPS[engine]))
         for way, work in own:
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = why_not_steppable(source, inspected, way)
-            ended, alone = run.not_checked is not None, service or engine == "contend"
+            alone = service or (engine == "contend" and work is not run_alternating)
+            ended = run.not_checked is not None
             jobs.append(Job(inspected, source, way, run, work, alone, ended=ended))
     return jobs
+
+
+def _works(engine: str, way: Settings, jobs: list[Job], source: DatabaseSource) -> list[Work]:
+    if engine == "explore":
+        # The explorer has by far the most to do, so it is split among the cores.
+        return [partial(run_explore, share=(n, parallel_jobs())) for n in range(parallel_jobs())]
+    if engine != "contend":
+        return [run_model if engine == "model" else run_faults]
+
+    def contend(context: EngineContext) -> None:
+        """It runs alone, and so after the explorer."""
+        same = [job for job in jobs if job.source is source and job.settings == way and job.ended]
+        runs = (job.run for job in same if job.work is not explore_setups)
+        wanted = "explore", context.contract.name
+        run_contend(context, [run for run in runs if (run.engine, run.contract) == wanted])
+
+    return [contend] if way.one_process else [contend, run_alternating]
 
 
 def _engines_with_the_scenario(

@@ -31,6 +31,8 @@ from ..targets.processes import Fork
 from ..targets.stores.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
+Work = Callable[[EngineContext], None]
+
 _REPORT_EVERY = 0.2
 #: A store may get errors from a crash this many seconds before our own session does.
 _OUTAGE_LAG = 2.0
@@ -42,7 +44,7 @@ class Job:
     source: DatabaseSource
     settings: Settings
     run: Run
-    work: Callable[[EngineContext], None]
+    work: Work
     #: A service has one clock, and contention needs every core, so some jobs cannot share.
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
@@ -109,7 +111,9 @@ def run_jobs(
 def _may_keep_to_a_core(job: Job) -> bool:
     """There a thread that is woken never overtakes the one that woke it, which would hide a race
     between the threads of one process."""
-    return not (job.run.engine == "contend" or job.own_server or job.settings.one_process)
+    return not (
+        (job.alone and job.run.engine == "contend") or job.own_server or job.settings.one_process
+    )
 
 
 class _Outages:

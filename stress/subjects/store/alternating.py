@@ -21,7 +21,7 @@ _PROCESSES = ("p1", "p2")
 _MOST_REQUESTS = 60
 
 
-def run_alternating(context: EngineContext) -> int:
+def run_alternating(context: EngineContext) -> None:
     contract, scenarios = context.contract, []
     for sequence in contract.changing_sequences(context.profile):
         if len(sequence) <= _MOST_REQUESTS and not Scenario("", "", sequence).is_large:
@@ -35,7 +35,7 @@ def run_alternating(context: EngineContext) -> int:
     with context.working():
         for scenario in scenarios:
             play_alone(context, scenario)
-    return len(scenarios)
+    context.run.covered = f"{len(scenarios)} sequences in turn"
 
 
 def _one_watches(contract: Contract, sequence: list[Request]) -> Iterator[int]:

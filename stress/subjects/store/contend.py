@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ....models.history import Operation, overlapping
+from ....models.result import Run
 from ....models.scenario import Scenario
 from ...search.strategy import Rounds, Schedules, Strategy
-from .alternating import run_alternating
 from .context import EngineContext
 from .crowd import Crowd, in_rounds
 from .subject import Fails, ScenarioSubject, open_scheduler
@@ -35,7 +35,8 @@ _REPRODUCE_STEPS = 12_000
 _LONGEST_SCRIPT = 4
 
 
-def run_contend(context: EngineContext) -> None:
+def run_contend(context: EngineContext, explored: Sequence[Run] = ()) -> None:
+    """`explored` are the explorer's runs on this contract and database, which have ended."""
     derived, asked = context.scenarios, context.settings.rounds
     if context.settings.one_process:
         crowds = context.playable(derived.crowds(max(context.settings.actors, _BEYOND_A_POOL)))
@@ -43,12 +44,16 @@ def run_contend(context: EngineContext) -> None:
         return
     crowds = derived.crowds(context.settings.actors)
     usual = asked or max(_ROUNDS // max(len(crowds), 1), _FEWEST_ROUNDS)
-    scenarios = context.playable([*crowds, *derived.pairs()])
+    # A few rounds of a pair add nothing to a search of its schedules that missed none of them.
+    is_covered = explored and not any(
+        run.not_checked or run.inconclusive or run.gaps or run.missed for run in explored
+    )
+    skips_pairs = is_covered and not (asked or context.settings.scenario)
+    scenarios = context.playable([*crowds, *([] if skips_pairs else derived.pairs())])
     names, few = {each.name for each in crowds}, math.ceil(usual / _SMALL_SHARE)
     rounds = [usual if each.name in names and not _is_large(each) else few for each in scenarios]
     contend(context, list(zip(scenarios, rounds, strict=True)))
-    context.run.dropped = derived.dropped
-    context.run.covered += f"; {run_alternating(context)} sequences in turn"
+    context.run.dropped = 0 if skips_pairs else derived.dropped
 
 
 def contend(context: EngineContext, scenarios: Sequence[tuple[Scenario, int]]) -> None:

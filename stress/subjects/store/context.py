@@ -178,12 +178,16 @@ class EngineContext:
         share each move. For a sticky store, `instance_of` gives each of the scenario's actors,
         which also makes its callers' other calls.
         """
-        self.playing, size = scenario, 1
+        self.playing, used = scenario, 0
         callers = actor_of_each_caller(self.contract, scenario) if self.profile.sticky else {}
         # A move of the clock at the end of one case would age those that wait their turn.
-        batched = not callers and not any(map(self.contract.moves_clock, scenario.after))
+        before, after = (
+            any(map(self.contract.moves_clock, each)) for each in (scenario.before, scenario.after)
+        )
+        most = _MOST_PREPARED if before and not (callers or after) else 1
         while True:
-            batch = [self.new_case() for _ in range(size)]
+            # Batches grow slowly, since what is left of the last one is wasted.
+            batch = [self.new_case() for _ in range(min(1 + used // 3, most))]
             batch[0].instances = {caller: instance_of(index) for caller, index in callers.items()}
             for shared, requests in groupby(scenario.before, self.contract.moves_clock):
                 script = list(requests)
@@ -194,13 +198,13 @@ class EngineContext:
                 if shared:
                     for case in batch[1:]:
                         case.history += made
-                    size = min(2 * len(batch), _MOST_PREPARED) if batched else 1
             moves = self._clock_moves
             for case in batch:
                 # A later move of the clock, in any scenario, has aged the cases that are left.
                 if self._clock_moves != moves:
-                    size = 1
+                    used = 0
                     break
+                used += 1
                 yield case
 
     def judge(self, scenario: Scenario, case: Case, **more: Any) -> ScenarioTrial:
