@@ -55,6 +55,7 @@ class Inspector:
         connection.pgconn.prepare(b"locks", _LOCKS)
         self.definitions: Definitions
         self._version: Any = None
+        self._is_up_to_date = False
         #: Whether `definitions` may be out of date for the rest of this schedule.
         self.is_defining = True
         #: Whether any transaction may be REPEATABLE READ or above, and whether SERIALIZABLE.
@@ -64,7 +65,11 @@ class Inspector:
         self._version_at_lookup: Any = None
 
     def begin_schedule(self) -> None:
-        self.is_defining, self._version_at_lookup = False, None
+        self.is_defining, self._is_up_to_date, self._version_at_lookup = False, False, None
+
+    def _update_definitions(self) -> None:
+        """Called for a schedule's first statement, while that is still held."""
+        self._is_up_to_date = True
         if (version := self.ask(VERSION)) == self._version:
             return
         for (setting,) in self.ask(_DEFAULT_ISOLATION):
@@ -87,6 +92,8 @@ class Inspector:
 
     def classify(self, parsed: ParsedSql, pid: int) -> ParsedSql:
         """`parsed`, with the kind that the statement is to be stepped as."""
+        if not self._is_up_to_date:
+            self._update_definitions()
         self.is_defining |= parsed.shape.startswith(_DEFINES)
         as_data, as_session = parsed._replace(kind="data"), parsed._replace(kind="session")
         if parsed.kind == "read":
