@@ -27,7 +27,6 @@ from ..targets.database_source import DatabaseSource
 from ..targets.environment import InspectedTarget
 from .jobs import Job, Work, parallel_jobs
 
-
 _SETUPS: dict[str, Work] = {"contend": contend_setups, "explore": explore_setups}
 
 
@@ -48,7 +47,11 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = why_not_steppable(source, inspected, way)
-            alone = service or (engine == "contend" and work is not run_alternating)
+            # An embedded database runs one write at a time, so the explorer reaches all that a
+            # second core would.
+            is_stepped = "explore" in engines and not why_not_steppable(source, inspected, way)
+            needs_cores = work is not run_alternating and not (source.is_embedded and is_stepped)
+            alone = service or (engine == "contend" and needs_cores)
             ended = run.not_checked is not None
             jobs.append(Job(inspected, source, way, run, work, alone, ended=ended))
     return jobs
@@ -62,11 +65,10 @@ def _works(engine: str, way: Settings, jobs: list[Job], source: DatabaseSource) 
         return [run_model if engine == "model" else run_faults]
 
     def contend(context: EngineContext) -> None:
-        """It runs alone, and so after the explorer."""
-        same = [job for job in jobs if job.source is source and job.settings == way and job.ended]
-        runs = (job.run for job in same if job.work is not explore_setups)
-        wanted = "explore", context.contract.name
-        run_contend(context, [run for run in runs if (run.engine, run.contract) == wanted])
+        wanted = source, way, "explore", context.contract.name
+        same = [j for j in jobs if (j.source, j.settings, j.run.engine, j.run.contract) == wanted]
+        runs = [job.run for job in same if job.work is not explore_setups]
+        run_contend(context, runs if all(job.ended for job in same) else [])
 
     return [contend] if way.one_process else [contend, run_alternating]
 

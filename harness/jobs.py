@@ -84,8 +84,9 @@ def run_jobs(
                 for job in waiting:
                     job.cut_short("The budget ran out before it was done. Raise --budget.")
                 break
-            # A job that waits to run alone would keep the spare cores from those behind it.
-            for job in sorted(waiting, key=lambda each: each.alone):
+            # A job that waits to run alone would keep the spare cores from those behind it, and
+            # `contend` does less once it knows what the explorer has covered.
+            for job in sorted(waiting, key=lambda each: (each.alone, each.run.engine == "contend")):
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
                         break
@@ -111,9 +112,7 @@ def run_jobs(
 def _may_keep_to_a_core(job: Job) -> bool:
     """There a thread that is woken never overtakes the one that woke it, which would hide a race
     between the threads of one process."""
-    return not (
-        (job.alone and job.run.engine == "contend") or job.own_server or job.settings.one_process
-    )
+    return not (job.run.engine == "contend" or job.own_server or job.settings.one_process)
 
 
 class _Outages:

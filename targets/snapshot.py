@@ -101,18 +101,19 @@ class Snapshot(ABC):
     #: Whether the last `restore` left rows in another physical order than the one before it did.
     #: A query without ORDER BY may then answer otherwise, so earlier runs do not compare.
     has_new_order = False
-    #: The caller sets this if `touches_only_rows` held for all SQL since the last `restore`.
+    #: The caller sets this if `tables_written` had an answer for all SQL since the last `restore`.
     rows_only = False
-    #: In that case the caller may also set this to the words of all that SQL but its plain reads.
-    #: A large table that none of them leads to is then neither read nor written again.
+    #: In that case the caller may also set this to all those answers together. A large table that
+    #: is not among them is then neither read nor written again.
     written: Collection[str] | None = None
 
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def touches_only_rows(self, statement: Statement) -> bool:
-        """True only if it cannot have changed the schema, or taken a lock that outlasts it."""
-        return False
+    def tables_written(self, statement: Statement) -> Collection[str] | None:
+        """The names, in lower case, of at least the tables whose rows it has changed. None if it
+        may have changed the schema, or taken a lock that outlasts its transaction."""
+        return None
 
     def keep_order(self) -> bool:
         """From now on put rows back in the set-up's physical order, whatever that costs.
@@ -121,8 +122,8 @@ class Snapshot(ABC):
         """
         return False
 
-    def _may_be_named(self, table: str) -> bool:
-        """`table` may be quoted, and have a schema. An unusual name always counts as named."""
+    def _may_be_written(self, table: str) -> bool:
+        """`table` may be quoted, and have a schema. An unusual name always counts as written."""
         plain = _PLAIN_NAME.fullmatch(table)
         return self.written is None or plain is None or plain[1].lower() in self.written
 

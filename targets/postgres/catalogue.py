@@ -128,13 +128,6 @@ WHERE seqrelid IN ({_RELATIONS}) AND has_schema_privilege(relnamespace, 'USAGE')
 ORDER BY 1
 """
 
-#: Whether a statement can run more than its text: a function, a view or a rule.
-HAS_CODE = """
-SELECT FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
-WHERE pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
-UNION ALL SELECT FROM pg_rewrite WHERE oid >= 16384 LIMIT 1
-"""
-
 #: Emptying the first table of a pair means emptying the second.
 DEPENDENTS = """
 SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f'

@@ -126,9 +126,9 @@ class Footprints:
         sees_locks = not reach.words.isdisjoint(("locked", "nowait"))
         clock = [CLOCK] * (parsed.reads_clock or USES_A_TIME in reach.words)
         return Footprint.of(
-            [*_rows(used), *_row_locks(locked)],
-            [*_order(written), *_row_locks(locked if sees_locks else ()), *clock],
-        )._replace(awaits=frozenset(_row_locks(locked)))
+            [*_each("rows", used), *_each("locks", locked)],
+            [*_each("order", written), *_each("locks", locked if sees_locks else ()), *clock],
+        )._replace(awaits=frozenset(_each("locks", locked)))
 
     def _locks_taken(
         self, pid: int, transaction: _Transaction, reach: Reach
@@ -158,19 +158,13 @@ class Footprints:
         written = {name for name, mode in transaction.locks if mode == _WRITES and commits}
         # A deferred foreign key is checked only now, so no lock has told of its other table.
         checked = self._inspector.definitions.tied_to(written)
-        return Footprint.of(
-            _rows(checked),
-            [*_row_locks(locked | checked), *_rows(written), *[_ANY_ROWS] * bool(written)],
-        )
+        changed = [*_each("rows", written), *[_ANY_ROWS] * bool(written)]
+        return Footprint.of(_each("rows", checked), [*changed, *_each("locks", locked | checked)])
 
 
-def _rows(tables: Iterable[str]) -> list[str]:
-    return [f"the rows of {table}" for table in tables]
+def tables_written(footprint: Footprint) -> set[str]:
+    return {each[1] for each in footprint.writes if isinstance(each, tuple) and each[0] == "order"}
 
 
-def _row_locks(tables: Iterable[str]) -> list[str]:
-    return [f"the row locks of {table}" for table in tables]
-
-
-def _order(tables: Iterable[str]) -> list[str]:
-    return [f"the order of writes to {table}" for table in tables]
+def _each(what: str, tables: Iterable[str]) -> list[tuple[str, str]]:
+    return [(what, table) for table in tables]

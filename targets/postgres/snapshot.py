@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +30,7 @@ from ..snapshot import (
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
+from .footprints import tables_written
 from .table_copy import TableCopy, WrittenRows, rewrite_sql, without_reactions
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
@@ -38,11 +39,6 @@ _PAGE_BYTES = 6000
 #: Calls that keep writing to other rows probably take whichever comes first. After this many new
 #: orders of the rows, large tables too are rewritten whole.
 _MOST_NEW_ORDERS = 4
-#: A statement that makes no table or large object, and takes no lock that outlasts it.
-_ROWS_ONLY = re.compile(
-    r"(?!.*(advisory_lock|\blo_|lowrite|(?<!insert )\binto\b))"
-    r"(insert|update|delete|select|with)\b.*"
-)
 _CHANGES_THE_SERVER = re.compile(
     r"\b(create|alter|drop)\s+(role|user|group|database|tablespace|system)\b(?!\s+mapping)",
     re.IGNORECASE,
@@ -96,18 +92,15 @@ class PostgresSnapshot(Snapshot):
         self._reordered = self._order_changes = False
         self._definitions: list[str] | None = None
         self._rows_before_emptying: list[str] = []
-        #: Whether a statement may do more than its text says, as by calling a stored function.
-        self._runs_stored_code = False
         self.sessions = [self._db.info.backend_pid]
 
     def close(self) -> None:
         self._db.close()
 
-    def touches_only_rows(self, statement: Statement) -> bool:
-        if self._runs_stored_code or ";" in statement.sql.rstrip("; \t\r\n"):
-            return False
-        shape, kind = statement.parsed.shape, statement.parsed.kind
-        return kind in ("read", "begin", "end") or _ROWS_ONLY.fullmatch(shape) is not None
+    def tables_written(self, statement: Statement) -> Collection[str] | None:
+        # Whatever a commit makes permanent, an earlier statement has done.
+        is_unknown = statement.footprint.is_unknown and statement.parsed.kind != "end"
+        return None if is_unknown else tables_written(statement.footprint)
 
     def cannot_undo(self, statement: Statement) -> str | None:
         shape = statement.parsed.shape
@@ -136,7 +129,6 @@ class PostgresSnapshot(Snapshot):
         self._objects = {oid for oid, _ in self._db.execute(catalogue.OBJECTS)}
         self._publications = self._run([catalogue.PUBLICATIONS])
         self._schema, sums = self._read_checksums(tables, with_schema=True)
-        self._runs_stored_code |= bool(self._run([catalogue.HAS_CODE]))
         for table, checksum in zip(tables, sums, strict=False):
             table.checksum = checksum
         if any(t.part and int(t.checksum.split()[1]) != t.rows for t in tables):
@@ -240,12 +232,15 @@ class PostgresSnapshot(Snapshot):
     def _compare(self) -> tuple[bool, list[TableCopy]]:
         """Whether the schema is as it was, and which tables are not."""
         if self._compared is None:
-            tables = self._may_have_changed()
+            tables = [
+                each
+                for each in self._tables.values()
+                if each.rows < MANY_ROWS or each.has_ever_changed or self._may_be_written(each.name)
+            ]
             try:
                 schema, sums = self._read_checksums(tables, with_schema=not self.rows_only)
             except (psycopg.ProgrammingError, psycopg.errors.ObjectNotInPrerequisiteState):
                 schema, sums = "", [""]
-            self._runs_stored_code |= schema != self._schema
             changed = {t: now for t, now in zip(tables, sums, strict=False) if now != t.checksum}
             for table in changed:
                 table.has_ever_changed = True
@@ -271,15 +266,6 @@ class PostgresSnapshot(Snapshot):
             part.gone, table.saved = [place for (place,) in self._run(script, [table])], None
             self._new_orders, self._order_changes = self._new_orders + 1, True
         return gone == len(part.gone) and self._new_orders <= _MOST_NEW_ORDERS
-
-    def _may_have_changed(self) -> list[TableCopy]:
-        """A write reaches other tables than it names through foreign keys and inheritance."""
-        tables = list(self._tables.values())
-        # A partitioned table has no rows of its own, so it is not among those whose names we have.
-        if self.written is None or any(first not in self._tables for first, _ in self._dependents):
-            return tables
-        reached = self._with_dependents([each for each in tables if self._may_be_named(each.name)])
-        return [t for t in tables if t.rows < MANY_ROWS or t.has_ever_changed or t in reached]
 
     def _read_checksums(self, tables: list[TableCopy], with_schema: bool) -> tuple[str, list[str]]:
         """The schema's checksum, which is the old one unless `with_schema`, and each table's."""

@@ -78,10 +78,13 @@ class SqliteSnapshot(Snapshot):
             connection.close()
         self._live_pages.close()
 
-    def touches_only_rows(self, statement: Statement) -> bool:
-        shape, kind = statement.parsed.shape, statement.parsed.kind
-        plain = kind in ("read", "begin", "end") or _CHANGES_NAMED_ROWS.match(shape) is not None
-        return plain and not self._runs_stored_code
+    def tables_written(self, statement: Statement) -> Collection[str] | None:
+        """SQLite's locks name no table, so this goes by the statement's words."""
+        parsed = statement.parsed
+        if parsed.kind in ("read", "begin", "end"):
+            return ()
+        is_plain = _CHANGES_NAMED_ROWS.match(parsed.shape) and not self._runs_stored_code
+        return parsed.words if is_plain else None
 
     def commits(self) -> int:
         return int(self._live.execute("PRAGMA data_version").fetchall()[0][0])
@@ -157,7 +160,7 @@ class SqliteSnapshot(Snapshot):
         return changes
 
     def _cannot_have_changed(self) -> set[str]:
-        reached = {table.lower() for table in self._sizes if self._may_be_named(table)}
+        reached = {table.lower() for table in self._sizes if self._may_be_written(table)}
         while more := {second for first, second in self._dependents if first in reached} - reached:
             reached |= more
         return {t for t in self._large() - self._ever_changed if t.lower() not in reached}

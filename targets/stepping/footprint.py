@@ -1,12 +1,12 @@
 """What a step read and what it changed. Two steps commute unless one changes what the other uses.
 
-Each database decides what its resources are, such as a table's committed rows or a lock, and gives
-them names. Nothing else in deadheat looks at those names.
+Each database decides what its resources are, such as a table's committed rows or a lock. The search
+only compares them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,16 +15,16 @@ CLOCK = "the clock"
 
 
 class Footprint(NamedTuple):
-    reads: frozenset[str] = frozenset()
-    writes: frozenset[str] = frozenset()
+    reads: frozenset[Hashable] = frozenset()
+    writes: frozenset[Hashable] = frozenset()
     #: What it waited for. It must stay behind the earlier steps that used that, and would have
     #: waited just the same after any later ones that only read it.
-    awaits: frozenset[str] = frozenset()
+    awaits: frozenset[Hashable] = frozenset()
     #: Set when the database cannot tell all that the step did. It then conflicts with every step.
     is_unknown: bool = False
 
     @classmethod
-    def of(cls, reads: Iterable[str] = (), writes: Iterable[str] = ()) -> Footprint:
+    def of(cls, reads: Iterable[Hashable] = (), writes: Iterable[Hashable] = ()) -> Footprint:
         return cls(frozenset(reads), frozenset(writes))
 
     def plus(self, other: Footprint) -> Footprint:

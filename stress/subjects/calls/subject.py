@@ -153,8 +153,8 @@ class CallsSubject(Injectable[CallsTrial]):
     def run(
         self, act: Act, shift: int = 0, trusted: bool = True, logged: bool = True
     ) -> CallsTrial:
-        """`shift` is for `Snapshot.restore`. If the statements are `logged`, and their text is
-        `trusted` and shows that only rows changed, the schema is not compared."""
+        """`shift` is for `Snapshot.restore`. If the statements are `logged`, and their footprints
+        are `trusted` and show that only rows changed, the schema is not compared."""
         self._recover_from_fault()
         if self.background.sort_out():
             raise StartAgain
@@ -323,7 +323,8 @@ class CallsSubject(Injectable[CallsTrial]):
         self, trial: CallsTrial, window: Window, trusted: bool, logged: bool
     ) -> None:
         snapshot, sent = self.snapshot, self.scheduler.notifications()
-        plain = logged and all(map(snapshot.touches_only_rows, trial.statements()))
+        written = list(map(snapshot.tables_written, trial.statements()))
+        plain = logged and None not in written
         self._reset_sessions(trusted and plain)
         if self.settings.has_check:
             # A check's statements are not logged, so if it writes, it might change anything.
@@ -332,8 +333,7 @@ class CallsSubject(Injectable[CallsTrial]):
         snapshot.rows_only = trusted and plain
         # Nor are the statements of a reset logged, or those of a shared pool's background work.
         if plain and not (self.settings.has_reset or self.scheduler.shares_connections):
-            writes = (each.parsed for each in trial.statements() if each.parsed.kind != "read")
-            snapshot.written = {word for each in writes for word in each.words}
+            snapshot.written = {table for each in written for table in each or ()}
         if self.settings.has_check:
             return
         trial.changes = self.background.without_its_tables(snapshot.changes(), trial)
