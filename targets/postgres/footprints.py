@@ -71,7 +71,8 @@ class Footprints:
         return learnt
 
     def may_hold_locks(self, pid: int) -> bool:
-        return pid in self._transactions or pid in self._may_hold
+        """For a session that has been closed."""
+        return self._transactions.pop(pid, None) is not None or pid in self._may_hold
 
     def of(self, statement: Statement, pid: int) -> Footprint:
         """Ask as soon as the statement has been answered."""
@@ -91,7 +92,7 @@ class Footprints:
             footprint = self._of_end(transaction, statement.commits) if is_plain else UNKNOWN
         else:
             footprint = self._of_query(statement, pid, transaction)
-        if footprint.is_unknown and parsed.kind != "end" and statement.error is None:
+        if footprint.is_unknown:
             self._may_hold.add(pid)
         if statement.left_open:
             transaction.is_unknown |= footprint.is_unknown
