@@ -1,7 +1,7 @@
 """Five ways to claim a question, under a herd of 1 to 256 claimers.
 
 This file holds the stores, and run as a script it load-tests each and rewrites the chart and the
-tables of docs/claim-strategies.md.
+tables of docs/load-testing.md.
 """
 
 import argparse
@@ -209,10 +209,10 @@ def main():
     options = [f"--{name}={getattr(args, name)}" for name in ("claimers", "duration", "processes")]
     results = {name: measure(store, options) for name, (store, *_) in STRATEGIES.items()}
     figures = tables(results, args)
-    page = (DOCS / "claim-strategies.md").read_text()
+    page = (DOCS / "load-testing.md").read_text()
     between = r"(?s)(<!-- measured -->\n).*(<!-- /measured -->)"
     page = re.sub(between, lambda match: f"{match[1]}{figures}\n{match[2]}", page)
-    (args.docs / "claim-strategies.md").write_text(page)
+    (args.docs / "load-testing.md").write_text(page)
     (args.docs / "claim-strategies.svg").write_text(chart(results))
     print(figures)
 

@@ -19,14 +19,14 @@ from .config import defaults_for
 from .signals import interrupt_on_signals
 
 COMMANDS = {
-    "check": "check a store against the contracts",
-    "race": "race a web service's requests, with no adapter",
+    "race": "race the requests of your web application",
+    "check": "check a store against a contract",
+    "init": "write a store's adapter and test to start from",
     "replay": "play a finding again; 0 once it is fixed",
-    "regressions": "show that each known fault is caught",
-    "verify": "judge a recorded history",
     "load": "load-test a store, checking every outcome",
     "compare": "compare two load tests; 1 on a real slowdown",
-    "init": "write an adapter and a test to start from",
+    "verify": "judge a recorded history",
+    "regressions": "show that each known fault is caught",
     "serve": "run the reference store as a service",
     "chat": "talk to that service",
 }
@@ -63,11 +63,15 @@ def _command(name: str) -> click.Command:
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    epilog="Exit codes: 0 pass, 1 an invariant is broken, 2 bad usage or target, 3 inconclusive.",
+    epilog="Exit codes: 0 pass, 1 fail, 2 bad usage or target, 3 inconclusive.",
 )
 @click.version_option(package_name="deadheat", message="%(prog)s %(version)s")
 def deadheat() -> None:
-    """Check and load-test SQL-backed stores against a contract."""
+    """Find the races in SQL-backed software.
+
+    Start with `deadheat race FILE` for a web application, or with the pytest fixture `race` for
+    Python functions. To check a store of claims, jobs or transcripts, start with `deadheat init`.
+    """
 
 
 def main(argv: Sequence[str] | None = None) -> int:

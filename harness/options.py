@@ -66,6 +66,7 @@ seed = click.option(
     "--seed",
     type=whole_number(0),
     default=lambda: random.randrange(1_000_000),
+    help="Fixes what is drawn at random, such as calls and sampled schedules.",
     show_default="a new one, which is printed",
 )
 header = click.option(

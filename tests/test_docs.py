@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from deadheat.harness.cli import COMMANDS
 from deadheat.models.contracts import INVARIANTS, OPERATIONS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
+PAGES += sorted(ROOT.glob("examples/*/README.md"))
 
 
 def blocks(page, language):
@@ -18,7 +20,7 @@ def blocks(page, language):
 
 
 def test_the_readme_shows_the_real_failure_and_its_fix(deadheat, tmp_path, server_url):
-    [store], [shown] = blocks("README.md", "python"), blocks("README.md", "console")
+    [_, store], [shown] = blocks("README.md", "python"), blocks("README.md", "console")
     (tmp_path / "store.py").write_text(store)
     flags = ["--db", server_url]
     done = deadheat("check", "store.py:Leases", *flags, "--engine", "explore")
@@ -34,40 +36,20 @@ def test_the_readme_shows_the_real_failure_and_its_fix(deadheat, tmp_path, serve
     assert deadheat(*replay, *flags).code == 0
 
 
-def test_the_store_in_the_guide_passes(deadheat, tmp_path, server_url):
-    (tmp_path / "store.py").write_text(blocks("docs/check-your-store.md", "python")[0])
-    command = blocks("docs/check-your-store.md", "sh")[0].split()[1:]
-    done = deadheat(
-        *command,
-        "--db",
-        server_url,
-        "--actors",
-        2,
-        "--engine",
-        "model",
-        "--engine",
-        "explore",
-        "--json",
-    )
-    assert (done.code, done.json["invariants"]["expiry"]) == (0, "held")
+def test_the_first_commands_of_the_guide_pass(deadheat, server_url):
+    script = blocks("docs/check-your-store.md", "sh")[0]
+    init, check = (shlex.split(line, comments=True)[1:] for line in script.splitlines())
+    assert deadheat(*init).code == 0
+    done = deadheat(*check, "--db", server_url, "--actors", 2, "--engine", "explore", "--json")
+    assert (done.code, done.json["invariants"]["fenced-ack"]) == (0, "held")
 
 
-def test_the_contract_in_the_guide_holds_for_its_store_and_history(deadheat, tmp_path, server_url):
-    page = "docs/your-own-contract.md"
+def test_the_contract_in_the_guide_holds_for_its_store(deadheat, tmp_path, server_url):
+    page = "docs/check-your-store.md"
     for code in blocks(page, "python"):
         (tmp_path / code.split()[1]).write_text(code)
-    (tmp_path / "history.jsonl").write_text(blocks(page, "json")[0])
-    command = blocks(page, "sh")[0].split()[1:]
+    command = blocks(page, "sh")[1].split()[1:]
     assert deadheat(*command, "--db", server_url, "--actors", 2, "--engine", "explore").code == 0
-    assert deadheat("verify", "history.jsonl", *command[-2:]).code == 0
-
-
-def test_the_queue_adapter_in_the_manual_passes(deadheat, tmp_path, server_url):
-    (tmp_path / "store.py").write_text(blocks("docs/queues.md", "python")[0])
-    command = blocks("docs/queues.md", "sh")[0].split()[1:]
-    flags = ["--db", server_url, "--actors", 2, "--engine", "explore", "--json"]
-    done = deadheat(*command, *flags)
-    assert (done.code, done.json["invariants"]["fenced-ack"]) == (0, "held")
 
 
 def test_the_history_in_the_formats_page_passes(deadheat, tmp_path):
@@ -77,7 +59,6 @@ def test_the_history_in_the_formats_page_passes(deadheat, tmp_path):
 
 def test_every_operation_invariant_and_command_is_documented():
     contracts, api = ((ROOT / f"docs/{name}.md").read_text() for name in ("contracts", "api"))
-    contracts += (ROOT / "docs/queues.md").read_text()
     wanted = [f"`{op}({', '.join(args)})`" for op, args in OPERATIONS.items()]
     wanted += [f"| `{name}`" for name in INVARIANTS]
     assert [text for text in wanted if text not in contracts] == []

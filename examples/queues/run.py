@@ -1,5 +1,5 @@
 """Install each published queue, check and load-test its adapter, and print the table that
-docs/queues.md has. Exits 1 unless each verdict is the expected one."""
+examples/README.md has. Exits 1 unless each verdict is the expected one."""
 
 import argparse
 import json

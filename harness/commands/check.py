@@ -19,12 +19,18 @@ from ..options import whole_number
 @options.contract
 @options.waive
 @options.seed
-@click.option("--actors", type=whole_number(2, 64), default=8, help="Processes that contend.")
+@click.option(
+    "--actors",
+    type=whole_number(2, 64),
+    default=8,
+    help="Processes that contend. With 2, the explorer leaves out its scenarios of three actors.",
+)
 @click.option(
     "--rounds",
     type=whole_number(1),
     help="Contend plays each scenario until its writers have overlapped in this many rounds, or "
-    "in a tenth as many for a pair of calls or a large scenario.",
+    "in a tenth as many for a pair of calls or a large scenario. It gives up after eight times as "
+    "many. A long script is played 12 calls at a time, and those count as a round.",
     show_default="20 or more, by the number of scenarios",
 )
 @click.option(
@@ -34,9 +40,13 @@ from ..options import whole_number
     help="The explorer tries every schedule with up to this many, of up to three actors.",
 )
 @click.option(
-    "--scenario", default="", metavar="TEXT", help="Only scenarios with this in their name."
+    "--scenario",
+    default="",
+    metavar="TEXT",
+    help="Only the scenarios with this in their name, as a finding's heading gives it. This leaves "
+    "out the model engine.",
 )
-@click.option("--fail-fast", is_flag=True, help="Stop at the first finding.")
+@click.option("--fail-fast", is_flag=True, help="Stop once the first finding has been shrunk.")
 @click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
 @click.option(
     "--server-crashes",

@@ -43,10 +43,25 @@ def _warmup(text: str) -> float:
 @click.option(
     "--claimers", type=_counts, default="1,4,16", metavar="N,N,…", help="A step for each."
 )
-@click.option("--duration", type=seconds, default=5, help="Of each step.")
-@click.option("--warmup", type=_warmup, metavar="SECONDS", show_default="duration / 4, up to 2")
+@click.option(
+    "--duration",
+    type=seconds,
+    default=5,
+    help="The measured time of each step. It is longer if two calls for each claimer take longer.",
+)
+@click.option(
+    "--warmup",
+    type=_warmup,
+    metavar="SECONDS",
+    help="The time before that, which is checked but not measured.",
+    show_default="duration / 4, up to 2",
+)
 @click.option("--repeats", type=whole_number(1), default=1, help="Of the whole sweep.")
-@click.option("--rate", type=number, help="Arrivals a second, of all claimers together.")
+@click.option(
+    "--rate",
+    type=number,
+    help="Claims, writes or takes (in mix, calls) a second, of all claimers together.",
+)
 @options.waive
 @click.option("--isolate", is_flag=True, help="Give each claimer's store a process of its own.")
 @click.option("--no-fsync", is_flag=True, help="Run the private PostgreSQL without durability.")
@@ -59,7 +74,8 @@ def _warmup(text: str) -> float:
 @click.option(
     "--processes",
     type=whole_number(1, 256),
-    help="Workers to start here. By default one per two cores, or none with --expect-workers.",
+    help="Workers to start here. By default one for every two cores, but no more than 8 or than "
+    "half of the claimers; or none with --expect-workers.",
 )
 @click.option("--expect-workers", type=whole_number(1), help="Workers that are started elsewhere.")
 @click.option("--expect-workers-max-wait", type=seconds, default=120)

@@ -1,4 +1,9 @@
-"""The catalogue: the reference store with one known fault each, for the harness to catch."""
+"""The catalogue: the reference store with one known fault each, for the harness to catch.
+
+To add one, subclass `Reference` in its contract's file and override the method that goes wrong, or
+subclass `EditsSql` for a fault inside one statement. Name the class after its entry below, as
+`RoleDrift` for `role-drift`. People copy the reference, so it gets no hook for a regression's sake.
+"""
 
 from __future__ import annotations
 

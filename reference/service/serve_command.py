@@ -48,7 +48,9 @@ def find_signer(secret_file: Path | None) -> Signer | None:
 )
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs a secret.")
 @click.option("--port", default=DEFAULT_PORT, help="0 picks a free one.")
-@click.option("--ttl", type=float, default=DEFAULT_TTL, help="The seconds that a claim lives.")
+@click.option(
+    "--ttl", type=float, default=DEFAULT_TTL, help="Seconds that a claim or a job's attempt lives."
+)
 @click.option("--test-clock", is_flag=True, help="Stop the clock and offer `advance`, for tests.")
 def serve(
     db: str, host: str, port: int, ttl: float, test_clock: bool, secret_file: Path | None

@@ -233,7 +233,7 @@ def test_a_replay_file_gets_its_contract_only_from_the_settings(project, deadhea
 
 
 def test_fixtures_and_the_examples_of_the_docs(project, postgres_server):
-    page = (DOCS / "pytest.md").read_text()
+    page = (DOCS / "race.md").read_text()
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
     (racing,) = [block for block in blocks if "def test_deposits_add_up" in block]
     test = f"""

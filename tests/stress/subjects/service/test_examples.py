@@ -11,20 +11,26 @@ from node_packages import node_modules
 from paths import ROOT
 
 EXAMPLES = ROOT / "examples" / "applications"
-PAGE = ROOT / "docs" / "race-your-application.md"
+PAGES = ("README.md", "docs/race-your-application.md", "examples/README.md")
+MANUAL = "".join((ROOT / page).read_text() for page in PAGES)
 
 
-def recipe(framework):
-    """The race file that the page shows, and the file, old line and new line of its fix."""
-    section = PAGE.read_text().split(f"\n## {framework}")[1].split("\n## ")[0]
-    fix = re.search(r"```diff\n--- (.*)\n-(.*)\n\+(.*)\n```", section)
-    return re.search(r"```toml\n(.*?)```", section, re.DOTALL)[1], *fix.groups()
+def fix_for(example):
+    """The file, the old line and the new line, from the manual's diff for this application."""
+    fixes = re.findall(r"```diff\n--- (.*)\n-(.*)\n\+(.*)\n```", MANUAL)
+    [fix] = [each for each in fixes if (example / each[0]).exists()]
+    return fix
+
+
+@pytest.mark.parametrize("example", ["django_shop", "fastapi_shop"])
+def test_the_manual_shows_the_real_race_file(example):
+    assert (EXAMPLES / example / "race.toml").read_text() in MANUAL
 
 
 @pytest.mark.parametrize("framework", ["Django", "FastAPI", "Express"])
 def test_the_recipe_finds_the_double_spend(framework, deadheat, tmp_path, server_url, monkeypatch):
-    example, (shown, file, old, new) = EXAMPLES / f"{framework.lower()}_shop", recipe(framework)
-    assert shown == (example / "race.toml").read_text()
+    example = EXAMPLES / f"{framework.lower()}_shop"
+    file, old, new = fix_for(example)
     copy = shutil.copytree(example, tmp_path / "app", ignore=shutil.ignore_patterns("node_modules"))
     if framework == "Express":
         (copy / "node_modules").symlink_to(node_modules(example))
