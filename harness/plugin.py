@@ -22,6 +22,7 @@ _LISTS = {
     "contract": "a contract of your own, as file.py:Class, for the replay files that name it",
 }
 _DB = "sqlite, postgres (a private server) or the postgresql://… URL of a server"
+_SHORT_SUMMARY = "without -v, only count the passes of race() that left something out"
 #: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
 _HEAD = 4096
 
@@ -33,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(f"deadheat_{key}", meaning, type="linelist")
     group.addoption("--deadheat-db", metavar="DB", help=_DB)
     parser.addini("deadheat_db", _DB)
+    parser.addini("deadheat_short_summary", _SHORT_SUMMARY, type="bool")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -61,15 +63,20 @@ def _uses_django(item: pytest.Function) -> bool:
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """pytest hides what a passing test prints, and with it what a pass of `race()` left out."""
-    lines = [
+    lines = dict.fromkeys(
         f"{report.nodeid}: {line.removeprefix('deadheat: ')}"
         for report in terminalreporter.stats.get("passed", ())
         for line in getattr(report, "capstderr", "").splitlines()
         if line.startswith("deadheat: race() passed")
-    ]
-    if lines:
-        terminalreporter.section("what race() did not compare or play")
-        terminalreporter.line("\n".join(dict.fromkeys(lines)))
+    )
+    if not lines:
+        return
+    terminalreporter.section("what race() did not compare or play")
+    if terminalreporter.config.getini("deadheat_short_summary") and terminalreporter.verbosity < 1:
+        passes = f"{len(lines)} pass{'es' * (len(lines) != 1)}"
+        terminalreporter.line(f"{passes} masked values or left something out; -v says what.")
+    else:
+        terminalreporter.line("\n".join(lines))
 
 
 def _is_replay(path: Path) -> bool:

@@ -28,7 +28,7 @@ def render(result: Result) -> str:
         f"## {mark} {result.verdict.upper()}: deadheat {result.command}",
         f"Target: {_text(result.target)}{'' if seed is None else f', seed {seed}'}. "
         + tables.summary(result),
-        _remarks("Not settled", result.reasons),
+        _remarks("Not settled", tables.each_once(result.reasons)),
         _table(tables.load(result)),
         _table(tables.workload_figures(result.load)),
         _table(tables.verdicts(result)),

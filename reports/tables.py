@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ..models.contracts import INVARIANTS
 from ..models.load import Latency, LoadStep
-from ..models.result import RegressionOutcome, Result, Run
+from ..models.result import ENGINES, RegressionOutcome, Result, Run
 from .findings import is_limit
-from .text import both_ends
+from .text import both_ends, grouped_by
 
 #: So that a status can be told from the others without colour.
 MARKS = {
@@ -20,6 +20,8 @@ MARKS = {
     "inconclusive": "?",
 }
 _MOST_ROWS = 200
+#: How `conclude` words a note or a reason of one run.
+_OF_A_RUN = re.compile(rf"({'|'.join(ENGINES)}) \((\w+), (\w+)\): (.*)", re.DOTALL)
 _FIGURE = re.compile(r"([-+]?[\d,.]+%?( \(max \d+\))?)?")
 
 
@@ -109,17 +111,20 @@ def _run(run: Run) -> dict[str, str]:
 def coverage(run: Run) -> str:
     """What an exploration covered, for its `covered`."""
     text = f"{run.schedules:,} schedules of {run.scenarios} scenario{'s' * (run.scenarios != 1)}"
-    text += f" ({run.dropped:,} symmetric or equivalent pairs dropped)" * bool(run.dropped)
+    return text + _reach(run) + f"; {run.dropped:,} duplicate pairs dropped" * bool(run.dropped)
+
+
+def _reach(run: Run) -> str:
     if run.exhaustive:
-        return f"{text}: all there are"
+        return ": all there are"
     if run.inconclusive or run.preemptions is None:
-        return text
+        return ""
     bound = f"{run.preemptions} preemption{'s' * (run.preemptions != 1)}"
     if run.bursts:
         stepped = f"those with up to {bound} that could be stepped"
-        return f"{text}: {stepped}; and {run.bursts:,} bursts, to sample the others"
-    text += f": all in {run.exhausted}, and all with up to {bound} in the rest"
-    return text + ", but for what the notes say" * bool(run.missed or run.gaps)
+        return f": {stepped}; and {run.bursts:,} bursts, to sample the others"
+    text = f": {run.exhausted} searched fully, the rest up to {bound}"
+    return text + " (see the notes)" * bool(run.missed or run.gaps)
 
 
 def load(result: Result) -> Table:
@@ -180,7 +185,31 @@ def workload(step: LoadStep) -> str:
 
 def notes(result: Result) -> list[str]:
     caveat = [f"In this pass, {result.caveat}."] if result.caveat else []
-    return [*caveat, *result.notes, *load_warnings(result.load)]
+    return [*caveat, *each_once(result.notes), *load_warnings(result.load)]
+
+
+def each_once(remarks: Iterable[str]) -> list[str]:
+    """Notes or reasons. What several runs of one engine say alike becomes one, which names them."""
+    places: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for remark in remarks:
+        if of_a_run := _OF_A_RUN.fullmatch(remark):
+            engine, contract, database, text = of_a_run.groups()
+            places.setdefault((engine, text), []).append((contract, database))
+        else:
+            places.setdefault(("", remark), [])
+    return [
+        f"{engine} ({_places(runs)}): {text}" if runs else text
+        for (engine, text), runs in places.items()
+    ]
+
+
+def _places(runs: Sequence[tuple[str, str]]) -> str:
+    """Contracts and their databases, such as `claims and queue, sqlite and postgres`."""
+    contracts: dict[str, list[str]] = {}
+    for same in grouped_by(runs, lambda run: run[0]):
+        databases = " and ".join(database for _, database in same)
+        contracts.setdefault(databases, []).append(same[0][0])
+    return "; ".join(f"{' and '.join(names)}, {where}" for where, names in contracts.items())
 
 
 def load_warnings(steps: Sequence[LoadStep]) -> list[str]:

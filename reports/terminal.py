@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TextIO
@@ -25,6 +25,8 @@ _COLOURS = {
     **dict.fromkeys(("waived", "not-checked", "INCONCLUSIVE"), "33"),
 }
 _IN_ASCII = {"→": "->", "⇒": "=>", "…": "...", "·": ".", "×": "x", "±": "+-", "◄": "<"}
+#: More than any one contract has.
+_MOST_HELD = 20
 _MOST_OPERATIONS = 40
 _MOST_TEXT = 4000
 _TRACK = 24
@@ -32,7 +34,7 @@ _TRACK = 24
 
 def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
     colour = stream.isatty() and not os.environ.get("NO_COLOR")
-    width = max(shutil.get_terminal_size((120, 24)).columns, 80)
+    width = _width()
 
     def paint(word: str, size: int = 0) -> str:
         padding = " " * (size - len(word))
@@ -43,20 +45,14 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
         left = [regression_line(each) for each in result.regressions if each.status != "caught"]
         blocks.append([*left, tables.summary(result)])
     else:
-        blocks.append(
-            [
-                f"  {name:22}{paint(status, 13)}"
-                + clipped(printable(result.evidence.get(name, "").partition("\n")[0]), width - 38)
-                for name, status in result.invariants.items()
-            ]
-        )
+        blocks.append([*_invariant_lines(result, width, paint)])
         for finding, others, folded in findings.with_folded(result.findings):
             heading, *rest = finding_lines(finding, width)
             rest += [printable(findings.also_found(others))] if others else []
             rest += _folded_lines(folded, width)
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
-    blocks.append([printable(f"Note: {note}", lines=True) for note in result.notes])
-    blocks.append([printable(f"Not settled: {reason}", lines=True) for reason in result.reasons])
+    for label, remarks in (("Note", result.notes), ("Not settled", result.reasons)):
+        blocks.append([printable(f"{label}: {x}", lines=True) for x in tables.each_once(remarks)])
     seed = "" if result.seed is None else f", seed {result.seed}"
     reports = "" if out is None else f"  Reports: {printable(str(out / 'report.html'))}"
     verdict = paint(result.verdict.upper()) + (f" ({result.caveat})" if result.caveat else "")
@@ -65,6 +61,22 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
         "\n" + "".join(f"{line.rstrip()}\n" for line in block) for block in blocks if block
     )
     return _encodable(text, stream.encoding or "utf-8")
+
+
+def _width() -> int:
+    return max(shutil.get_terminal_size((120, 24)).columns, 80)
+
+
+def _invariant_lines(result: Result, width: int, paint: Callable[[str, int], str]) -> Iterator[str]:
+    """Many that held are only named, so that the others stand out. The reports have them all."""
+    held = [name for name, status in result.invariants.items() if status == "held"]
+    if only_named := len(held) > _MOST_HELD:
+        first, *rest = _wrapped(f"  held: {', '.join(held)}", width, " " * 8)
+        yield from [first.replace("held", paint("held", 0), 1), *rest]
+    for name, status in result.invariants.items():
+        if not (only_named and status == "held"):
+            evidence = printable(result.evidence.get(name, "").partition("\n")[0])
+            yield f"  {name:22}{paint(status, 13)}{clipped(evidence, width - 38)}"
 
 
 def _folded_lines(folded: Sequence[Finding], width: int) -> Iterator[str]:
@@ -163,9 +175,11 @@ def run_line(run: Run, failed: bool) -> str:
     status = "FAIL" if failed else "cut" if run.inconclusive else "-" if run.not_checked else "ok"
     overlapped = f", {run.overlapped:,} overlapped" if run.overlapped else ""
     details = f"{run.seconds:5.1f} s  {run.operations:,} operations{overlapped}"
-    details += f"; {run.covered}" if run.covered else ""
-    details = "not checked" if run.not_checked else details
-    return f"{status:5}{run.engine:9}{run.contract:12}{run.database:9}{details}"
+    line = f"{status:5}{run.engine:9}{run.contract:12}{run.database:9}"
+    if run.not_checked or not run.covered:
+        return line + ("not checked" if run.not_checked else details)
+    fits = len(f"{line}{details}; {run.covered}") <= _width()
+    return line + details + ("; " if fits else "\n     ") + run.covered
 
 
 def regression_line(outcome: RegressionOutcome) -> str:

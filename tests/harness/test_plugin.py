@@ -287,3 +287,9 @@ def test_tokens(race):
     project({"test_it.py": test})
     assert "test_tokens: race() passed" in project.output
     assert "Masked as generated: result of a" in project.output
+
+    short = "--override-ini=deadheat_short_summary=true"
+    project({}, short)
+    assert "1 pass masked values" in project.output and "race() passed" not in project.output
+    project({}, short, "--verbosity=1")
+    assert "Masked as generated: result of a" in project.output

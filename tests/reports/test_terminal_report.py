@@ -44,6 +44,28 @@ def test_snapshot(monkeypatch, name, result, columns):
     assert text == snapshot.read_text(encoding="utf-8")
 
 
+def test_what_several_runs_say_alike_is_said_once_before_the_verdict():
+    result = samples.checked()
+    runs = ["claims, sqlite", "queue, sqlite", "claims, postgres", "queue, postgres", "Own, sqlite"]
+    result.notes = [*(f"explore ({run}): Left out." for run in runs), "Another."]
+    result.notes += ["contend (claims, sqlite): Left out."]
+    assert render(result, io.StringIO()).splitlines()[-5:] == [
+        "Note: explore (claims and queue, sqlite and postgres; Own, sqlite): Left out.",
+        "Note: Another.",
+        "Note: contend (claims, sqlite): Left out.",
+        "",
+        "PASS  store.py:Leases, seed 7",
+    ]
+
+
+def test_many_invariants_that_held_are_only_named():
+    result = samples.checked()
+    result.invariants |= {f"rule-{n}": "held" for n in range(30)}
+    text = render(result, io.StringIO())
+    assert [name for name in result.invariants if name not in text] == []
+    assert "needs advance" in text and text.count("\n") < 20
+
+
 def test_colour_is_for_a_terminal_that_wants_it(monkeypatch):
     assert "\x1b[1;31mFAIL\x1b[0m" in render(samples.failing(), Terminal())
     monkeypatch.setenv("NO_COLOR", "1")
