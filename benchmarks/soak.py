@@ -3,6 +3,7 @@
 python benchmarks/soak.py seeds FIRST LAST [check flags]   the reference passes on each seed
 python benchmarks/soak.py replays TIMES                    each race replays, with all cores busy
 python benchmarks/soak.py reductions SCHEDULES             reduced and unreduced search agree
+python benchmarks/soak.py generated FIRST LAST             the same, on generated programs
 python benchmarks/soak.py blame SEED [NAME...]             each regression's own invariant leads
 """
 
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from deadheat.models.contracts import CONTRACTS
@@ -25,6 +27,7 @@ from deadheat.targets.database_kinds import open_databases
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
 from exploring import compare_reductions, scheduler_for
+from generated_programs import programs, topics_of, what_is_lost
 
 
 def deadheat(*args):
@@ -96,6 +99,17 @@ def reductions(most, *targets):
                 yield compared > 0
 
 
+def generated(first, last):
+    for seed, kind in product(range(int(first), int(last) + 1), ("sqlite", "postgres")):
+        for topic in topics_of(kind):
+            lost, full, reduced = what_is_lost(kind, kind, pair := programs(kind, topic, seed))
+            loss = f"; {pair} lost {lost}" * bool(lost)
+            print(
+                f"seed {seed}, {kind}, {topic}: {reduced} schedules, not {full}{loss}", flush=True
+            )
+            yield not lost
+
+
 def blame(seed, *names):
     """A whole check of each, on one database: the first finding, and those not folded under it."""
     for entry in map(CATALOGUE.get, names or CATALOGUE):
@@ -112,7 +126,8 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        soak = {each.__name__: each for each in (seeds, replays, reductions, blame)}[sys.argv[1]]
+        soaks = seeds, replays, reductions, generated, blame
+        soak = {each.__name__: each for each in soaks}[sys.argv[1]]
         results = list(soak(*sys.argv[2:]))
     print(f"{sum(results)} of {len(results)} as they should be")
     sys.exit(not all(results))

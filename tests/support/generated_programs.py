@@ -1,5 +1,6 @@
 """Random pairs of SQL programs, and every outcome that a search of their schedules reaches."""
 
+import math
 import random
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,8 @@ from racing import script
 
 from deadheat.stress import race
 from deadheat.stress.search import exploration
+from deadheat.stress.search.exploration import Exploration
+from deadheat.stress.search.reordering import PlayedSchedules
 
 TABLES = [
     "create table a (n int)",
@@ -102,17 +105,17 @@ def topics_of(kind):
 def programs(kind, topic, seed):
     """Two programs, mostly on the topic. A transaction may be left for the connection to end."""
     chance, topics = random.Random(f"{topic} {seed}"), topics_of(kind)
-    pool = topics[topic] * 3 + chance.choice(list(topics.values()))
+    pool = topics[topic] * 5 + chance.choice(list(topics.values()))
 
     def program(who):
-        first, second, third = (sql.replace("WHO", who) for sql in chance.choices(pool, k=3))
+        first, second = (sql.replace("WHO", who) for sql in chance.choices(pool, k=2))
         begin, end = chance.choice(BEGINS[kind]), chance.choice(["commit"] * 4 + ["rollback"])
         return chance.choice(
             [
                 [first, second],
                 [begin, first, second, end],
                 [begin, first, end, second],
-                [first, begin, second, third, end],
+                [first, begin, second, end],
                 [begin, first, "select 2 from log"],
             ]
         )
@@ -140,19 +143,44 @@ def _run(statements, url):
     return results
 
 
-def outcomes(kind, db, pair, reduce):
-    """Each schedule's results and rows, with the rows in the order in which they are stored."""
+def search(kind, db, pair, reduce):
+    """The turns and the outcome of each schedule that is played. An outcome is the results, and the
+    rows in the order in which they are stored."""
     looks = [f"select * from {it}" for it in ("a", "b", "log", "parent", "child", "late", "new")]
     looks += ["select who from stamped order by at"] * (kind == "postgres")
-    seen = []
+    seen, played, play = [], [], Exploration._played
 
     def check(url, results):
         # The server chooses a deadlock's victim by its timers.
         seen.append("a deadlock" if "40P01" in repr(results) else repr((results, _run(looks, url))))
 
+    def play_and_note(*arguments):
+        trial = play(*arguments)
+        if trial.schedule.outdated:
+            played.clear()
+        else:
+            played.append((trial.schedule.turns, seen[-1]))
+        return trial
+
     # Functions share memory, so race() itself plays more than their footprints call for.
-    skips_from = 0 if reduce else float("inf")
-    with mock.patch.object(exploration, "_SKIPS_IN_ONE_PROCESS", skips_from):
+    with (
+        mock.patch.object(exploration, "_SKIPS_IN_ONE_PROCESS", 0 if reduce else math.inf),
+        mock.patch.object(Exploration, "_played", play_and_note),
+    ):
         functions = [partial(_run, each) for each in pair]
-        covered = race(script(*SCHEMAS[kind]), functions, check=check, db=db, preemptions=99)
-    return set(seen), covered.schedules
+        race(script(*SCHEMAS[kind]), functions, check=check, db=db, preemptions=99)
+    return played
+
+
+def what_is_lost(kind, db, pair):
+    """The outcomes that the reduced search misses, and those of schedules that the footprints call
+    equivalent to one with another outcome. Also how many schedules each search plays."""
+    full, reduced = (search(kind, db, pair, reduce) for reduce in (False, True))
+    lost = {outcome for _, outcome in full} - {outcome for _, outcome in reduced}
+    known = PlayedSchedules()
+    for turns, outcome in full:
+        predictions = list(known.predict([turn.actor for turn in turns]))
+        lost |= {outcome for other, _ in predictions if other != outcome}
+        if not predictions:
+            known.add(turns, outcome)
+    return lost, len(full), len(reduced)
