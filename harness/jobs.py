@@ -31,6 +31,8 @@ from ..targets.processes import Fork
 from ..targets.stores.store import OutOfConnections, TargetDied
 from .signals import deferred_signals
 
+Work = Callable[[EngineContext], None]
+
 _REPORT_EVERY = 0.2
 #: A store may get errors from a crash this many seconds before our own session does.
 _OUTAGE_LAG = 2.0
@@ -42,7 +44,7 @@ class Job:
     source: DatabaseSource
     settings: Settings
     run: Run
-    work: Callable[[EngineContext], None]
+    work: Work
     #: A service has one clock, and contention needs every core, so some jobs cannot share.
     alone: bool = False
     #: It gets a durable PostgreSQL server to itself, in place of the source's.
@@ -82,8 +84,9 @@ def run_jobs(
                 for job in waiting:
                     job.cut_short("The budget ran out before it was done. Raise --budget.")
                 break
-            # A job that waits to run alone would keep the spare cores from those behind it.
-            for job in sorted(waiting, key=lambda each: each.alone):
+            # A job that waits to run alone would keep the spare cores from those behind it, and
+            # `contend` does less once it knows what the explorer has covered.
+            for job in sorted(waiting, key=lambda each: (each.alone, each.run.engine == "contend")):
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
                         break
