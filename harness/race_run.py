@@ -11,14 +11,20 @@ from ..models.result import Run
 from ..reports.files import prepare_folder
 from ..reports.progress import say
 from ..reports.replay_file import file_mark, race_replay_path, read_race_replay, write_race_replay
+from ..reports.text import printable
 from ..stress.subjects.calls.settings import RaceSettings
 from ..stress.subjects.service.pairs import TERMS, PairRaces
 from ..stress.subjects.service.race_file import read_race_file
+from ..targets import cores
 from ..targets.database_kinds import open_databases
 from ..targets.guard.allow import parse_allow
 from ..targets.guard.guard import require_guard
+from ..targets.secrets import hide
 from . import options
 from .signals import ignore_signals
+
+#: By default. Each worker runs an instance of the service, which may take a gigabyte of memory.
+_MOST_WORKERS = 4
 
 
 def run_race_file(
@@ -32,6 +38,7 @@ def run_race_file(
     as_json: bool,
     seed: int = 0,
     budget: float | None = None,
+    workers: int | None = None,
     replay_path: Path | None = None,
 ) -> int:
     file = read_race_file(path)
@@ -53,14 +60,15 @@ def run_race_file(
         check_takes_results=bool(file.invariants),
         check_allows_failures=bool(file.invariants),
     )
-    races = PairRaces(path, file, settings)
-    races.pairs(replay)
+    races = PairRaces(
+        path, file, settings, replay, _say_run, lambda text: say(printable(hide(text)))
+    )
     prepare_folder(out)
     try:
         with open_databases(
             db[0] if db else replay.database if replay else file.database
         ) as source:
-            races.search(source, _say_run, replay)
+            races.search(source, workers or min(len(cores.usable()), _MOST_WORKERS))
     except KeyboardInterrupt:
         races.reasons.append(options.INTERRUPTED)
     ignore_signals()

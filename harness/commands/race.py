@@ -26,6 +26,13 @@ from .. import options
 )
 @options.seed
 @click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
+@click.option(
+    "--workers",
+    type=options.whole_number(1),
+    help="Race up to this many pairs at once, each on its own database and instance of the "
+    "service. One is used if instances could see each other.",
+    show_default="one for each core, up to 4",
+)
 @options.allow
 @options.timeout
 @options.out

@@ -74,8 +74,10 @@ class Background:
                 self._listen(_AFTER_A_CALL)
         self._listen(_AFTER_THE_CALLS)
 
-    def listen_before_a_pass(self) -> None:
-        self._listen(max(self._began + _BEFORE_A_PASS - time.monotonic(), _AFTER_THE_CALLS))
+    def listen_before_a_pass(self, listened: float = 0) -> None:
+        """`listened` is for how many seconds it has been listening since the last call."""
+        rest = self._began + _BEFORE_A_PASS - time.monotonic()
+        self._listen(max(rest, _AFTER_THE_CALLS - listened, 0))
 
     def listen_for_a_flush(self) -> bool:
         """Returns what `sort_out` does."""

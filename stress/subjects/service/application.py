@@ -35,14 +35,17 @@ class Application:
         *,
         variables_of: Callable[[str], Mapping[str, str]],
         watch: Callable[[int], None],
+        on_port: Callable[[int], None],
         alone: Callable[[str, Callable[[], Any]], Any],
     ) -> None:
         """`variables_of` gives those with which an actor reaches the database. `watch` is told of
-        each new process. `alone` runs a named job while the scheduler lets all SQL through."""
+        each new process, and `on_port` of each service's port. `alone` runs a named job while the
+        scheduler lets all SQL through."""
         self.client = Client()
         self.service: Service | None = None
         self._file, self._folder, self._log, self._watch = file, folder, log, watch
         self._timeout, self._variables_of, self.alone = timeout, variables_of, alone
+        self._on_port = on_port
         #: The commands that are running, by their actors' names.
         self._commands: dict[str, Program] = {}
         self._guard = guard
@@ -95,6 +98,7 @@ class Application:
             self._file.serve, variables, self._guard, self._latest, self._log, self._folder
         )
         self._watch(service.process.pid)
+        self._on_port(service.port)
         return service
 
     def may_log_in_to(self, database: str) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from ....reports.text import clipped
+from ....targets.secrets import hide
 from ...oracles.serial.answers import Answer
 from ..calls.trial import CallsTrial, brief
 from .race_file import Call
@@ -33,13 +35,32 @@ class Overlap:
         return self._waited and not self._interleaved
 
 
+class _Seen(NamedTuple):
+    """An answer in words, since only the process that got it knows the credentials to hide."""
+
+    text: str
+    succeeded: bool
+
+
 class AnswersSeen:
     def __init__(self) -> None:
         #: By a call's name: its first answer with each status, and whether any was a success.
-        self._first: dict[str, dict[str, Answer]] = defaultdict(dict)
+        self._first: dict[str, dict[str, _Seen]] = defaultdict(dict)
         self.succeeded: set[str] = set()
         #: The same, for what it met in place of a success.
         self._met: dict[str, str] = {}
+
+    @staticmethod
+    def of_all(parts: Iterable[AnswersSeen]) -> AnswersSeen:
+        """As if one had seen what each of the parts has, in that order."""
+        whole = AnswersSeen()
+        for part in parts:
+            whole.succeeded |= part.succeeded
+            whole._met = part._met | whole._met
+            for name, by_status in part._first.items():
+                for status, seen in by_status.items():
+                    whole._first[name].setdefault(status, seen)
+        return whole
 
     def add(self, calls: dict[str, Call], trial: CallsTrial) -> None:
         """`calls` are by their actors' names."""
@@ -47,7 +68,8 @@ class AnswersSeen:
             call, answer = calls[actor], trial.results[actor]
             if not isinstance(answer, Answer):
                 continue
-            self._first[call.name].setdefault(answer.status, answer)
+            if answer.status not in self._first[call.name]:
+                self._first[call.name][answer.status] = _Seen(brief(answer), answer.succeeded)
             if call.name not in self.succeeded:
                 if why := why_no_success(call, answer, _tables_written(trial, actor)):
                     self._met.setdefault(call.name, why)
@@ -57,21 +79,21 @@ class AnswersSeen:
     def notes(self, calls: Iterable[Call]) -> Iterator[str]:
         for call in calls:
             answers = list(self._first[call.name].values())[:_MOST_STATUSES]
-            if texts := [clipped(brief(answer), _MOST_TEXT) for answer in answers]:
+            if texts := [clipped(hide(answer.text), _MOST_TEXT) for answer in answers]:
                 yield f"{call.label} answered {'; and '.join(texts)}"
 
     def why_never_succeeded(self, call: Call) -> str | None:
         if call.name in self.succeeded or call.name not in self._met:
             return None
-        first = next(iter(self._first[call.name].values()))
+        status, first = next(iter(self._first[call.name].items()))
         if not first.succeeded:
-            remedy = f"Correct it, or the seed. If that is meant, give it expect = {first.status}."
+            remedy = f"Correct it, or the seed. If that is meant, give it expect = {status}."
             remedy = "Correct it, or the seed." if call.run else remedy
-            return f"{call.label} never succeeded. Alone it gave {brief(first)}. {remedy}"
+            return f"{call.label} never succeeded. Alone it gave {hide(first.text)}. {remedy}"
         return (
             f"{call.label} never succeeded: it only met {self._met[call.name]}. Alone it gave "
-            f"{brief(first)}. Log in first with a [[before]], or correct the call. If that answer "
-            f"is its success, give it expect = {first.status}."
+            f"{hide(first.text)}. Log in first with a [[before]], or correct the call. If that "
+            f"answer is its success, give it expect = {status}."
         )
 
 

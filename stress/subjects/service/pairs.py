@@ -1,28 +1,28 @@
-"""Racing each pair of a file's calls, and drawing one result from them all."""
+"""Racing each pair of a file's calls, on one worker or several, and drawing one result from all."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ....models.errors import UsageError
-from ....models.result import ONLY_SAMPLED, Finding, Result, Run, conclude_race
+from ....models.result import ONLY_SAMPLED, Result, Run, conclude_race
 from ....models.spelling import nearest
 from ....reports.replay_file import RaceReplay
 from ....targets.database_source import DatabaseSource
-from ..calls.race import BURSTS, Failed, Race
+from ..calls.race import BURSTS
 from ..calls.settings import RaceSettings, Terms
-from ..calls.subject import StartAgain
 from ..calls.verdicts import Inconclusive
-from .baseline import Baseline
+from .helpers import Helpers, NotIsolated
+from .isolation import Isolation
+from .observations import AnswersSeen
 from .outside import NeedsOutside
 from .race_file import Call, RaceFile
-from .subject import ServiceSubject
+from .worker import Found, LateSql, PairResult, Plan, Worker
 
 TERMS = Terms(
     call="request",
@@ -35,62 +35,52 @@ _NOT_STEPPED = (
     "statements cannot be held. The calls were only started together, {} times for each pair, "
     "which misses a race with a narrow window."
 )
-_ONE_AT_A_TIME = (
-    "The service ran them one at a time, so nothing was raced. Start it with several threads or "
-    "workers, as in production."
-)
+#: Each worker needs room on the server for a service's pool, and for a few sessions of our own.
+_CONNECTIONS_PER_WORKER = 25
+_POLL_SECONDS = 0.02
 
 
-class Found(NamedTuple):
-    finding: Finding
-    #: Those of its calls, by their actors' names.
-    labels: dict[str, str]
-    #: Its place among the findings of its pair, from 1, and a key that sorts it among all.
-    number: int
-    severity: tuple[int, ...]
+class _StartAlone(Exception):
+    """Something went wrong that another instance may have caused. Its text says what."""
 
 
 class PairRaces:
     """What has been found stays in `result()` if the search is interrupted."""
 
-    def __init__(self, path: Path, file: RaceFile, settings: RaceSettings) -> None:
-        self._path, self._file, self._settings = path, file, settings
-        self._deadline = settings.budget and time.monotonic() + settings.budget
-        #: The worst first.
-        self.findings: list[Found] = []
-        self.reasons: list[str] = []
-        self._runs: list[Run] = []
-        self._notes: list[str] = []
-        self._only_sampled = False
-
-    def pairs(self, replay: RaceReplay | None) -> list[tuple[Call, ...]]:
-        if replay is None:
-            return list(itertools.combinations_with_replacement(self._file.request, 2))
-        calls = {call.name: call for call in self._file.request}
-        names = [label.partition(":")[0] for label in replay.calls.values()]
-        for name in (name for name in names if name not in calls):
-            raise UsageError(
-                f"The finding is of the request {name!r:.40}, which {self._path} does not have. "
-                f"{nearest(name, calls)}"
-            )
-        if list(replay.calls) != ["a", "b"]:
-            raise UsageError("The finding is not of two requests. Play it with race(replay=…).")
-        return [tuple(calls[name] for name in names)]
-
-    def search(
-        self, source: DatabaseSource, on_run: Callable[[Run, bool], None], replay: RaceReplay | None
+    def __init__(
+        self,
+        path: Path,
+        file: RaceFile,
+        settings: RaceSettings,
+        replay: RaceReplay | None,
+        on_run: Callable[[Run, bool], None],
+        say: Callable[[str], None],
     ) -> None:
-        """`on_run` gets each pair's run, and whether it failed."""
-        pairs = self.pairs(replay)
+        """`on_run` gets each pair's run in the order of the pairs, and whether it failed. `say`
+        gets what is worth knowing about the workers, which is no part of the result."""
+        pairs = _pairs(path, file, replay)
+        deadline = time.monotonic() + (settings.budget or math.inf)
+        self._plan = Plan(file, path.resolve().parent, settings, pairs, replay, deadline)
+        self._path, self._on_run, self._say = path, on_run, say
+        #: By the indexes of the pairs, and how many of those `on_run` has had.
+        self._results: dict[int, PairResult] = {}
+        self._told = 0
+        #: Those that are about no one pair.
+        self.reasons: list[str] = []
+        self._first_notes: list[str] = []
+        self._last_notes: list[str] = []
+
+    def search(self, source: DatabaseSource, workers: int) -> None:
+        """`workers` is the most that may race at once."""
         try:
-            with ExitStack() as stack:
-                folder = self._path.resolve().parent
-                subject = ServiceSubject(
-                    self._settings, self._file, folder, source, stack, self._notes
-                )
-                self._search(subject, pairs, on_run, replay)
+            try:
+                self._search(source, self._workers_to_use(source, workers))
+            except _StartAlone as why:
+                self._say(f"Starting again with one worker, since {why}.")
+                self._results, self._told, self._last_notes = {}, 0, []
+                self._search(source, 1)
         except NeedsOutside as error:
-            self.findings, self.reasons = [], [str(error)]
+            self._keep_only_the_reason(str(error))
         except Exception as error:
             # Whatever came of a server's death or a full disk says nothing of the application.
             outage = source.outage(str(error))
@@ -102,124 +92,138 @@ class PairRaces:
             self.reasons.append(outage or str(error))
         else:
             if outage := source.outage():
-                self.findings, self.reasons = [], [outage]
+                self._keep_only_the_reason(outage)
 
-    def _search(
-        self,
-        subject: ServiceSubject,
-        pairs: Sequence[Sequence[Call]],
-        on_run: Callable[[Run, bool], None],
-        replay: RaceReplay | None,
-    ) -> None:
-        calls = {call.name: call for pair in pairs for call in pair}
-        subject.invariants.refuse_false_ones()
-        baseline = Baseline(subject)
-        baseline.try_out(calls.values())
-        while not self._race_pairs(subject, pairs, on_run, replay, baseline):
-            self.findings, self.reasons, self._runs = [], [], []
-            self._notes.clear()
+    def _workers_to_use(self, source: DatabaseSource, most: int) -> int:
+        # Calls that cannot be stepped are raced in bursts, and those need the cores to themselves.
+        most = min(most, len(self._plan.pairs)) if source.steps_shared_connections else 1
+        if most > 1 and self._plan.file.allow:
+            self._say("One worker races all pairs, since instances would share what is allowed.")
+            return 1
+        if most > 1 and not source.is_ours:
+            with source.scratch() as database, closing(source.monitor(database)) as monitor:
+                free = monitor.free_connections()
+            if free is not None and (room := max(free // _CONNECTIONS_PER_WORKER, 1)) < most:
+                self._say(
+                    f"The server has {free} connections free, which limits workers to {room}."
+                )
+                return room
+        return most
+
+    def _search(self, source: DatabaseSource, workers: int) -> None:
+        with ExitStack() as stack:
+            helpers = stack.enter_context(closing(Helpers(workers - 1, self._plan, source)))
+            isolation = Isolation(watches=workers > 1)
+            worker = Worker(self._plan, source, stack, self._last_notes, isolation)
+            while True:
+                with suppress(LateSql):
+                    self._race_pairs(worker, helpers)
+                    break
+                self._results, self._told = {}, 0
+            self._sum_up(worker)
+
+    def _race_pairs(self, worker: Worker, helpers: Helpers) -> None:
+        with closing(helpers):
+            if helpers and (why := worker.subject.why_shared()):
+                self._say(f"One worker races all pairs, since the application {why}.")
+            elif helpers:
+                self._race_side_by_side(worker, helpers)
+        for index, pair in enumerate(self._plan.pairs):
+            if index not in self._results:
+                self._update({**self._results, index: worker.race(pair)})
+        if not self.findings:
+            worker.listen_before_a_pass()
+
+    def _race_side_by_side(self, worker: Worker, helpers: Helpers) -> None:
+        own: dict[int, PairResult] = {}
+        helpers.start(worker.subject.background.delays)
+        try:
+            for index, result in helpers.queue.results(worker):
+                own[index] = result
+                self._update(own | helpers.results())
+            while True:
+                self._update(own | helpers.results())
+                if helpers.have_ended:
+                    break
+                helpers.dismiss_unready()
+                worker.subject.listen(_POLL_SECONDS, lambda: False)
+            if why := worker.subject.why_shared():
+                raise NotIsolated(why)
+        except NotIsolated as why:
+            raise _StartAlone(f"the application {why}") from None
+        except (UsageError, Inconclusive, NeedsOutside):
+            raise _StartAlone("an error came while several instances were running") from None
+
+    def _update(self, results: dict[int, PairResult]) -> None:
+        self._results = dict(sorted(results.items()))
+        while (result := results.get(self._told)) is not None:
+            self._on_run(result.run, bool(result.found))
+            self._told += 1
+
+    def _keep_only_the_reason(self, reason: str) -> None:
+        self.reasons = [reason]
+        for result in self._results.values():
+            result.found, result.reason = [], None
+
+    def _sum_up(self, worker: Worker) -> None:
+        """Add what can be said only once all pairs have been raced."""
+        subject, baseline, plan = worker.subject, worker.baseline, self._plan
         if not subject.steps:
-            self._notes.insert(0, _NOT_STEPPED.format(subject.source.kind, BURSTS))
-            if self._settings.faults:
+            self._first_notes.append(_NOT_STEPPED.format(subject.source.kind, BURSTS))
+            if plan.settings.faults:
                 self.reasons.append(f"No fault can be injected on {subject.source.kind}.")
-            if replay is not None and not self.findings:
+            if plan.replay is not None and not self.findings:
                 self.reasons.append("It did not recur in bursts, which proves little.")
-        self._notes += [
+        self._last_notes += [
             f"{label} sends SQL after its reply, so it was waited for for {seconds:.2f} s."
             for label, seconds in subject.background.delays.items()
         ]
+        answers = AnswersSeen.of_all([worker.answers, *(r.answers for r in self._results.values())])
         if not self.findings:
-            self._notes += subject.answers.notes(calls.values())
-        self.reasons += filter(None, map(subject.answers.why_never_succeeded, calls.values()))
+            self._last_notes += answers.notes(plan.calls)
+        self.reasons += filter(None, map(answers.why_never_succeeded, plan.calls))
         # With invariants and no statements in sight, nothing tells what was written.
-        can_tell = subject.steps or not self._settings.has_check
+        can_tell = subject.steps or not plan.settings.has_check
         if can_tell and not any(map(baseline.wrote, baseline.first.values())):
             self.reasons.append(
                 "No request wrote to the scratch database, so there was nothing to race. The "
                 f"application must use $DATABASE_URL.{subject.application.end_of_log()}"
             )
 
-    def _race_pairs(
-        self,
-        subject: ServiceSubject,
-        pairs: Sequence[Sequence[Call]],
-        on_run: Callable[[Run, bool], None],
-        replay: RaceReplay | None,
-        baseline: Baseline,
-    ) -> bool:
-        """False if a call turned out to send SQL after its reply, so that none of this counts."""
-        background = subject.background
-        delays = dict(background.delays)
-        for pair in pairs:
-            run, found = self._race_pair(subject, pair, replay)
-            if background.delays != delays:
-                return False
-            if subject.stuck_trial is None:
-                for call in {call.name: call for call in pair}.values():
-                    baseline.refuse_memory(call)
-            self._runs.append(run)
-            self.findings = sorted([*self.findings, *found], key=lambda each: each.severity)
-            on_run(run, bool(found))
-        if not self.findings:
-            background.listen_before_a_pass()
-            with suppress(StartAgain):
-                background.sort_out()
-        return background.delays == delays
-
-    def _race_pair(
-        self, subject: ServiceSubject, pair: Sequence[Call], replay: RaceReplay | None
-    ) -> tuple[Run, list[Found]]:
-        names, start = " with ".join(call.name for call in pair), time.monotonic()
-        subject.choose(pair)
-        if self._deadline:
-            if self._deadline <= start:
-                raise Inconclusive(f"The budget ran out before {names}. Raise --budget.")
-            subject.settings = replace(
-                subject.settings, budget=round(self._deadline - start, 1) or 0.1
-            )
-        run = Run("explore" if subject.steps else "contend", "", subject.source.kind)
-        found: list[Found] = []
-        try:
-            race = Race(subject)
-            ending = race.run(replay.order, replay.fault) if replay else race.run()
-            if isinstance(ending, Failed):
-                self._notes += [f"{names}: {note}" for note in ending.notes]
-                for number, evidence in enumerate(ending.found, 1):
-                    finding = evidence.finding(subject.source.kind)
-                    run.covered = run.covered or finding.where
-                    finding.where = f"{names}, {finding.where}"
-                    labels = subject.settings.labels
-                    found.append(Found(finding, labels, number, evidence.flaw.severity))
-            else:
-                run = ending.as_run()
-                self._only_sampled |= ending.sampled or bool(ending.bursts)
-                if subject.overlap.ran_one_at_a_time:
-                    raise Inconclusive(_ONE_AT_A_TIME)
-                self._notes += ending.remarks
-                if self._settings.has_check and (count := subject.failures):
-                    self._notes.append(
-                        f"{names}: {count} calls ended in a server error, which the invariants "
-                        "allow."
-                    )
-        except Inconclusive as why:
-            run.inconclusive, run.exhaustive = str(why), False
-            self.reasons.append(f"{names}: {why}")
-        run.covered = ": ".join(filter(None, (names, run.covered)))
-        run.seconds = round(run.seconds or time.monotonic() - start, 3)
-        return run, found
+    @property
+    def findings(self) -> list[Found]:
+        """The worst first."""
+        found = (each for result in self._results.values() for each in result.found)
+        return sorted(found, key=lambda each: each.severity)
 
     def result(self, command: str) -> Result:
-        count = len(self._runs)
+        pairs = self._results.values()
+        notes = [note for each in pairs for note in each.notes]
         result = conclude_race(
             command,
             str(self._path),
-            runs=self._runs,
+            runs=[each.run for each in pairs],
             findings=[each.finding for each in self.findings],
-            seed=self._settings.seed,
-            reasons=self.reasons,
-            notes=self._notes,
-            held=f"in {count} pair{'s' * (count != 1)} of calls, on one instance",
+            seed=self._plan.settings.seed,
+            reasons=[*(each.reason for each in pairs if each.reason), *self.reasons],
+            notes=[*self._first_notes, *notes, *self._last_notes],
+            held=f"in {len(pairs)} pair{'s' * (len(pairs) != 1)} of calls, on one instance",
         )
-        if result.verdict == "pass" and self._only_sampled:
+        if result.verdict == "pass" and any(each.only_sampled for each in pairs):
             result.caveat = ONLY_SAMPLED
         return result
+
+
+def _pairs(path: Path, file: RaceFile, replay: RaceReplay | None) -> list[tuple[Call, ...]]:
+    if replay is None:
+        return list(itertools.combinations_with_replacement(file.request, 2))
+    calls = {call.name: call for call in file.request}
+    names = [label.partition(":")[0] for label in replay.calls.values()]
+    for name in (name for name in names if name not in calls):
+        raise UsageError(
+            f"The finding is of the request {name!r:.40}, which {path} does not have. "
+            f"{nearest(name, calls)}"
+        )
+    if list(replay.calls) != ["a", "b"]:
+        raise UsageError("The finding is not of two requests. Play it with race(replay=…).")
+    return [tuple(calls[name] for name in names)]

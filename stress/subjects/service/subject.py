@@ -16,7 +16,6 @@ from ....models.result import FaultKind
 from ....models.scenario import actor_name
 from ....targets.database_source import DatabaseSource
 from ....targets.guard.allow import parse_allow
-from ....targets.guard.guard import guarding
 from ....targets.guard.refusals import Refusals
 from ....targets.stepping.statements import ParsedSql
 from ....targets.stepping.stepped_actor import SteppedActor
@@ -31,6 +30,7 @@ from ..calls.trial import CallsTrial
 from .application import Application
 from .client import Failure, Prepared
 from .invariants import Invariants
+from .isolation import Isolation
 from .observations import AnswersSeen, Overlap
 from .outside import Outside
 from .race_file import Call, RaceFile
@@ -56,6 +56,7 @@ class ServiceSubject(CallsSubject):
         source: DatabaseSource,
         stack: ExitStack,
         notes: list[str],
+        isolation: Isolation,
     ) -> None:
         """`notes` is added to as `stack` closes, which may also raise NeedsOutside."""
         database = stack.enter_context(source.scratch())
@@ -76,7 +77,7 @@ class ServiceSubject(CallsSubject):
         self.invariants = Invariants(file.invariants, self._sql)
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)
         allow = parse_allow(file.allow, folder)
-        guard = stack.enter_context(guarding(allow))
+        guard = stack.enter_context(isolation.guarding(allow))
         scheduler.processes.guard_progress = guard.progress
         self.application = Application(
             file,
@@ -87,12 +88,14 @@ class ServiceSubject(CallsSubject):
             variables_of=lambda actor: self._threads[actor].variables,
             watch=scheduler.processes.watch,
             alone=self._alone,
+            on_port=isolation.given_ports.add,
         )
         stack.callback(self.application.close)
         if database.relay is not None:
             scheduler.may_log_in_to = self.application.may_log_in_to
-        refusals = Refusals(guard.journal, allow, in_race_file=True)
-        self._outside = Outside(self.application, refusals, database.url)
+        self._isolation = isolation
+        self._refusals = Refusals(guard.journal, allow, in_race_file=True)
+        self._outside = Outside(self.application, self._refusals, database.url)
         stack.enter_context(self._outside.concluding(self._settle_at_last, notes))
         self._set_up()
 
@@ -102,6 +105,13 @@ class ServiceSubject(CallsSubject):
         self.failures, self.overlap, self.usual = 0, Overlap(), None
         self._chosen |= {call.name: call for call in calls}
         self.scheduler.unseen.forget_unstepped_orders()
+
+    def why_shared(self) -> str | None:
+        """Why no other instance may run beside this one, if so. It completes "It …"."""
+        # Whether a request needed what was refused is told by timing, which others would upset.
+        if refused := self._refusals.names():
+            return f"was refused {refused[0]}"
+        return self._isolation.why_shared()
 
     def _give_to_actors(self, calls: Sequence[Call]) -> None:
         """Unlike `choose`, this keeps what has been learnt of the pair that is being raced."""
@@ -227,7 +237,9 @@ class ServiceSubject(CallsSubject):
         order: list[int] = []
         same = partial(play, prefix=order) if self.steps else act
         with self._outside.watching_calls(partial(self._run_again, [*self.calls.values()], same)):
+            self._isolation.is_in_a_call = True
             schedule = act(self.scheduler)
+            self._isolation.is_in_a_call = False
         order += [turn.actor for turn in schedule.turns]
         return schedule
 
