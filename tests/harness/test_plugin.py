@@ -233,7 +233,7 @@ def test_a_replay_file_gets_its_contract_only_from_the_settings(project, deadhea
 
 
 def test_fixtures_and_the_examples_of_the_docs(project, postgres_server):
-    page = (DOCS / "pytest.md").read_text()
+    page = (DOCS / "race.md").read_text()
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
     (racing,) = [block for block in blocks if "def test_deposits_add_up" in block]
     test = f"""
@@ -286,4 +286,10 @@ def test_tokens(race):
 """
     project({"test_it.py": test})
     assert "test_tokens: race() passed" in project.output
+    assert "Masked as generated: result of a" in project.output
+
+    short = "--override-ini=deadheat_short_summary=true"
+    project({}, short)
+    assert "1 pass masked values" in project.output and "race() passed" not in project.output
+    project({}, short, "--verbosity=1")
     assert "Masked as generated: result of a" in project.output
