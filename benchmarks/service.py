@@ -1,7 +1,9 @@
-"""Schedules a second of `deadheat race` on a small service, beside `race()` on the same statements.
+"""How fast `deadheat race` is.
 
-It also counts the barrier bursts that find the service's double spend. With the argument `serve`,
-this file is that service.
+It times the whole command on a correct shop with five requests, beside an earlier commit from this
+repository's history. It then gives the schedules a second on a smaller service, beside `race()` on
+the same statements, and counts the barrier bursts that find that service's double spend. With the
+argument `serve`, this file is the smaller service.
 """
 
 import http.client
@@ -12,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +24,9 @@ import psycopg
 from psycopg_pool import ConnectionPool
 
 ROUNDS, BURSTS, LEAST_SHARE = 3, 200, 0.25
+#: The last commit that raced on one core, and the share of its time that the shop may take.
+ONE_CORE, MOST_TIME = "1e5764f", 0.5
+HERE = Path(__file__).resolve().parent
 SCHEMA = "create table coupon (uses int); insert into coupon values (1)"
 FILE = """
 serve = "{python} {script} serve {flag}"
@@ -52,13 +58,47 @@ def serve(lock):
         ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 
 
-def race_file(server, flag):
+def run_race(text, *flags, **environment):
     with tempfile.TemporaryDirectory() as folder:
-        text = FILE.format(python=sys.executable, script=__file__, flag=flag, schema=SCHEMA)
         Path(folder, "race.toml").write_text(text)
-        command = [sys.executable, "-m", "deadheat.harness", "race", "race.toml", "--json"]
-        done = subprocess.run([*command, "--db", server], cwd=folder, capture_output=True)
+        command = [sys.executable, "-m", "deadheat.harness", "race", "race.toml", "--json", *flags]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | environment, capture_output=True
+        )
     return json.loads(done.stdout)
+
+
+def time_the_shop(*flags, **environment):
+    """The seconds from the command's start to its exit, and the schedules that it played."""
+    from shop_service import ROUTES
+
+    program = f"{sys.executable} {HERE / 'shop_service.py'}"
+    text = f'serve = "{program}"\nsetup = "{program} setup"\n'
+    text += "".join(f'[[request]]\nmethod = "POST"\npath = "/{name}"\n' for name in ROUTES)
+    start = time.perf_counter()
+    result = run_race(text, "--seed=1", *flags, **environment)
+    assert (result["verdict"], result["caveat"]) == ("pass", ""), result
+    return time.perf_counter() - start, sum(run["schedules"] for run in result["runs"])
+
+
+def shop_is_fast_enough():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "deadheat").mkdir()
+        archive = subprocess.check_output(["git", "archive", ONE_CORE], cwd=HERE.parent)
+        subprocess.run(["tar", "-x"], input=archive, cwd=Path(folder, "deadheat"), check=True)
+        rows = {ONE_CORE: time_the_shop(PYTHONPATH=folder)}
+    rows |= {"Now, one worker": time_the_shop("--workers=1"), "Now": time_the_shop()}
+    print("| A shop with five requests | Seconds | Schedules | Ratio |\n|---|--:|--:|--:|")
+    for name, (seconds, schedules) in rows.items():
+        print(f"| {name} | {seconds:.1f} | {schedules:,} | {seconds / rows[ONE_CORE][0]:.2f} |")
+    met = rows["Now"][0] <= MOST_TIME * rows[ONE_CORE][0]
+    print(f"\nThe last ratio may be at most {MOST_TIME}{' (missed)' * (not met)}.\n", flush=True)
+    return met
+
+
+def race_file(server, flag):
+    text = FILE.format(python=sys.executable, script=__file__, flag=flag, schema=SCHEMA)
+    return run_race(text, "--db", server)
 
 
 def file_rate(server):
@@ -115,6 +155,7 @@ def bursts_that_find_it(source):
 def main():
     from deadheat.targets.database_kinds import open_databases
 
+    is_fast_enough = shop_is_fast_enough()
     with open_databases("postgres") as source:
         server = source.private.url
         rates = [(function_rate(server), file_rate(server)) for _ in range(ROUNDS)]
@@ -124,7 +165,7 @@ def main():
     print(f"deadheat race: {file:.0f}, which is {file / functions:.2f} of that")
     print(f"It finds the double spend at {finding['where']}; repeated {finding['repeated']}")
     print(f"Barrier bursts that find it: {found} of {BURSTS}")
-    return file / functions < LEAST_SHARE
+    return file / functions < LEAST_SHARE or not is_fast_enough
 
 
 if __name__ == "__main__":

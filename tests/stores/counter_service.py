@@ -19,7 +19,7 @@ kept, in_flight = [], []
 DEEDS = {
     "file": lambda: Path("cache.txt").write_text("cached"),
     "folder": lambda: (Path("lock").mkdir(), Path("lock").rmdir()),
-    "temporary": lambda: tempfile.NamedTemporaryFile().close(),  # noqa: SIM115
+    "temporary": lambda: tempfile.NamedTemporaryFile().close(),
     "port": lambda: kept.append(socket.create_server(("127.0.0.1", int(os.environ["OTHER"])))),
     "socket": lambda: socket.socket(socket.AF_UNIX).bind(f"\0counter-{os.environ['OTHER']}"),
     "connect": lambda: socket.socket().connect_ex(("127.0.0.1", int(os.environ["OTHER"]))),
