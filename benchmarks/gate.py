@@ -1,6 +1,6 @@
-"""How long `deadheat check` takes, from the command's start to its exit, beside the first release.
+"""How long `deadheat check` takes, from the command's start to its exit, beside earlier commits.
 
-That release is taken from this repository's history, and runs with the same packages.
+Those are taken from this repository's history, and run with the same packages.
 """
 
 import json
@@ -16,16 +16,17 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "examples"))
 from environment import environment_with  # noqa: E402
 
-FIRST_RELEASE = "25af14c"
+#: The first release, and the last whose search had no footprints.
+FIRST_RELEASE, NO_FOOTPRINTS = "25af14c", "1e5764f"
 LEASES = ROOT / "tests/stores/postgres_claims.py"
 SESSIONS = ROOT / "examples/openai_agents/session_store.py"
 REFERENCE = [["reference", "--contract", each] for each in ("claims", "transcript")]
 
 
-def unpack_first_release(folder):
+def unpack(commit, folder):
     """Returns the folder to put on Python's path."""
     (folder / "deadheat").mkdir(parents=True)
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder / "deadheat", check=True)
     return folder
 
@@ -48,24 +49,27 @@ def measure(python, checks, **environment):
 
 def main():
     missed = False
-    print("| `check` on | Seconds | Schedules | Faults | Ratio | At most |\n|---|" + "--:|" * 5)
+    print("| `check` on | Beside | Seconds | Schedules | Faults | Ratio | At most |")
+    print("|---|---|" + "--:|" * 5)
     with tempfile.TemporaryDirectory() as folder:
-        first = unpack_first_release(Path(folder, "first"))
+        first, last = (unpack(each, Path(folder, each)) for each in (FIRST_RELEASE, NO_FOOTPRINTS))
         agents = environment_with(Path(folder, "agents"), "openai-agents[sqlalchemy]==0.25.0")
         # Neither side is to pay for compiling the library.
         subprocess.run([agents, "-c", "import session_store"], cwd=SESSIONS.parent, check=True)
-        for name, python, checks, most in (
-            ("The reference's claims and transcripts", sys.executable, REFERENCE, 0.5),
-            ("openai-agents 0.25.0", agents, [[f"{SESSIONS}:Sessions"]], 0.4),
-            ("A claim-only store", sys.executable, [[f"{LEASES}:Leases"]], None),
-            ("A store with release and expiry", sys.executable, [[f"{LEASES}:Expiring"]], None),
+        python = sys.executable
+        for name, earlier, interpreter, checks, most in (
+            ("The whole reference", last, python, [["reference"]], 0.4),
+            ("The reference's claims and transcripts", first, python, REFERENCE, 0.5),
+            ("openai-agents 0.25.0", first, agents, [[f"{SESSIONS}:Sessions"]], 0.4),
+            ("A claim-only store", first, python, [[f"{LEASES}:Leases"]], None),
+            ("A store with release and expiry", first, python, [[f"{LEASES}:Expiring"]], None),
         ):
-            before, then = measure(python, checks, PYTHONPATH=str(first))
-            seconds, now = measure(python, checks)
+            before, then = measure(interpreter, checks, PYTHONPATH=str(earlier))
+            seconds, now = measure(interpreter, checks)
             over = most is not None and seconds > most * before
             missed |= over
             print(
-                f"| {name} | {seconds:.1f} ({before:.1f}) | {now['explore']:,} "
+                f"| {name} | {earlier.name} | {seconds:.1f} ({before:.1f}) | {now['explore']:,} "
                 f"({then['explore']:,}) | {now['faults']:,} ({then['faults']:,}) | "
                 f"{seconds / before:.2f} | {most or ''}{' (missed)' * over} |",
                 flush=True,

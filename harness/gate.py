@@ -47,11 +47,7 @@ def plan(inspected: InspectedTarget, engines: Sequence[str], settings: Settings)
             run = Run(engine, contract.name, source.kind)
             if engine in ("explore", "faults"):
                 run.not_checked = why_not_steppable(source, inspected, way)
-            # An embedded database runs one write at a time, so the explorer reaches all that a
-            # second core would.
-            is_stepped = "explore" in engines and not why_not_steppable(source, inspected, way)
-            needs_cores = work is not run_alternating and not (source.is_embedded and is_stepped)
-            alone = service or (engine == "contend" and needs_cores)
+            alone = service or (engine == "contend" and work is not run_alternating)
             ended = run.not_checked is not None
             jobs.append(Job(inspected, source, way, run, work, alone, ended=ended))
     return jobs

@@ -84,9 +84,8 @@ def run_jobs(
                 for job in waiting:
                     job.cut_short("The budget ran out before it was done. Raise --budget.")
                 break
-            # A job that waits to run alone would keep the spare cores from those behind it, and
-            # `contend` does less once it knows what the explorer has covered.
-            for job in sorted(waiting, key=lambda each: (each.alone, each.run.engine == "contend")):
+            # A job that waits to run alone would keep the spare cores from those behind it.
+            for job in sorted(waiting, key=lambda each: each.alone):
                 if job not in running:
                     if len(running) >= width or (running and any(j.alone for j in (job, *running))):
                         break

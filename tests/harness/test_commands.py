@@ -147,7 +147,7 @@ def test_only_a_terminal_gets_a_line_that_is_redrawn(tmp_path):
     assert process.returncode == 0 and b"[0/1] " in shown and b"ok   model" in shown
     assert shown.count(b"\x1b[?25l") == shown.count(b"\x1b[?25h"), "the cursor is left hidden"
     logged = subprocess.run(QUICK, capture_output=True, **options).stderr
-    assert logged.startswith(b"ok   model") and logged.count(b"\n") == 1 and b"\x1b" not in logged
+    assert logged.startswith(b"ok   model") and b"[0/1]" not in logged and b"\x1b" not in logged
 
 
 def test_a_closed_pipe_is_not_blamed_on_the_store(tmp_path):

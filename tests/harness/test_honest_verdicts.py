@@ -116,7 +116,27 @@ def test_choices_that_chance_kept_the_search_from_are_reported():
     assert (
         "Chance kept the search from 1" in conclude("check", "", Profile(), [], [run], []).notes[0]
     )
-    assert "but for" in coverage(run)
+    assert coverage(run).endswith("(see the notes)")
+
+
+# The explorer cannot step the orders in which a call waits for this lock, and notes that as a gap.
+LOCKS_A_FILE = """
+import fcntl
+class Store(sqlite_claims.Immediate):
+    def claim(self, message, handle):
+        with open("lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return super().claim(message, handle)
+"""
+
+
+@pytest.mark.parametrize(
+    ("store", "scenarios"), [(LITE, 3), (LOCKS_A_FILE, 10)], ids=["all", "gap"]
+)
+def test_contend_leaves_out_the_pairs_only_if_the_explorer_saw_all_of_them(check, store, scenarios):
+    runs = check(store, "--engine=contend", "--engine=explore", "--json").json["runs"]
+    [contended] = [run["covered"] for run in runs if run["engine"] == "contend"]
+    assert f"rounds of {scenarios} scenarios" in contended
 
 
 def test_contend_plays_the_rounds_asked_for_and_names_what_never_overlapped(check):

@@ -330,5 +330,5 @@ def test_prepared_cases_are_dropped_once_another_scenario_has_moved_the_clock(se
         for _ in range(4):
             case = next(cases)
             context.perform(case, "last", scenario.after)
-            assert context.judge(scenario, case).failures == {}
+            assert not context.judge(scenario, case).judgement.violations
             next(context.cases(scenario, None))

@@ -68,7 +68,7 @@ def test_a_drivers_transactions_are_stepped(deadheat, example, server_url, tmp_p
     outcome = deadheat("replay", file, target, "--db", server_url, "--json", cwd=example)
     assert held(outcome) >= {"contiguous-batch", "disjoint-positions", "no-lost-write"}
     # Were the statements not held one by one, there would be two: a then b, and b then a.
-    assert outcome.json["runs"][0]["schedules"] > 5
+    assert outcome.json["runs"][0]["schedules"] > 2
 
 
 def test_the_race_is_found_and_replayed_until_it_is_fixed(check, deadheat, example, server_url):
