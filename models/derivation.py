@@ -7,6 +7,7 @@ or is equivalent to one (the specification takes the same cases for it, in both 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, permutations, product
@@ -15,7 +16,6 @@ from msgspec.structs import replace
 
 from .calls import Transition
 from .contract import Contract
-from .numbering import numbering_callers, with_numbered_callers
 from .profile import Profile
 from .scenario import Request, Scenario, actor_name
 from .walk import Reached, walk
@@ -24,6 +24,8 @@ from .walk import Reached, walk
 _MOST_TRIPLES = 3
 #: A crowd of different operations has at least this many writers.
 _MIXED_CROWD = 4
+_ACTOR = r"\b[a-p]\b"
+_ACTORS_IN_A_NAME = re.compile(rf"by {_ACTOR}(, {_ACTOR})*")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Pair:
 
 class Derivation:
     def __init__(self, contract: Contract, profile: Profile) -> None:
-        self._contract, self._profile = contract, profile
+        self._contract = contract
         self._calls, self._second_key = (contract.calls(profile, key) for key in (1, 2))
         self.walk = walk(self._calls)
         #: How many pairs were left out as mirrors or equivalents of those that are played.
@@ -95,7 +97,7 @@ class Derivation:
 
     def faults(self) -> list[Scenario]:
         """Each case in which a call writes, with that call alone in flight."""
-        writes = {(c.request.op, c.alone.case): (c.at, c.request) for c in self._writes("a")}
+        writes = {(c.request.op, c.alone.case): (c.at, c.request) for c in self._writes()}
         for at in self.walk.states:
             for move in filter(self._contract.moves_clock, self._calls.moves(at.state)):
                 if any(each.path == (*at.path, move) for each in self.walk.states):
@@ -104,24 +106,22 @@ class Derivation:
         for at, write in writes.values():
             for after in self._calls.after_a_fault(write):
                 before = [*self._calls.opening([*at.path, write, *after]), *at.path]
-                name = f"{self._calls.title(write)}, {at.name}" + ", retried" * any(
-                    e is write for e in after
-                )
+                retried = ", retried" * any(each is write for each in after)
+                name = f"{self._calls.title(write)}, {at.name}{retried}"
                 found.append(Scenario(self._contract.name, name, before, [[write]], after))
         found += self._calls.extra_faults()
-        return [with_numbered_callers(self._contract, each) for each in found]
+        return list(map(self._with_numbered_callers, found))
 
     def first_write(self, on_second_key: bool = False) -> list[Request]:
         """Enough to make a store connect and write, and so to tell whether it still can."""
-        choice = next(
-            c for c in self._writes("a") if not self._contract.operations[c.request.op].prepares
-        )
+        operations = self._contract.operations
+        choice = next(c for c in self._writes() if not operations[c.request.op].prepares)
         calls, requests = self._calls, [*choice.at.path, choice.request]
         if on_second_key:
             calls = self._second_key
             at = walk(calls).states[self.walk.states.index(choice.at)]
             requests = [*at.path, calls.choices(at.state, "b")[choice.index]]
-        return numbering_callers(self._contract, [*calls.opening(requests), *requests])
+        return list(map(self._with_numbered_caller, [*calls.opening(requests), *requests]))
 
     def _key(self, request: Request) -> str | None:
         return self._contract.key(request.op, request.args, request.gives)
@@ -133,10 +133,10 @@ class Derivation:
             if (alone := self._calls.step(at.state, request)) is not None
         ]
 
-    def _writes(self, actor: str) -> list[Choice]:
+    def _writes(self) -> list[Choice]:
         """The first call of each case that writes."""
         found: dict[Hashable, Choice] = {}
-        for choice in (c for at in self.walk.states for c in self._choices(at, actor)):
+        for choice in (c for at in self.walk.states for c in self._choices(at, "a")):
             if choice.alone.wrote:
                 found.setdefault((choice.request.op, choice.alone.case), choice)
         return list(found.values())
@@ -220,7 +220,7 @@ class Derivation:
         share, such as a counter or a lock."""
         firsts: dict[str, Choice] = {}
         reads = (c for c in self._choices(self.walk.states[-1], "a") if not c.alone.wrote)
-        for choice in (*self._writes("a"), *reads):
+        for choice in (*self._writes(), *reads):
             firsts.setdefault(choice.request.op, choice)
         # The same walk on the second key gives the same states under that key's names.
         second = dict(zip(self.walk.states, walk(self._second_key).states, strict=True))
@@ -302,5 +302,26 @@ class Derivation:
 
     def _finished(self, scenarios: Iterable[Scenario]) -> list[Scenario]:
         """With their callers' final names, and each only once."""
-        named = (with_numbered_callers(self._contract, each) for each in scenarios)
+        named = map(self._with_numbered_callers, scenarios)
         return list({repr((each.before, each.actors)): each for each in named}.values())
+
+    def _with_numbered_callers(self, scenario: Scenario) -> Scenario:
+        """Name the scenario's callers apart from its actors.
+
+        A contract names a caller after the actor that it is for. In a finding, "b: claim(m2, a)"
+        would then read as if actor a had a part in that call. So handles become h1, h2 and so on,
+        and workers w1, w2.
+        """
+        name = _ACTORS_IN_A_NAME.sub(lambda found: self._numbered(found[0]), scenario.name)
+        return replace(scenario, name=name).with_each(self._with_numbered_caller)
+
+    def _with_numbered_caller(self, request: Request) -> Request:
+        if len(caller := self._contract.caller(request) or "") != 1:
+            return request
+        argument = str(self._contract.caller_argument)
+        return replace(request, args=request.args | {argument: self._numbered(caller)})
+
+    def _numbered(self, text: str) -> str:
+        if not (argument := self._contract.caller_argument):
+            return text
+        return re.sub(_ACTOR, lambda actor: f"{argument[0]}{ord(actor[0]) - ord('a') + 1}", text)

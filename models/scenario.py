@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -53,6 +53,13 @@ class Scenario(msgspec.Struct, frozen=True, omit_defaults=True):
     def requests(self) -> Iterator[Request]:
         for part in (self.before, *self.actors, self.after):
             yield from part
+
+    def with_each(self, change: Callable[[Request], Request]) -> Scenario:
+        """The same scenario, with each request changed."""
+        before, *actors, after = (
+            list(map(change, part)) for part in (self.before, *self.actors, self.after)
+        )
+        return msgspec.structs.replace(self, before=before, actors=actors, after=after)
 
     @property
     def is_large(self) -> bool:

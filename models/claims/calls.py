@@ -24,7 +24,7 @@ PROBE = "probe"
 class ClaimCalls(Calls):
     contract = "claims"
 
-    def __init__(self, profile: Profile, key: int) -> None:
+    def __init__(self, profile: Profile, key: int = 1) -> None:
         self._can = can = Claims(profile)
         self._message = f"m{key}"
         self._room, self._other_room = (ROOM, OTHER_ROOM)[:: 1 if key == 1 else -1]

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 import secrets
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ..contract import SHARED, Contract, Ids, Invariant
 from ..history import Operation
-from ..judgement import Judgement
 from ..profile import Profile
 from ..scenario import Request, Scenario
 from ..wording import Wording, listed
@@ -68,19 +67,14 @@ class ClaimsContract(Contract):
     caller_argument = "handle"
     usual_line = UsualLine
 
-    def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
-        check_claims(history, judgement)
+    check = staticmethod(check_claims)
+    calls = staticmethod(ClaimCalls)
+    sequences = staticmethod(sequences)
 
     def key(self, op: str, args: Mapping[str, Any], result: Any = None) -> str | None:
         if op in ("post", "dm"):
             return str(result)
         return str(args["message"]) if "message" in args else None
-
-    def calls(self, profile: Profile, key: int = 1) -> ClaimCalls:
-        return ClaimCalls(profile, key)
-
-    def sequences(self, profile: Profile) -> Iterable[list[Request]]:
-        return sequences(profile)
 
     def machine(self, profile: Profile, caller: Caller) -> Machine:
         from .machine import ClaimsMachine
@@ -139,13 +133,10 @@ class ClaimsContract(Contract):
         """The other target may have another ttl, or want its messages posted."""
         scale = profile.lifetime / (ttl or profile.lifetime)
 
-        def scaled(requests: list[Request]) -> list[Request]:
-            return [
-                replace(each, args={"seconds": round(each.args["seconds"] * scale, 3)})
-                if each.op == "advance" and scale != 1
-                else each
-                for each in requests
-            ]
+        def scaled(each: Request) -> Request:
+            if each.op != "advance" or scale == 1:
+                return each
+            return replace(each, args={"seconds": round(each.args["seconds"] * scale, 3)})
 
         made, can = list(scenario.requests()), Claims(profile)
         posted = {NO_SUCH_MESSAGE, *(each.gives for each in made)}
@@ -154,12 +145,7 @@ class ClaimsContract(Contract):
         if all(each.op != "join" for each in made):
             opening += can.join([AUTHOR, *filter(None, map(self.caller, made))])
         opening += [post for name in used if name not in posted for post in can.post(name)]
-        return replace(
-            scenario,
-            before=[*opening, *scaled(scenario.before)],
-            actors=list(map(scaled, scenario.actors)),
-            after=scaled(scenario.after),
-        )
+        return replace(scenario, before=[*opening, *scenario.before]).with_each(scaled)
 
     def outcome(self, operation: Operation) -> str:
         result = operation.ok

@@ -51,7 +51,7 @@ class QueueCalls(Calls):
     contract = "queue"
     initial = QueueState()
 
-    def __init__(self, profile: Profile, key: int) -> None:
+    def __init__(self, profile: Profile, key: int = 1) -> None:
         self._queue = queue = Queue(profile, f"q{key}")
         #: A store may want job ids that are unique across queues, and a worker keeps to one actor.
         self._job, self._receipt = ("j", "t") if key == 1 else ("k", "u")

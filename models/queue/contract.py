@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ..contract import SHARED, Contract, Ids, Invariant
 from ..history import Operation
-from ..judgement import Judgement
 from ..profile import Profile
 from ..scenario import FromLastResult, Request, Scenario
 from ..wording import Wording, listed
@@ -17,7 +16,7 @@ from .calls import QueueCalls
 from .check import check_queues
 from .operations import FENCES, OPERATIONS, PUTS, TAKES, deliveries
 from .requests import Queue, receipt_name
-from .sequences import sequences, unpromised_sequences
+from .sequences import promised_sequences, sequences
 
 if TYPE_CHECKING:
     from ..machine import Caller, Machine
@@ -84,20 +83,13 @@ class QueueContract(Contract):
     has_common_names = True
     is_one_test_unless_named = True
 
-    def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
-        check_queues(history, judgement)
+    check = staticmethod(check_queues)
+    calls = staticmethod(QueueCalls)
+    sequences = staticmethod(sequences)
+    changing_sequences = staticmethod(promised_sequences)
 
     def key(self, op: str, args: Mapping[str, Any], result: Any = None) -> str | None:
         return args.get("queue")
-
-    def calls(self, profile: Profile, key: int = 1) -> QueueCalls:
-        return QueueCalls(profile, key)
-
-    def sequences(self, profile: Profile) -> Iterable[list[Request]]:
-        return [*sequences(profile), *unpromised_sequences(profile)]
-
-    def changing_sequences(self, profile: Profile) -> Iterable[list[Request]]:
-        return sequences(profile)
 
     def machine(self, profile: Profile, caller: Caller) -> Machine:
         from .machine import QueueMachine

@@ -13,6 +13,14 @@ _MANY = 12
 
 
 def sequences(profile: Profile) -> Iterator[list[Request]]:
+    yield from promised_sequences(profile)
+    # The stale calls that the store does not promise to fence. What they do is only noted.
+    queue = Queue(profile)
+    for script in _stale_calls(queue, [op for op in queue.settles if op not in queue.fenced]):
+        yield [*queue.create(), *script]
+
+
+def promised_sequences(profile: Profile) -> Iterator[list[Request]]:
     queue = Queue(profile)
     for script in (*_deliveries(queue), *_attempts(queue), *_stale_calls(queue, queue.fenced)):
         yield [*queue.create(), *script]
@@ -22,18 +30,10 @@ def sequences(profile: Profile) -> Iterator[list[Request]]:
     # A store may confuse queues whose names are alike.
     alike = [Queue(profile, name) for name in NAMES]
     script = [each for other in alike for each in other.create()]
-    for number, other in enumerate(alike):
-        script += [other.put(f"j{number}")]
+    script += [other.put(f"j{number}") for number, other in enumerate(alike)]
     for number, other in reversed(list(enumerate(alike))):
         script += [other.take("a", f"t{number}"), other.take("b", f"u{number}")]
     yield script
-
-
-def unpromised_sequences(profile: Profile) -> Iterator[list[Request]]:
-    """The stale calls that the store does not promise to fence. What they do is only noted."""
-    queue = Queue(profile)
-    for script in _stale_calls(queue, [op for op in queue.settles if op not in queue.fenced]):
-        yield [*queue.create(), *script]
 
 
 def _deliveries(queue: Queue) -> Iterator[list[Request]]:

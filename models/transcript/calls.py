@@ -25,7 +25,7 @@ class TranscriptCalls(Calls):
     contract = "transcript"
     initial = None
 
-    def __init__(self, profile: Profile, key: int) -> None:
+    def __init__(self, profile: Profile, key: int = 1) -> None:
         self._can = Transcripts(profile)
         self._chat = CHAT if key == 1 else f"{CHAT}-{key}"
 

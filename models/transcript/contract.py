@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ..contract import SHARED, Contract, Ids, Invariant
 from ..history import Operation
-from ..judgement import Judgement
 from ..profile import Profile
 from ..scenario import Request, Scenario, without_a_stretch
 from ..signature import ANYTHING, BOOL, ID, INTEGER, TEXT, Number, Shape, Signature, by_name
@@ -102,17 +101,12 @@ class TranscriptContract(Contract):
     least_test = "a read after a write"
     wording = _Wording()
 
-    def check(self, history: Sequence[Operation], judgement: Judgement) -> None:
-        check_transcripts(history, judgement)
+    check = staticmethod(check_transcripts)
+    calls = staticmethod(TranscriptCalls)
+    sequences = staticmethod(sequences)
 
     def key(self, op: str, args: Mapping[str, Any], result: Any = None) -> str:
         return str(args["chat"])
-
-    def calls(self, profile: Profile, key: int = 1) -> TranscriptCalls:
-        return TranscriptCalls(profile, key)
-
-    def sequences(self, profile: Profile) -> Iterable[list[Request]]:
-        return sequences(profile)
 
     def changing_sequences(self, profile: Profile) -> Iterable[list[Request]]:
         """A rejection changes nothing, so it cannot outdate what another process remembers."""
