@@ -82,6 +82,7 @@ allow = click.option(
     help="Let a race file's commands or a serve: target reach this HOST:PORT, host, socket or "
     "SQLite file, or with '*' anything. Repeatable.",
 )
+budget = click.option("--budget", type=seconds, help="Stop after this long, as inconclusive.")
 timeout = click.option(
     "--timeout",
     type=seconds,

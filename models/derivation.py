@@ -14,11 +14,10 @@ from itertools import combinations_with_replacement, permutations, product
 
 from msgspec.structs import replace
 
-from .calls import Transition
+from .calls import Reached, Transition, walk
 from .contract import Contract
 from .profile import Profile
 from .scenario import Request, Scenario, actor_name
-from .walk import Reached, walk
 
 #: Each scenario of three actors costs as much to explore as several of two.
 _MOST_TRIPLES = 3

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from .calls import Reached, walk
 from .contract import Contract
 from .history import Operation
 from .judgement import Violation
 from .profile import Profile
 from .scenario import Request, Scenario, actor_name
-from .walk import Reached, walk
 from .workload import SharedKeys, User
 
 #: The orders in which a key's calls can have happened multiply with their number, and most keys

@@ -139,10 +139,8 @@ class Run(msgspec.Struct):
         self, contract: Contract, operations: Iterable[Operation], judgement: Judgement
     ) -> None:
         for operation in operations:
-            counts, outcome = (
-                self.outcomes.setdefault(operation.op, {}),
-                contract.outcome(operation),
-            )
+            counts = self.outcomes.setdefault(operation.op, {})
+            outcome = contract.outcome(operation)
             counts[outcome] = counts.get(outcome, 0) + 1
         self.operations += judgement.operations
         for invariant, count in judgement.exercised.items():

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..models.load import Change, LoadStep
 from . import tables
-from .columns import aligned
 from .text import grouped_by, printable
 
 _TOTALS = ("per second", "won per second", "overlap", "evenness", "lock waits", "errors")
@@ -74,4 +73,4 @@ def _change(change: Change) -> dict[str, str]:
 def _lines(records: Iterable[dict[str, str]]) -> list[str]:
     _, columns, rows, figures = tables.table("", records)
     cells = ([*map(printable, row)] for row in (columns, *rows))
-    return [f"  {line}" for line in aligned(cells, [*map(columns.index, figures)])]
+    return [f"  {line}" for line in tables.aligned(cells, [*map(columns.index, figures)])]

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
+
+import rich.table
+from rich.console import Console
+from rich.text import Text
 
 from ..models.contracts import INVARIANTS
 from ..models.load import Latency, LoadStep
@@ -43,6 +48,17 @@ def table(title: str, records: Iterable[dict[str, str]]) -> Table:
         for row in both_ends(records, _MOST_ROWS)
     ]
     return Table(title, columns, rows, figures)
+
+
+def aligned(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """No cell is cut, wrapped or read as markup. `right` has the columns to align on the right."""
+    grid = rich.table.Table.grid(padding=(0, 2, 0, 0))
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    for index, column in enumerate(grid.columns):
+        column.justify = "right" if index in right else "left"
+    Console(file=(text := io.StringIO()), width=10**6, color_system=None).print(grid)
+    return [line.rstrip() for line in text.getvalue().splitlines()] if grid.rows else []
 
 
 def summary(result: Result) -> str:

@@ -14,7 +14,6 @@ from ..models.contracts import wording_of
 from ..models.history import Operation
 from ..models.result import Finding, RegressionOutcome, Result, Run
 from . import findings, tables
-from .columns import aligned
 from .lanes import lanes
 from .load_table import load_blocks
 from .text import clipped, operation_text, printable
@@ -160,7 +159,7 @@ def _timeline(timeline: Sequence[findings.Span | int], contract: str) -> list[st
         bar = " " * left + (f"[{'=' * (right - left - 1)}{end}" if right > left else "|")
         text = printable(clipped(operation_text(span.operation, contract), _MOST_TEXT))
         rows.append([_actor(span.operation), bar, span.when, text])
-    return [f"  {line}" for line in aligned(rows, right=[2])]
+    return [f"  {line}" for line in tables.aligned(rows, right=[2])]
 
 
 def _actor(operation: Operation) -> str:

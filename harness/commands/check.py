@@ -47,7 +47,7 @@ from ..options import whole_number
     "out the model engine.",
 )
 @click.option("--fail-fast", is_flag=True, help="Stop once the first finding has been shrunk.")
-@click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
+@options.budget
 @click.option(
     "--server-crashes",
     type=whole_number(0),

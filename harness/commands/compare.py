@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import msgspec
 
+from ...models import jsontext
 from ...models.errors import UsageError
+from ...models.files import read_document
+from ...models.load import LoadStep
+from ...models.result import EXIT_CODES, FORMAT
 from .. import options
-
-if TYPE_CHECKING:
-    from ...models.load import LoadStep
 
 
 @click.command()
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
 @options.as_json
 def compare(old_file: Path, new_file: Path, tolerance: int | None, as_json: bool) -> int:
     """Compare the report.json files of two load tests, and exit 1 on a real slowdown."""
-    from ...models import jsontext
-    from ...models.result import EXIT_CODES
     from ...reports.load_table import change_lines
     from ...reports.text import printable
     from ...stress.load.comparison import changes, grouped
@@ -73,12 +73,6 @@ def compare(old_file: Path, new_file: Path, tolerance: int | None, as_json: bool
 
 
 def _read(path: Path) -> tuple[Any, list[LoadStep]]:
-    import msgspec
-
-    from ...models.files import read_document
-    from ...models.load import LoadStep
-    from ...models.result import EXIT_CODES, FORMAT
-
     document = read_document(path / "report.json" if path.is_dir() else path, "report", FORMAT)
     remedy = "Use the report.json that `deadheat load` wrote."
     try:

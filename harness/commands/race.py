@@ -25,7 +25,7 @@ from .. import options
     help="Try every schedule with up to this many.",
 )
 @options.seed
-@click.option("--budget", type=options.seconds, help="Stop after this long, as inconclusive.")
+@options.budget
 @click.option(
     "--workers",
     type=options.whole_number(1),

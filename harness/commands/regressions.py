@@ -28,7 +28,7 @@ def regressions(
     from ...models import jsontext
     from ...models.errors import UsageError
     from ...reference.regressions import CATALOGUE
-    from ...reports.columns import aligned
+    from ...reports.tables import aligned
     from ..built_in_targets import regression
 
     named = [regression(name.removeprefix("regression:")) for name in names or CATALOGUE]

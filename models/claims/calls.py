@@ -12,8 +12,7 @@ from ..linearizability import Broken
 from ..profile import Profile
 from ..scenario import Request, Scenario
 from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release, renew
-from .specification import Specification
-from .state import ClaimCall, Rules, State
+from .specification import ClaimCall, Rules, Specification, State
 
 #: The first to claim the message, a member who comes later, and one who has yet to join.
 FIRST, SECOND, NEWCOMER = "first", "second", "newcomer"

@@ -12,8 +12,7 @@ from ..linearizability import Trail, search, unwind
 from .explain import evidence, explain
 from .partial_history import earlier_joins, first_states
 from .shared_operations import Clock, Inboxes, Rooms
-from .specification import Specification
-from .state import ClaimCall, Rules, State
+from .specification import ClaimCall, Rules, Specification, State
 
 #: Explaining costs several searches. Past this many bad messages the verdict is settled anyway.
 _MOST_EXPLAINED = 200

@@ -9,8 +9,7 @@ from msgspec import structs
 
 from ..history import Operation
 from ..linearizability import Block, OrderSearch, search
-from .specification import Specification
-from .state import ClaimCall, State
+from .specification import ClaimCall, Specification, State
 
 #: The call at which the search gets stuck is often only a symptom. If the calls fit once one of
 #: these invariants is waived, that one is the cause. `eligibility` is tried before `receipts`,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..history import NEVER, Operation
-from .state import ClaimCall, Hold, State
+from .specification import ClaimCall, Hold, State
 
 _UNNAMED = "an earlier holder"
 

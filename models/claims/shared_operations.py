@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from ..history import NEVER, Operation
-from .state import ClaimCall
+from .specification import ClaimCall
 
 
 class Overlaps:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from ..calls import Calls, Transition
+from ..calls import Calls, Transition, walk
 from ..jsontext import fingerprint
 from ..scenario import NAMES, Request
-from ..walk import walk
 from ..wording import Wording
 from .model import REJECTED, Model, State
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import random
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import UsageError
 from ..jsontext import fingerprint
@@ -18,6 +18,7 @@ from .methods import Method, methods_of
 REJECTED = b"rejected"
 _MOST_WAYS = 10_000
 _ATOMS = (str, int, float, bool, bytes, type(None))
+T = TypeVar("T")
 
 
 class State:
@@ -59,10 +60,10 @@ class Model:
             instances = [cls(), cls()]
         except Exception as error:
             init.refuse(f"raised {summary(error)}. It is called with no arguments.")
-        self.initial, twin = (_state_of(each, init) for each in instances)
+        self.initial, twin = (_or_refuse(State, each, init) for each in instances)
         if self.initial != twin:
             init.refuse(_UNREPEATABLE)
-        _state_of(_copy(self.initial, init), init)
+        _or_refuse(lambda each: State(copy.deepcopy(each)), self.initial.instance, init)
 
     def outcomes(self, state: State, op: str, args: Mapping[str, Any]) -> list[Outcome]:
         """One for each way in which the method's calls of `choose` can go."""
@@ -145,7 +146,7 @@ def _call(
         asked += 1
         return listed[picks[asked - 1]]
 
-    instance = _copy(state, method)
+    instance = _or_refuse(copy.deepcopy, state.instance, method)
     given = {name: copy.deepcopy(args[name]) for name in method.parameters if name in args}
     try:
         result = getattr(instance, method.name)(
@@ -162,27 +163,17 @@ def _call(
             f"raised {summary(error)}, given {sent!r:.200}. A model must answer every call in "
             "every state; it rejects one by raising ValueError."
         )
-    after = _state_of(instance, method)
+    after = _or_refuse(State, instance, method)
     return Outcome(fingerprint(result), state if after == state else after)
 
 
-def _copy(state: State, method: Method) -> Any:
+def _or_refuse(copying: Callable[[Any], T], instance: Any, method: Method) -> T:
+    """Copy or freeze an instance. If that cannot be done, the method is at fault."""
     try:
-        return copy.deepcopy(state.instance)
+        return copying(instance)
     except Exception as error:
-        method.refuse(_uncopiable(error))
-
-
-def _state_of(instance: Any, method: Method) -> State:
-    try:
-        return State(instance)
-    except Exception as error:
-        method.refuse(_uncopiable(error))
-
-
-def _uncopiable(error: Exception) -> str:
-    why = "it refers to itself" if isinstance(error, RecursionError) else str(error)[:200]
-    return f"leaves state that cannot be copied ({why}). Keep only plain data on self."
+        why = "it refers to itself" if isinstance(error, RecursionError) else str(error)[:200]
+        method.refuse(f"leaves state that cannot be copied ({why}). Keep only plain data on self.")
 
 
 def _frozen(value: Any) -> Any:

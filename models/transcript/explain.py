@@ -16,8 +16,7 @@ from ..history import NEVER
 from ..judgement import Judgement
 from ..linearizability import Block, Broken, OrderSearch, search
 from .chat import Chat, ChatCall, Row
-from .fast_judge import search_fast
-from .log import Log
+from .fast_judge import Log, search_fast
 from .specification import EMPTY, Specification, by_id
 from .waivers import WaivedSearch
 

@@ -8,9 +8,9 @@ import pytest
 import sample_results as samples
 
 from deadheat.models.result import Step
-from deadheat.reports.columns import aligned
 from deadheat.reports.lanes import lanes, rows
 from deadheat.reports.sqltext import abridged, with_values
+from deadheat.reports.tables import aligned
 from deadheat.reports.terminal import render
 
 
