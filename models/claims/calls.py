@@ -12,8 +12,7 @@ from ..linearizability import Broken
 from ..profile import Profile
 from ..scenario import Request, Scenario
 from .requests import AUTHOR, OTHER_ROOM, ROOM, Claims, claim, dm, leave, release, renew
-from .specification import Specification
-from .state import ClaimCall, Rules, State
+from .specification import ClaimCall, Rules, Specification, State
 
 #: The first to claim the message, a member who comes later, and one who has yet to join.
 FIRST, SECOND, NEWCOMER = "first", "second", "newcomer"
@@ -24,7 +23,7 @@ PROBE = "probe"
 class ClaimCalls(Calls):
     contract = "claims"
 
-    def __init__(self, profile: Profile, key: int) -> None:
+    def __init__(self, profile: Profile, key: int = 1) -> None:
         self._can = can = Claims(profile)
         self._message = f"m{key}"
         self._room, self._other_room = (ROOM, OTHER_ROOM)[:: 1 if key == 1 else -1]
