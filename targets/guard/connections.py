@@ -13,7 +13,7 @@ from pathlib import Path
 from ..seccomp import Listener, Rule, SystemCall
 from .addresses import Address, Destination, destination_in, merge_localhost
 from .destinations import DestinationRules
-from .journal import Journal, Kind
+from .journal import Journal
 from .sockets import named_unix_sockets, protocol_of, receivers
 
 RULES = (
@@ -37,7 +37,6 @@ class Connections:
         #: The run's own sockets by their inodes, each with its path if it has one.
         self._own: dict[int, str] = {}
         self._events_read = 0
-        self._told: set[tuple[Kind, str]] = set()
         #: For each destination of UDP that is refused, the socket that takes its place, and the
         #: command that last connected to it.
         self._sinks: dict[Address, socket.socket] = {}
@@ -46,15 +45,15 @@ class Connections:
     def admit(self, address: Address) -> None:
         """Let the commands connect to the scratch database at this address."""
         self._rules.scratch.add(address)
-        self._tell_once("own", "", place=_place(address))
+        self._journal.add_once("own", "", place=_place(address))
 
     def on_call(self, listener: Listener, call: SystemCall, command: str) -> int | None:
         """The error to fail it with, 0 if it is to succeed without running, or None to run it."""
         if call.name in ("bind", "listen"):
-            named = _destinations(call) if call.name == "bind" else []
+            named = destinations_of(call) if call.name == "bind" else []
             self._add_own(call, named[0] if named and isinstance(named[0], str) else "")
             return None
-        for destination in _destinations(call):
+        for destination in destinations_of(call):
             protocol = protocol_of(call.descriptor())
             is_own = partial(self._is_own, call, destination, protocol)
             if protocol == "UDP" and call.name == "connect" and isinstance(destination, Address):
@@ -64,7 +63,7 @@ class Connections:
                     return self._divert(listener, call, command, destination)
             decision = self._rules.decide(destination, is_own)
             if decision == "allowed":
-                self._tell_once("reached", command, str(destination), CONNECTION)
+                self._journal.add_once("reached", command, str(destination), CONNECTION)
             elif decision == "refused":
                 place = _place(destination) * _is_vacant(destination, protocol)
                 self._journal.add("refused", command, str(destination), CONNECTION, place)
@@ -96,7 +95,7 @@ class Connections:
                 for inode, name in named_unix_sockets().items()
             )
         if is_own:
-            self._tell_once("own", "", place=_place(destination))
+            self._journal.add_once("own", "", place=_place(destination))
             if protocol == "UDP":
                 # Sending binds it, and the answer will be sent to its port.
                 self._add_own(call)
@@ -134,15 +133,8 @@ class Connections:
         sink.recv(1)
         self._journal.add("refused", self._senders[sink], str(meant_for), CONNECTION)
 
-    def _tell_once(
-        self, kind: Kind, command: str, name: str = "", detail: str = "", place: str = ""
-    ) -> None:
-        if (kind, name or place) not in self._told:
-            self._told.add((kind, name or place))
-            self._journal.add(kind, command, name, detail, place)
 
-
-def _destinations(call: SystemCall) -> list[Destination]:
+def destinations_of(call: SystemCall) -> list[Destination]:
     arguments = call.arguments
     if call.name in ("sendmsg", "sendmmsg"):
         count = 1 if call.name == "sendmsg" else min(arguments[2] & 0xFFFFFFFF, _MOST_MESSAGES)

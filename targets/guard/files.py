@@ -32,27 +32,29 @@ from .journal import Event, Journal, Kind
 
 _CREATES = os.O_CREAT | os.O_RDWR
 #: The mode that `mkdtemp` gives a folder.
-_PRIVATE = 0o700
+PRIVATE_MODE = 0o700
 RULES = (
     *LOCK_CALLS,
     Rule("open", 1, _CREATES, mask=_CREATES),
     Rule("openat", 2, _CREATES, mask=_CREATES),
-    Rule("mkdir", 1, _PRIVATE),
-    Rule("mkdirat", 2, _PRIVATE),
+    Rule("mkdir", 1, PRIVATE_MODE),
+    Rule("mkdirat", 2, PRIVATE_MODE),
 )
 WRITE = "a write to the SQLite database"
+
+
+def temporary_roots() -> set[Path]:
+    return {Path(it).resolve() for it in ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir())}
 
 
 class Files:
     def __init__(self, allow: Allow, journal: Journal) -> None:
         self._allow, self._journal = allow, journal
         self._scratch_folders: tuple[str, ...] = ()
-        self._temporary_roots = {Path(each).resolve() for each in ("/tmp", "/var/tmp", "/dev/shm")}
-        self.add_temporary_root(tempfile.gettempdir())
+        self._temporary_roots = temporary_roots()
         #: What the run has made in one of those, as `mkstemp` and `mkdtemp` do.
         self._temporary: set[Path] = set()
         self._created: set[str] = set()
-        self._told: set[tuple[Kind, str]] = set()
 
     def admit(self, scratch: Path) -> None:
         self._scratch_folders = (*{*self._scratch_folders, f"{scratch.resolve().parent}/"},)
@@ -87,10 +89,11 @@ class Files:
         is_allowed = self._allow.has_path(database)
         if not self._temporary.isdisjoint((Path(database), *Path(database).parents)):
             if not is_allowed:
-                self._tell_once("temporary", command, database)
+                self._journal.add_once("temporary", command, database)
                 return None
         elif not is_allowed:
-            self._tell_once("created" if database in self._created else "opened", command, database)
+            how: Kind = "created" if database in self._created else "opened"
+            self._journal.add_once(how, command, database)
         if kind != fcntl.F_WRLCK:
             return None
         # The first reader of a WAL database takes the write lock too, to build the log's index,
@@ -101,16 +104,11 @@ class Files:
         # And the last one to close it asks for the whole file, and does not mind a refusal.
         closes = not in_shm and start != RESERVED and f"{database}-shm" in call.open_files()
         if not closes and is_allowed:
-            self._tell_once("reached", command, database, WRITE)
+            self._journal.add_once("reached", command, database, WRITE)
         elif not closes:
             self._journal.add("refused", command, database, WRITE)
         # With EAGAIN or EACCES, SQLite would take the file to be busy, and wait.
         return None if is_allowed else errno.EPERM
-
-    def _tell_once(self, kind: Kind, command: str, name: str, detail: str = "") -> None:
-        if (kind, name) not in self._told:
-            self._told.add((kind, name))
-            self._journal.add(kind, command, name, detail)
 
 
 def remove_leftovers(events: Iterable[Event]) -> None:

@@ -25,6 +25,7 @@ from .destinations import DestinationRules, configured_resolvers
 from .journal import Journal, Limits
 
 T = TypeVar("T")
+OnPermitted = Callable[[Listener, SystemCall], None]
 
 #: The first that can replace a process's descriptor.
 _LEAST_LINUX = (5, 9)
@@ -55,7 +56,7 @@ class Guard:
         self,
         limits: Limits,
         more_rules: Sequence[Rule] = (),
-        on_permitted: Callable[[Listener, SystemCall], None] = Listener.answer,
+        on_permitted: OnPermitted = Listener.answer,
     ) -> None:
         """A process can have only one listener. So whoever else needs the commands' calls gives
         `more_rules`, and answers each call that the guard has not, in `on_permitted`."""
@@ -171,10 +172,14 @@ class Guard:
 
 
 @contextmanager
-def guarding(allow: Allow) -> Iterator[Guard]:
+def guarding(
+    allow: Allow, more_rules: Sequence[Rule] = (), on_permitted: OnPermitted = Listener.answer
+) -> Iterator[Guard]:
     """A guard with a journal of its own. End its commands before leaving."""
-    with workspace() as folder, closing(Guard(Limits(allow, str(folder / "guard")))) as guard:
+    with workspace() as folder:
+        guard = Guard(Limits(allow, str(folder / "guard")), more_rules, on_permitted)
         try:
             yield guard
         finally:
-            files.remove_leftovers(guard.journal.events())
+            with closing(guard):
+                files.remove_leftovers(guard.journal.events())

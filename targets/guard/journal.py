@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
-import pickle
-import struct
 import threading
 import time
 from typing import Literal, NamedTuple
 
 from .allow import Allow
-
-_SIZE = struct.Struct("=I")
 
 Kind = Literal[
     # `name` was refused, or was reached since `allow` names it. `detail` says how it was used.
@@ -55,27 +52,33 @@ class Journal:
         self.path = path
         self._events: list[Event] = []
         self._read_to = 0
+        self._told: set[tuple[Kind, str]] = set()
         self._lock = threading.Lock()
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
     def add(
         self, kind: Kind, command: str, name: str = "", detail: str = "", place: str = ""
     ) -> None:
-        data = pickle.dumps((kind, command, name, detail, place, time.monotonic()))
+        line = json.dumps(Event(kind, command, name, detail, place, time.monotonic()))
         # One write, so that those of other processes cannot come in between.
-        os.write(self._file, _SIZE.pack(len(data)) + data)
+        os.write(self._file, f"{line}\n".encode())
+
+    def add_once(
+        self, kind: Kind, command: str, name: str = "", detail: str = "", place: str = ""
+    ) -> None:
+        """Unless this object has already added the same kind of event for that name or place."""
+        if (kind, name or place) not in self._told:
+            self._told.add((kind, name or place))
+            self.add(kind, command, name, detail, place)
 
     def events(self, start: int = 0) -> list[Event]:
         """All so far, from the one at this index."""
         with self._lock:
             unread = os.fstat(self._file).st_size - self._read_to
-            data, at = os.pread(self._file, unread, self._read_to), 0
-            while at + _SIZE.size <= len(data):
-                if (end := at + _SIZE.size + _SIZE.unpack_from(data, at)[0]) > len(data):
-                    break
-                self._events.append(Event(*pickle.loads(data[at + _SIZE.size : end])))
-                at = end
-            self._read_to += at
+            data = os.pread(self._file, unread, self._read_to)
+            *lines, unfinished = data.split(b"\n")
+            self._events += [Event(*json.loads(line)) for line in lines]
+            self._read_to += len(data) - len(unfinished)
             return self._events[start:]
 
     def close(self) -> None:

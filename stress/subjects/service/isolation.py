@@ -7,18 +7,15 @@ else. That leaves what `allow` names, the files that it writes and the addresses
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ....targets.guard.addresses import Address, destination_in
+from ....targets.guard.addresses import Address
 from ....targets.guard.allow import Allow
-from ....targets.guard.files import remove_leftovers
-from ....targets.guard.guard import Guard
-from ....targets.guard.journal import Limits
+from ....targets.guard.connections import destinations_of
+from ....targets.guard.files import PRIVATE_MODE, temporary_roots
+from ....targets.guard.guard import Guard, guarding
 from ....targets.seccomp import Listener, Rule, SystemCall
-from ....targets.workspace import workspace
 
 _RULES = (
     Rule("mkdir"),
@@ -29,9 +26,6 @@ _RULES = (
         for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT)
     ),
 )
-#: The mode that `mkdtemp` gives a folder.
-_PRIVATE = 0o700
-_LONGEST_ADDRESS = 128
 
 
 class Isolation:
@@ -48,24 +42,15 @@ class Isolation:
         #: shared folder. So only those that are made between calls count as the instance's own.
         self.is_in_a_call = False
         self._own_files: set[Path] = set()
-        roots = ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir())
-        self._temporary_roots = {Path(each).resolve() for each in roots}
+        self._temporary_roots = temporary_roots()
 
     def why_shared(self) -> str | None:
         ports = sorted(self._bound_ports - self.given_ports)
         return self._shared or (f"listens on port {ports[0]} besides $PORT" if ports else None)
 
-    @contextmanager
-    def guarding(self, allow: Allow) -> Iterator[Guard]:
+    def guarding(self, allow: Allow) -> AbstractContextManager[Guard]:
         """A guard that also shows us the calls that it lets through."""
-        with workspace() as folder:
-            limits = Limits(allow, str(folder / "guard"))
-            guard = Guard(limits, _RULES, self._see) if self._watches else Guard(limits)
-            with closing(guard):
-                try:
-                    yield guard
-                finally:
-                    remove_leftovers(guard.journal.events())
+        return guarding(allow, _RULES, self._see) if self._watches else guarding(allow)
 
     def _see(self, listener: Listener, call: SystemCall) -> None:
         try:
@@ -80,13 +65,12 @@ class Isolation:
             listener.answer(call)
 
     def _see_bind(self, call: SystemCall) -> None:
-        size = min(call.arguments[2] & 0xFFFFFFFF, _LONGEST_ADDRESS)
-        address = destination_in(call.read(1, size), call.resolve)
-        if isinstance(address, Address):
-            # With port 0, the kernel picks a free one.
-            self._bound_ports = self._bound_ports | ({address.port} - {0})
-        elif address and not self._is_own(Path(address)):
-            self._shared = self._shared or f"listens on {address}"
+        for address in destinations_of(call):
+            if isinstance(address, Address):
+                # With port 0, the kernel picks a free one.
+                self._bound_ports = self._bound_ports | ({address.port} - {0})
+            elif not self._is_own(Path(address)):
+                self._shared = self._shared or f"listens on {address}"
 
     def _see_write(self, call: SystemCall) -> None:
         name, flags = call.path(), call.arguments[1 + call.name.endswith("at")]
@@ -97,7 +81,7 @@ class Isolation:
         # Python's bytecode is the same for every instance, and is replaced in one step.
         if path.is_dir() or "__pycache__" in path.parts or self._is_own(path):
             return
-        is_unique = flags & 0o777 == _PRIVATE if is_folder else flags & os.O_EXCL
+        is_unique = flags & 0o777 == PRIVATE_MODE if is_folder else flags & os.O_EXCL
         is_temporary = is_unique and path.parent in self._temporary_roots and not path.exists()
         if is_temporary and not self.is_in_a_call:
             self._own_files.add(path)
