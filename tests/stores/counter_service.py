@@ -1,7 +1,7 @@
 """A service for racing on several workers. Each argument `WHEN:WHAT` makes it do something more.
 
-WHEN is `start`, `request`, `overlap` (two requests are in flight), or `helper` (at the start of any
-instance but the first). The set-up, which gets the argument `setup`, does those of `helper` too.
+WHEN is `start`, `request`, `overlap` (two requests are in flight), or `forked` (at the start of any
+instance but the first). The set-up, which gets the argument `setup`, does those of `forked` too.
 """
 
 import os
@@ -63,7 +63,7 @@ class Handler(BaseHTTPRequestHandler):
 if __name__ == "__main__":
     # The first worker is the command itself, which the tests make the leader of a process group.
     if os.getpgid(os.getppid()) != os.getppid():
-        at("helper")
+        at("forked")
     url = os.environ["DATABASE_URL"]
     if "setup" in sys.argv:
         with psycopg.connect(url) as db:

@@ -100,10 +100,10 @@ class CallsSubject(Injectable[CallsTrial]):
     def _check(self, trial: CallsTrial) -> str | None:
         """Why the user's check fails, if it does."""
 
-    @abstractmethod
     def refuse_unstepped_sql(self) -> None:
         """Raise Inconclusive if a call's SQL has gone round the scheduler, or StartAgain if that
-        SQL can be stepped from now on."""
+        SQL can be stepped from now on. For calls that always share connections there is nothing
+        to do: a statement outside any call is background."""
 
     def allow_for_timing(self) -> None:
         """The calls did not repeat themselves. Raise StartAgain if there is a way to go on."""

@@ -28,12 +28,16 @@ _RULES = (
 )
 
 
+class NotIsolated(Exception):
+    """The instances may have seen each other, so nothing counts that was raced side by side."""
+
+
 class Isolation:
     """Of one instance. Unless it `watches`, the instance's system calls are not slowed down."""
 
     def __init__(self, watches: bool) -> None:
         self._watches = watches
-        #: The first thing it did that another instance could notice. It completes "It …".
+        #: The first thing it did that another instance could notice. It follows "the application".
         self._shared: str | None = None
         #: The ports that it has listened on, and those that it was given in `$PORT`.
         self._bound_ports: set[int] = set()
@@ -46,7 +50,8 @@ class Isolation:
 
     def why_shared(self) -> str | None:
         ports = sorted(self._bound_ports - self.given_ports)
-        return self._shared or (f"listens on port {ports[0]} besides $PORT" if ports else None)
+        why = self._shared or (f"listens on port {ports[0]} besides $PORT" if ports else None)
+        return why and f"the application {why}"
 
     def guarding(self, allow: Allow) -> AbstractContextManager[Guard]:
         """A guard that also shows us the calls that it lets through."""

@@ -17,8 +17,8 @@ from ....targets.database_source import DatabaseSource
 from ..calls.race import BURSTS
 from ..calls.settings import RaceSettings, Terms
 from ..calls.verdicts import Inconclusive
-from .helpers import Helpers, NotIsolated
-from .isolation import Isolation
+from .forked_workers import ForkedWorkers
+from .isolation import Isolation, NotIsolated
 from .observations import AnswersSeen
 from .outside import NeedsOutside
 from .race_file import Call, RaceFile
@@ -38,10 +38,6 @@ _NOT_STEPPED = (
 #: Each worker needs room on the server for a service's pool, and for a few sessions of our own.
 _CONNECTIONS_PER_WORKER = 25
 _POLL_SECONDS = 0.02
-
-
-class _StartAlone(Exception):
-    """Something went wrong that another instance may have caused. Its text says what."""
 
 
 class PairRaces:
@@ -75,7 +71,7 @@ class PairRaces:
         try:
             try:
                 self._search(source, self._workers_to_use(source, workers))
-            except _StartAlone as why:
+            except NotIsolated as why:
                 self._say(f"Starting again with one worker, since {why}.")
                 self._results, self._told, self._last_notes = {}, 0, []
                 self._search(source, 1)
@@ -112,47 +108,47 @@ class PairRaces:
 
     def _search(self, source: DatabaseSource, workers: int) -> None:
         with ExitStack() as stack:
-            helpers = stack.enter_context(closing(Helpers(workers - 1, self._plan, source)))
+            forked = stack.enter_context(closing(ForkedWorkers(workers - 1, self._plan, source)))
             isolation = Isolation(watches=workers > 1)
             worker = Worker(self._plan, source, stack, self._last_notes, isolation)
             while True:
                 with suppress(LateSql):
-                    self._race_pairs(worker, helpers)
+                    self._race_pairs(worker, forked)
                     break
                 self._results, self._told = {}, 0
             self._sum_up(worker)
 
-    def _race_pairs(self, worker: Worker, helpers: Helpers) -> None:
-        with closing(helpers):
-            if helpers and (why := worker.subject.why_shared()):
-                self._say(f"One worker races all pairs, since the application {why}.")
-            elif helpers:
-                self._race_side_by_side(worker, helpers)
+    def _race_pairs(self, worker: Worker, forked: ForkedWorkers) -> None:
+        with closing(forked):
+            if forked.workers:
+                self._race_side_by_side(worker, forked)
         for index, pair in enumerate(self._plan.pairs):
             if index not in self._results:
                 self._update({**self._results, index: worker.race(pair)})
         if not self.findings:
             worker.listen_before_a_pass()
 
-    def _race_side_by_side(self, worker: Worker, helpers: Helpers) -> None:
-        own: dict[int, PairResult] = {}
-        helpers.start(worker.subject.background.delays)
+    def _race_side_by_side(self, worker: Worker, forked: ForkedWorkers) -> None:
         try:
-            for index, result in helpers.queue.results(worker):
-                own[index] = result
-                self._update(own | helpers.results())
-            while True:
-                self._update(own | helpers.results())
-                if helpers.have_ended:
-                    break
-                helpers.dismiss_unready()
-                worker.subject.listen(_POLL_SECONDS, lambda: False)
-            if why := worker.subject.why_shared():
-                raise NotIsolated(why)
+            worker.subject.refuse_sharing()
         except NotIsolated as why:
-            raise _StartAlone(f"the application {why}") from None
+            self._say(f"One worker races all pairs, since {why}.")
+            return
+        own: dict[int, PairResult] = {}
+        forked.start(worker.subject.background.delays)
+        try:
+            for index, result in forked.queue.results(worker):
+                own[index] = result
+                self._update(own | forked.results())
+            while True:
+                self._update(own | forked.results())
+                if forked.have_ended:
+                    break
+                forked.dismiss_unready()
+                worker.subject.listen(_POLL_SECONDS, lambda: False)
         except (UsageError, Inconclusive, NeedsOutside):
-            raise _StartAlone("an error came while several instances were running") from None
+            raise NotIsolated("an error came while several instances were running") from None
+        worker.subject.refuse_sharing()
 
     def _update(self, results: dict[int, PairResult]) -> None:
         self._results = dict(sorted(results.items()))

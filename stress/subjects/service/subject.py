@@ -30,7 +30,7 @@ from ..calls.trial import CallsTrial
 from .application import Application
 from .client import Failure, Prepared
 from .invariants import Invariants
-from .isolation import Isolation
+from .isolation import Isolation, NotIsolated
 from .observations import AnswersSeen, Overlap
 from .outside import Outside
 from .race_file import Call, RaceFile
@@ -106,12 +106,13 @@ class ServiceSubject(CallsSubject):
         self._chosen |= {call.name: call for call in calls}
         self.scheduler.unseen.forget_unstepped_orders()
 
-    def why_shared(self) -> str | None:
-        """Why no other instance may run beside this one, if so. It completes "It …"."""
+    def refuse_sharing(self) -> None:
+        """Raise NotIsolated if no other instance may run beside this one."""
         # Whether a request needed what was refused is told by timing, which others would upset.
         if refused := self._refusals.names():
-            return f"was refused {refused[0]}"
-        return self._isolation.why_shared()
+            raise NotIsolated(f"the application was refused {refused[0]}")
+        if why := self._isolation.why_shared():
+            raise NotIsolated(why)
 
     def _give_to_actors(self, calls: Sequence[Call]) -> None:
         """Unlike `choose`, this keeps what has been learnt of the pair that is being raced."""
@@ -159,9 +160,6 @@ class ServiceSubject(CallsSubject):
         else:
             self.application.stop()
         self.scheduler.cut(actor)
-
-    def refuse_unstepped_sql(self) -> None:
-        """With shared connections, a statement outside any call is background."""
 
     def _set_up(self) -> None:
         set_up = SetUp(self.file, self.application, self._sql)

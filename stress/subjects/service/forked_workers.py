@@ -1,7 +1,7 @@
-"""Helpers: more workers, each in a process of its own, that take pairs from the first worker.
+"""More workers, each in a process of its own, that take pairs from the first worker.
 
-A helper only ever saves time. If anything goes wrong in one, its results are dropped, and the first
-worker races those pairs itself. So each error that the user sees comes from that one.
+A forked worker only ever saves time. If anything goes wrong in one, its results are dropped, and
+the first worker races those pairs itself. So each error that the user sees comes from that one.
 """
 
 from __future__ import annotations
@@ -21,16 +21,12 @@ from functools import partial
 from ....targets.channel import Channel
 from ....targets.database_source import DatabaseSource
 from ....targets.processes import Fork
-from .isolation import Isolation
+from .isolation import Isolation, NotIsolated
 from .worker import PairResult, Plan, Worker
 
 _INDEX = struct.Struct("I")
-#: How long a helper gets to stop its service and drop its database.
+#: How long a forked worker gets to stop its service and drop its database.
 _SECONDS_TO_STOP = 15
-
-
-class NotIsolated(Exception):
-    """The instances may have seen each other, so nothing counts that was raced side by side."""
 
 
 class PairQueue:
@@ -48,8 +44,7 @@ class PairQueue:
         while not self._plan.is_overdue and (data := self._file.read(_INDEX.size)):
             [index] = _INDEX.unpack(data)
             result = worker.race(self._plan.pairs[index])
-            if why := worker.subject.why_shared():
-                raise NotIsolated(why)
+            worker.subject.refuse_sharing()
             if result.needs_a_quiet_machine and not self._plan.is_overdue:
                 self._file.seek(0, os.SEEK_END)
             else:
@@ -60,7 +55,7 @@ class PairQueue:
 
 
 @dataclass
-class _Helper:
+class _ForkedWorker:
     process: Fork
     channel: Channel
     #: Whether its instance is up, so that it may have taken a pair.
@@ -70,74 +65,68 @@ class _Helper:
     is_done: bool = False
     results: dict[int, PairResult] = field(default_factory=dict)
 
-    def dismiss(self) -> None:
-        with suppress(OSError):
-            self.channel.socket.shutdown(socket.SHUT_WR)
 
-
-class Helpers:
+class ForkedWorkers:
     """Make them before any thread is started, since they are forked. They wait for `start`."""
 
     def __init__(self, count: int, plan: Plan, source: DatabaseSource) -> None:
         self.queue = PairQueue(plan)
-        self._helpers: list[_Helper] = []
+        self.workers: list[_ForkedWorker] = []
         for _ in range(count):
             ours, theirs = Channel.pair()
-            inherited = [ours, *(each.channel for each in self._helpers)]
-            process = Fork(partial(_help, plan, source, self.queue, theirs, inherited))
-            self._helpers.append(_Helper(process, ours))
+            inherited = [ours, *(each.channel for each in self.workers)]
+            process = Fork(partial(_work, plan, source, self.queue, theirs, inherited))
+            self.workers.append(_ForkedWorker(process, ours))
             theirs.close()
-
-    def __len__(self) -> int:
-        return len(self._helpers)
 
     def start(self, late_calls: Collection[str]) -> None:
         """`late_calls` are the labels of the calls that are known to send SQL after their reply."""
-        for helper in self._helpers:
+        for worker in self.workers:
             with suppress(OSError):
-                helper.channel.send("start", set(late_calls))
+                worker.channel.send("start", set(late_calls))
 
     def results(self) -> dict[int, PairResult]:
         """By the pairs' indexes, all that have come and have not been dropped. It does not wait."""
-        for helper in self._helpers:
-            while not helper.has_ended and helper.channel.ready(0):
-                kind, *content = helper.channel.receive()
-                helper.is_ready |= kind == "ready"
-                helper.is_done |= kind == "done"
-                helper.has_ended = kind == "gone"
+        for worker in self.workers:
+            while not worker.has_ended and worker.channel.ready(0):
+                kind, *content = worker.channel.receive()
+                worker.is_ready |= kind == "ready"
+                worker.is_done |= kind == "done"
+                worker.has_ended = kind == "gone"
                 if kind == "result":
-                    helper.results[content[0]] = content[1]
+                    worker.results[content[0]] = content[1]
                 elif kind == "shared":
                     raise NotIsolated(content[0])
-        counted = (each for each in self._helpers if each.is_done or not each.has_ended)
+        counted = (each for each in self.workers if each.is_done or not each.has_ended)
         return {index: result for each in counted for index, result in each.results.items()}
 
     def dismiss_unready(self) -> None:
-        """Once the queue is empty, a helper that is still setting up is not worth waiting for."""
-        for helper in self._helpers:
-            if not helper.is_ready:
-                helper.dismiss()
+        """Once the queue is empty, a worker that is still setting up is not worth waiting for."""
+        for worker in self.workers:
+            if not worker.is_ready:
+                with suppress(OSError):
+                    worker.channel.socket.shutdown(socket.SHUT_WR)
 
     @property
     def have_ended(self) -> bool:
-        return all(helper.has_ended for helper in self._helpers)
+        return all(worker.has_ended for worker in self.workers)
 
     def close(self) -> None:
-        for helper in self._helpers:
-            helper.channel.close()
-        for helper in self._helpers:
-            helper.process.stop(_SECONDS_TO_STOP)
-        self._helpers = []
+        for worker in self.workers:
+            worker.channel.close()
+        for worker in self.workers:
+            worker.process.stop(_SECONDS_TO_STOP)
+        self.workers = []
         self.queue.close()
 
 
-def _help(
+def _work(
     plan: Plan, source: DatabaseSource, queue: PairQueue, channel: Channel, inherited: list[Channel]
 ) -> None:
-    """The whole life of a helper's process."""
+    """The whole life of a forked worker's process."""
     for each in inherited:
         each.close()
-    # Ctrl-C reaches every process of the command, but it is the parent that stops the helpers.
+    # Ctrl-C reaches every process of the command, but it is the parent that stops the workers.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     kind, *late_calls = channel.receive()
@@ -161,8 +150,7 @@ def _help(
 
 
 def _race_pairs(worker: Worker, queue: PairQueue, channel: Channel) -> None:
-    if why := worker.subject.why_shared():
-        raise NotIsolated(why)
+    worker.subject.refuse_sharing()
     channel.send("ready")
     has_raced = False
     for index, result in queue.results(worker):
@@ -170,8 +158,7 @@ def _race_pairs(worker: Worker, queue: PairQueue, channel: Channel) -> None:
         has_raced = True
     if has_raced and worker.subject.stuck_trial is None:
         worker.listen_before_a_pass()
-    if why := worker.subject.why_shared():
-        raise NotIsolated(why)
+    worker.subject.refuse_sharing()
     channel.send("done")
 
 
