@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .scratch_database import Database, StatementHolder
 from .snapshot import Snapshot
-from .sql_session import SqlSession
 from .stepping.interceptor import Interceptor
 from .stepping.scheduler import Scheduler, StartActor
 from .target import Target
@@ -42,6 +42,34 @@ class Monitor:
         pass
 
 
+class SqlError(Exception):
+    """Its text is the first line of the database's error."""
+
+
+class SqlSession(ABC):
+    """A session of the harness's own, for SQL that the user has written into a file."""
+
+    #: As `Snapshot.sessions`.
+    sessions: Collection[int] = ()
+
+    @abstractmethod
+    def __init__(self, database: Database) -> None: ...
+
+    @abstractmethod
+    def run_script(self, sql: str) -> None:
+        """Run any number of statements, and commit."""
+
+    @abstractmethod
+    def read(self, query: str) -> list[tuple[Any, ...]]:
+        """It may not write."""
+
+    @abstractmethod
+    def has_tables(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 class DatabaseSource(ABC):
     """A source of scratch databases. Forked processes may use it too."""
 
@@ -67,8 +95,9 @@ class DatabaseSource(ABC):
     error_attributes: tuple[str, ...] = ()
 
     @abstractmethod
-    def scratch(self) -> AbstractContextManager[Database]:
-        """A new, empty database, which is dropped on exit."""
+    def scratch(self, template: str | None = None) -> AbstractContextManager[Database]:
+        """A new database, which is dropped on exit. It is empty, or starts as a copy of the user's
+        database `template`, which is only read."""
 
     def scheduler(
         self, database: Database, start_actor: StartActor, timeout: float, shared: bool = False
@@ -78,10 +107,6 @@ class DatabaseSource(ABC):
         if shared and self.steps_shared_connections:
             scheduler.share_connections()
         return scheduler
-
-    def copy_of(self, name: str) -> AbstractContextManager[Database]:
-        """A scratch database that starts as a copy of the user's one, which is only read."""
-        raise NotImplementedError
 
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.
@@ -127,7 +152,7 @@ class ServiceSource(DatabaseSource):
         self.kind = kind
 
     @contextmanager
-    def scratch(self) -> Iterator[Database]:
+    def scratch(self, template: str | None = None) -> Iterator[Database]:
         yield Database(self.kind, "")
 
     def why_not_steppable(self, target: Target) -> str:

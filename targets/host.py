@@ -70,7 +70,7 @@ class Host:
         if stepped:
             holder = database.program_holder if target.kind == "exec" else database.holder
             self.holder = holder(database.url, self._channel)
-        self.store = open_store(target, database.url, self.holder, database)
+        self.store = open_store(target, database, self.holder)
         self.holder.watch_open_connections()
         self._channel.send("ok", os.getpid())
 

@@ -30,7 +30,7 @@ from ...targets.channel import Channel
 from ...targets.processes import Fork
 from .master import Master, Peer
 from .protocol import VERSION, Hello, Layout, Plan, Refusal
-from .store_user import StoreUser
+from .user_group import StoreUser
 from .worker import Worker
 
 

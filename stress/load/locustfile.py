@@ -23,7 +23,7 @@ from .findings import finding_of
 from .master import Master, Peer
 from .preparation import Preparation
 from .protocol import Layout
-from .store_user import StoreUser
+from .user_group import StoreUser
 from .worker import Worker
 
 _log = logging.getLogger("deadheat")

@@ -45,7 +45,9 @@ def yields(
     target: Target, profile: Profile, contract: Contract, database: Database, timeout: float
 ) -> bool:
     requests, seconds = Derivation(contract, profile).first_write(), timeout * START_TIMEOUTS + 1
-    trial = target, profile, contract.location or contract.name, requests, database.url
+    # Without its holders, whose drivers the trial would import as it read them.
+    bare = Database(database.kind, database.url)
+    trial = target, profile, contract.location or contract.name, requests, bare
     process = Program(
         [*PYTHON_MODULE, __name__, str(int(seconds))],
         stdout=DEVNULL,
@@ -56,7 +58,7 @@ def yields(
 
 
 def _trial(
-    target: Target, profile: Profile, contract: str, requests: list[Request], url: str
+    target: Target, profile: Profile, contract: str, requests: list[Request], database: Database
 ) -> bool:
     """It must yield for input, and must not also put the whole process to sleep."""
     import greenlet  # type: ignore[import-untyped]
@@ -79,7 +81,7 @@ def _trial(
 
     if target.kind == "python":
         make_psycopg_yield()
-    store, caller = open_store(target, url), greenlet.getcurrent()
+    store, caller = open_store(target, database), greenlet.getcurrent()
     deadline = time.monotonic() + _SECONDS
     while writes < (_MOST_WRITES if time.monotonic() < deadline else _FEWEST_WRITES):
         case = Case(find_contract(contract), profile)

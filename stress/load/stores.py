@@ -30,7 +30,7 @@ class InGreenlet:
         patience = timeout * START_TIMEOUTS
         slow = UsageError(f"{target.name} did not start in {patience:g} s. Raise --timeout.")
         with gevent.Timeout(patience, slow):
-            self._store = open_store(target, database.url)
+            self._store = open_store(target, database)
         self._name = target.name
         WAIT_SAMPLER.users += 1
 

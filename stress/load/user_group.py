@@ -11,6 +11,8 @@ from typing import Any
 import gevent  # type: ignore[import-untyped]
 from gevent.event import Event  # type: ignore[import-untyped]
 from gevent.lock import Semaphore  # type: ignore[import-untyped]
+from locust import User, task
+from locust.exception import StopUser
 
 from ...models.errors import UsageError
 from ...models.history import Error
@@ -239,3 +241,45 @@ class UserGroup:
     def _stop_keeping_together(self) -> None:
         for event in self._finished:
             event.set()
+
+
+class StoreUser(User):
+    """The Locust user that runs any workload, as a `Member` of its worker's group."""
+
+    abstract = True
+    workload: str
+    #: In a locustfile: as the command's TARGET, --db, --header, --timeout, --isolate and --out.
+    target: str
+    db: str | None = None
+    headers: Sequence[str] = ()
+    timeout: float = 10.0
+    isolate: bool = False
+    out: str = ".deadheat"
+
+    _member: Member | None = None
+
+    def on_start(self) -> None:
+        self._group: UserGroup = self.environment.deadheat_worker.await_group()
+        self._or_stop(self._join)
+
+    def on_stop(self) -> None:
+        if self._member is not None:
+            self._group.leave(self._member)
+
+    @task
+    def take_turn(self) -> None:
+        assert self._member is not None
+        self._or_stop(self._member.take_turn)
+
+    def _join(self) -> None:
+        self._member = self._group.join()
+        self._group.workload.prepare(self._member)
+        self._group.ready.add(self._member)
+
+    def _or_stop(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except (Over, UsageError) as error:
+            if isinstance(error, UsageError):
+                self._group.fail(error)
+            raise StopUser from None

@@ -3,7 +3,7 @@
 from locust import events
 
 from .locustfile import attach
-from .store_user import StoreUser
+from .user_group import StoreUser
 
 __all__ = ["ChurnUser", "HerdUser", "HotChatUser", "ManyChatsUser", "SpreadUser"]
 

@@ -111,9 +111,6 @@ class PostgresSource(DatabaseSource):
                 )
                 self._drop_abandoned(admin)
 
-    def copy_of(self, name: str) -> AbstractContextManager[Database]:
-        return self.scratch(template=name)
-
     @contextmanager
     def scratch(self, template: str | None = None) -> Iterator[Database]:
         name = f"{self._run_name}_{secrets.token_hex(4)}"

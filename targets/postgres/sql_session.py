@@ -6,8 +6,8 @@ from typing import Any
 
 import psycopg
 
+from ..database_source import SqlError, SqlSession
 from ..scratch_database import Database
-from ..sql_session import SqlError, SqlSession
 from .admin import connect
 
 #: The proxy stands still meanwhile, so a lock that the service holds would never be freed.

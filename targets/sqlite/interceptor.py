@@ -5,21 +5,30 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...models.result import Step
 from ..scratch_database import Database
 from ..stepping.footprint import UNKNOWN
 from ..stepping.interceptor import Interceptor
 from ..stepping.state import SchedulerState
-from ..stepping.statements import Statement, parse_sql
+from ..stepping.statements import Kind, ParsedSql, Statement, parse_sql
 from ..stepping.stepped_actor import SteppedActor
 from .footprints import LOCKS, WAITS, Footprints
 from .programs.locks import Action
-from .programs.steps import statement_of
 
 _UNHELD = "past sqlite3.connect, or while no function was running"
 _BYPASS = (
     "Some of its SQL reached the database by another way than Python's sqlite3.connect, and could "
     "not be stepped."
 )
+#: With the write lock, a transaction changes nothing that others can see until it ends. Asking for
+#: the exclusive lock keeps new readers out, so no read may be reordered around it.
+_KINDS: dict[Action, Kind] = {
+    Action.READ: "read",
+    Action.WRITE: "data",
+    Action.EXCLUDE: "other",
+    Action.COMMIT: "end",
+    Action.UNLOCK: "end",
+}
 
 
 @dataclass
@@ -102,7 +111,7 @@ class SqliteInterceptor(Interceptor):
                 progress.phase, actor.waits_for = "held", ()
                 self.release(actor)
             case ("action", name, steps_since_failure, cause):
-                progress.statement = statement_of(Action[name], steps_since_failure, cause)
+                progress.statement = _statement_of(Action[name], steps_since_failure, cause)
                 progress.phase, progress.sees_locks, actor.waits_for = "held", True, ()
                 self.release(actor)
             case ("visible",) if progress.statement is not None:
@@ -168,3 +177,17 @@ class SqliteInterceptor(Interceptor):
         return False, [
             each for each in active if self._progress[each].phase not in ("held", "busy")
         ]
+
+
+def _statement_of(action: Action, steps_since_failure: int, cause: Step | None) -> Statement:
+    """A program's action as a statement. `cause` is the SQL that led to it, if that is known."""
+    statement = Statement(
+        f"{action}: {cause.sql}" if cause else action.value,
+        ParsedSql(action.value, _KINDS[action], reads_clock=False),
+        tuple(cause.parameters) if cause else (),
+        commits=action == Action.COMMIT,
+        source=cause.source if cause else "",
+    )
+    # All reads look alike from outside. Without this, three different ones would count as a spin.
+    statement.digest = steps_since_failure
+    return statement

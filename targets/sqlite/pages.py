@@ -6,8 +6,10 @@ Comparing pages takes a hundredth of the time of reading rows. The layout is the
 
 from __future__ import annotations
 
+import sqlite3
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 #: A page of a b-tree starts with one of these. Only a table's leaves hold rows.
 _TABLE_LEAF, _B_TREE = 13, (2, 5, 10, 13)
@@ -70,3 +72,33 @@ def _varint(page: bytes | bytearray, start: int) -> tuple[int, int]:
             return value, at + 1
     value = value << 8 | page[start + 8]
     return value - (value >> 63 << 64), start + 9
+
+
+class LivePages:
+    """The pages of a database, read from its file. That is ten times as fast as `serialize`.
+
+    Close it last: closing a file drops every lock that this process has on that file.
+    """
+
+    def __init__(self, db: sqlite3.Connection, file: Path) -> None:
+        self._db, self._file = db, file.open("rb", buffering=0)
+        self._image = bytearray()
+
+    def read(self) -> bytes | bytearray:
+        """The next call overwrites what this one returns."""
+        [(busy, in_the_wal, copied)] = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        if busy or in_the_wal != copied:
+            return self._db.serialize()
+        with self._db:
+            # The query takes a lock, which keeps writers from the file until the block ends.
+            self._db.execute("BEGIN")
+            sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            [(size,)] = self._db.execute(sql)
+            if len(self._image) != size:
+                self._image = bytearray(size)
+            self._file.seek(0)
+            is_whole = self._file.readinto(self._image) == size
+        return self._image if is_whole else self._db.serialize()
+
+    def close(self) -> None:
+        self._file.close()

@@ -23,8 +23,7 @@ from ..snapshot import (
     schema_as_table,
 )
 from ..stepping.statements import Statement
-from .live_pages import LivePages
-from .pages import rowids_on_changed_pages
+from .pages import LivePages, rowids_on_changed_pages
 from .paths import path_of
 
 #: For a SQLite that cannot list its shadow tables: those of full-text and R*Tree indexes.

@@ -55,24 +55,19 @@ class SqliteSource(DatabaseSource):
         self._folder = folder
 
     @contextmanager
-    def scratch(self) -> Iterator[Database]:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
+    def scratch(self, template: str | None = None) -> Iterator[Database]:
+        """`template` is a path, or a `file:` URI, as of a database in this process's memory."""
+        file = Path(tempfile.mkdtemp(dir=self._folder), "scratch.db")
         try:
-            url = url_of(folder / "scratch.db")
-            yield Database("sqlite", url, holder=self.holder, program_holder=ProgramHolder)
+            if template is not None:
+                with (
+                    closing(sqlite3.Connection(template, uri=True)) as original,
+                    closing(sqlite3.Connection(file)) as copy,
+                ):
+                    original.backup(copy)
+            yield Database("sqlite", url_of(file), holder=self.holder, program_holder=ProgramHolder)
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    @contextmanager
-    def copy_of(self, name: str) -> Iterator[Database]:
-        """`name` is a path, or a `file:` URI, as of a database in this process's memory."""
-        with self.scratch() as database:
-            with (
-                closing(sqlite3.Connection(name, uri=True)) as original,
-                closing(sqlite3.Connection(path_of(database.url))) as copy,
-            ):
-                original.backup(copy)
-            yield database
+            shutil.rmtree(file.parent, ignore_errors=True)
 
     def outage(self, error: str | None = None) -> str | None:
         if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from ..database_source import SqlError, SqlSession
 from ..scratch_database import Database
-from ..sql_session import SqlError, SqlSession
 from .paths import path_of
 
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import inspect
 import math
 import os
+import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ....models.errors import UsageError
-from ....models.result import Fault
+from ....models.result import Fault, Finding
 from ....models.scenario import actor_name
 from ....reports.replay_file import RaceReplay, read_race_replay
+from ....reports.terminal import finding_lines
 from ....reports.text import printable
 from ....targets.database_kinds import kind_of
 from ....targets.secrets import hide, remember_credentials
@@ -23,7 +27,6 @@ from ..calls.settings import RaceSettings
 from ..calls.trial import name_of
 from ..calls.verdicts import Coverage, Inconclusive, RaceFound
 from .files import RaceFiles
-from .message import failure_message
 from .servers import databases, forget
 from .subject import TERMS, Code, Framework, FunctionsSubject
 
@@ -117,7 +120,7 @@ def race(
             raise
         if isinstance(covered, Failed):
             findings = [each.finding(kind_of(db)) for each in covered.found]
-            text, worst = failure_message(findings, covered.notes), findings[0]
+            text, worst = _failure_message(findings, covered.notes), findings[0]
             same = saved and (saved.schedule, saved.fault) == ("".join(worst.schedule), worst.fault)
             where = printable(files.write_findings(findings, played if same else None), lines=True)
             results = [*covered.found[0].trial.results.values()]
@@ -247,3 +250,18 @@ def _steps(schedule: Any, letters: list[str]) -> list[int] | None:
             f"failure prints it; not {schedule!r:.60}."
         )
     return [letters.index(step) for step in schedule]
+
+
+def _failure_message(findings: Sequence[Finding], notes: Sequence[str]) -> str:
+    return "\n\n".join([*map(_text_of, findings), *(printable(it, lines=True) for it in notes)])
+
+
+def _text_of(finding: Finding) -> str:
+    command = f'To play it first: race(…, schedule="{"".join(finding.schedule)}")'
+    command = "" if finding.fault or not finding.schedule else command
+    bare = msgspec.structs.replace(finding, summary="", engine="", command=command)
+    # pytest puts a margin before each line.
+    width = max(shutil.get_terminal_size((120, 24)).columns - 8, 100)
+    heading, _, *rest = finding_lines(bare, width)
+    # The reason is kept from being wrapped, which would break a `pytest.raises(match=…)`.
+    return "\n".join([heading, printable(finding.summary, lines=True), *rest])

@@ -85,7 +85,7 @@ class FunctionsSubject(CallsSubject):
         self._loops = EventLoops(self._connections_are_shared)
         self._has_set_up = self._has_injected = False
         framework = code.framework
-        scratch = source.copy_of(framework.template) if framework else source.scratch()
+        scratch = source.scratch(framework.template if framework else None)
         super().__init__(settings, source, stack.enter_context(scratch), stack)
         self._shared_threads = SharedThreads(self.scheduler, self._threads, self._loops)
         stack.enter_context(self._shared_threads)

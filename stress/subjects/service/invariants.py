@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ....models.errors import UsageError
 from ....reports.text import clipped
-from ....targets.sql_session import SqlError, SqlSession
+from ....targets.database_source import SqlError, SqlSession
 
 
 class Invariants:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ....models.errors import UsageError
-from ....targets.sql_session import SqlError, SqlSession
+from ....targets.database_source import SqlError, SqlSession
 from ...oracles.serial.answers import Answer
 from ..calls.subject import SETUP
 from ..calls.trial import brief

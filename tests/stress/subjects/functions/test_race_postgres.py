@@ -184,11 +184,11 @@ def test_a_copy_has_the_settings_of_the_original(server_url):
     names = "search_path", "default_transaction_isolation", "app.note", "work_mem"
     query = "select " + ", ".join(f"current_setting('{each}')" for each in names)
     try:
-        with PostgresSource(server_url) as server, server.copy_of(name) as copy:
+        with PostgresSource(server_url) as server, server.scratch(name) as copy:
             copied = script(query)(copy.url)
         assert copied == script(query)(server_url.removesuffix("postgres") + name)
         plain = f"postgresql://{role}:plain-password@127.0.0.1:{urlsplit(server_url).port}/postgres"
         with PostgresSource(plain) as server, pytest.raises(UsageError, match=r"app\.note"):
-            server.copy_of(name).__enter__()
+            server.scratch(name).__enter__()
     finally:
         script(f"drop database {name} with (force)", f"drop role {role}")(server_url)
