@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..models.errors import UsageError
 from ..models.result import Run
+from ..models.scenario import actor_name
 from ..reports.files import prepare_folder
-from ..reports.progress import say
+from ..reports.progress import progress_line, say
 from ..reports.replay_file import file_mark, race_replay_path, read_race_replay, write_race_replay
 from ..reports.text import printable
 from ..stress.subjects.calls.settings import RaceSettings
@@ -39,6 +40,8 @@ def run_race_file(
     seed: int = 0,
     budget: float | None = None,
     workers: int | None = None,
+    request: Sequence[str] = (),
+    pair: Sequence[Sequence[str]] = (),
     replay_path: Path | None = None,
 ) -> int:
     file = read_race_file(path)
@@ -60,25 +63,36 @@ def run_race_file(
         check_takes_results=bool(file.invariants),
         check_allows_failures=bool(file.invariants),
     )
-    races = PairRaces(
-        path, file, settings, replay, _say_run, lambda text: say(printable(hide(text)))
-    )
-    prepare_folder(out)
-    try:
-        with open_databases(
-            db[0] if db else replay.database if replay else file.database
-        ) as source:
-            races.search(source, workers or min(len(cores.usable()), _MOST_WORKERS))
-    except KeyboardInterrupt:
-        races.reasons.append(options.INTERRUPTED)
+    picked = [*([name] for name in request), *pair]
+    with progress_line() as show:
+        races = PairRaces(
+            path,
+            file,
+            settings,
+            replay,
+            picked,
+            _say_run,
+            lambda text: say(printable(hide(text))),
+            lambda text: show(printable(text)),
+        )
+        prepare_folder(out)
+        try:
+            with open_databases(
+                db[0] if db else replay.database if replay else file.database
+            ) as source:
+                races.search(source, workers or min(len(cores.usable()), _MOST_WORKERS))
+        except KeyboardInterrupt:
+            races.reasons.append(options.INTERRUPTED)
     ignore_signals()
     result = races.result("replay" if replay else "race")
-    for finding, labels, number, _ in races.findings:
-        names = "-".join(label.partition(":")[0] for label in labels.values())
+    for finding, group, number, _ in races.findings:
+        labels = {actor_name(index): call.label for index, call in enumerate(group.calls)}
+        names = "-".join(call.name for call in group.calls)
         written = replay_path or race_replay_path(out, f"race-{names}-{file_mark(path)}", number)
         try:
             if replay_path is None:
-                write_race_replay(finding, str(path), labels, written)
+                apart = bool(group.instances)
+                write_race_replay(finding, str(path), labels, written, apart, group.repeats)
         except UsageError as error:
             result.notes.append(str(error))
         else:

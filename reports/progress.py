@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -17,6 +18,8 @@ class _Console(Console):
 
 
 _CONSOLE = _Console(stderr=True, force_terminal=sys.stderr.isatty())
+#: The fewest seconds between two showings of the progress, on a terminal and in a log.
+_REDRAW_SECONDS, _LOG_SECONDS = 0.1, 30
 
 
 def say(line: str) -> None:
@@ -40,3 +43,19 @@ def status_line() -> Iterator[Callable[[str], None]]:
     finally:
         with suppress(OSError):  # The terminal may have hung up, and the reports are still due.
             live.stop()
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """As `status_line`, but it may be called at any rate, and a log gets a line now and then."""
+    pause = _REDRAW_SECONDS if _CONSOLE.is_terminal else _LOG_SECONDS
+    due = time.monotonic() + _LOG_SECONDS * (not _CONSOLE.is_terminal)
+
+    def show(text: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + pause
+            (redraw if _CONSOLE.is_terminal else say)(text)
+
+    with status_line() as redraw:
+        yield show

@@ -18,7 +18,7 @@ import msgspec
 from ..models.contract import Contract
 from ..models.contracts import known_invariants, recorded_contract
 from ..models.errors import UsageError
-from ..models.files import read_document
+from ..models.files import read_document, versioned
 from ..models.profile import DATABASES
 from ..models.result import RACE, Fault, Finding
 from ..models.scenario import Scenario
@@ -29,7 +29,8 @@ from .files import write_file
 if TYPE_CHECKING:
     from ..targets.environment import InspectedTarget
 
-FORMAT = 1
+#: The second format added `apart` and `repeats` to a race's file, and is written only for those.
+FORMAT, RACE_FORMAT = 1, 2
 _MOST_ACTORS = 65
 _MOST_REQUESTS = 5000
 _WIDTH = 100
@@ -55,6 +56,10 @@ class RaceReplay(_Replay, kw_only=True):
     schedule: Annotated[str, msgspec.Meta(max_length=100_000)]
     #: Its step is a position in `schedule`, from 1.
     fault: Fault | None = None
+    #: Whether each call went to an instance of the service of its own.
+    apart: bool = False
+    #: How often the first call was made beforehand.
+    repeats: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0
 
     def __post_init__(self) -> None:
         self.calls = dict(sorted(self.calls.items()))
@@ -99,9 +104,23 @@ def race_replay_path(folder: Path, name: str, number: int) -> Path:
     return folder / f"{name}{f'-{number}' * (number > 1)}.replay.json"
 
 
-def write_race_replay(finding: Finding, target: str, labels: dict[str, str], path: Path) -> None:
+def write_race_replay(
+    finding: Finding,
+    target: str,
+    labels: dict[str, str],
+    path: Path,
+    apart: bool = False,
+    repeats: int = 0,
+) -> None:
     calls = {actor: label[:200] for actor, label in labels.items()}
-    _write(RaceReplay, finding, target, path, calls=calls, schedule="".join(finding.schedule))
+    more = {
+        "apart": apart,
+        "repeats": repeats,
+        "format": RACE_FORMAT if apart or repeats else FORMAT,
+    }
+    _write(
+        RaceReplay, finding, target, path, calls=calls, schedule="".join(finding.schedule), **more
+    )
 
 
 def write_store_replays(
@@ -170,7 +189,12 @@ def _laid_out(value: Any, indent: str = "") -> str:
 
 
 def is_of_a_race(path: Path) -> bool:
-    return _is_of_a_race(read_document(path, "replay file", FORMAT))
+    return _is_of_a_race(_read(path))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = read_document(path, "replay file", RACE_FORMAT)
+    return document if _is_of_a_race(document) else versioned(document, path, "replay file", FORMAT)
 
 
 def _is_of_a_race(document: dict[str, Any]) -> bool:
@@ -178,7 +202,7 @@ def _is_of_a_race(document: dict[str, Any]) -> bool:
 
 
 def read_race_replay(path: Path) -> RaceReplay:
-    document = read_document(path, "replay file", FORMAT)
+    document = _read(path)
     if "scenario" in document:
         raise UsageError(
             f"{path} is a finding of `deadheat check`. Play it with `deadheat replay`."
@@ -188,7 +212,7 @@ def read_race_replay(path: Path) -> RaceReplay:
 
 def parse_store_replay(path: Path) -> StoreReplay:
     """Enough to choose a target and a contract. Only `read_store_replay` makes it safe to run."""
-    document = read_document(path, "replay file", FORMAT)
+    document = _read(path)
     if _is_of_a_race(document):
         raise UsageError(
             f"{path} is a race's finding, and names no code. Name its race file, as in "

@@ -81,6 +81,8 @@ class DatabaseSource(ABC):
     monitor: type[Monitor] = Monitor
     #: What holds a Python store's statements in its own process.
     holder: type[StatementHolder] = StatementHolder
+    #: What holds the statements of a call to a service, if they are not held by a proxy.
+    service_holder: type[StatementHolder] = StatementHolder
     #: Whether calls that share a URL, a pool or a connection can be stepped.
     steps_shared_connections = False
     #: The faults that can be injected at a statement.

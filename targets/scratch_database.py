@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from .channel import Channel
 from .processes import Program
+from .seccomp import Listener, Rule, SystemCall
 
 #: How a call's statements run: at once, each when the scheduler allows it, or the same with their
 #: rows counted for a report.
@@ -38,6 +39,8 @@ class StatementHolder(ProgramRunner):
 
     #: Whether another actor in its process has used a connection that was opened with its URL.
     lends_connections = False
+    #: The system calls of a guarded service that it wants to `take`.
+    guard_rules: Sequence[Rule] = ()
 
     def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
         """`thread_name` is given for an actor that shares its process with others."""
@@ -59,6 +62,15 @@ class StatementHolder(ProgramRunner):
 
     def end_call(self) -> None:
         pass
+
+    def step_during(self, job: Callable[[], Any], is_idle: Callable[[], bool], late: float) -> Any:
+        """Run a job that calls a service, and hold that service's statements meanwhile. It may send
+        more for `late` seconds after the job has ended, and then until it `is_idle`."""
+        return job()
+
+    def take(self, listener: Listener, call: SystemCall) -> bool:
+        """Called on the guard's thread. If this is true, the holder will answer the call."""
+        return False
 
     def fail_statement(self, after: bool) -> None:
         """Make the held statement raise an I/O error, before it runs or `after` it has."""

@@ -77,7 +77,7 @@ class Rule(NamedTuple):
     error: int = 0
 
 
-class _MemoryReader:
+class MemoryReader:
     """Reads another process's memory with one system call. It serves one thread at a time."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class SystemCall(NamedTuple):
     thread: int
     name: str
     arguments: list[int]
-    memory: _MemoryReader
+    memory: MemoryReader
 
     def read(self, argument: int, size: int) -> bytes:
         """What one of its arguments points to."""
@@ -150,7 +150,7 @@ class Listener:
         self._descriptor, self._poll = descriptor, select.poll()
         self._poll.register(descriptor, select.POLLIN)
         self._names = {_number(name): name for name in _NUMBERS}
-        self._memory = _MemoryReader()
+        self._memory = MemoryReader()
         #: Set once every process under the filter has ended.
         self.ended = False
 

@@ -19,6 +19,13 @@ from .. import options
     "create a scratch database. By default, the file's database.",
 )
 @click.option(
+    "--request",
+    multiple=True,
+    metavar="NAME",
+    help="Race only the requests that are named so, with themselves and with each other.",
+)
+@click.option("--pair", multiple=True, nargs=2, metavar="NAME NAME", help="Race only such pairs.")
+@click.option(
     "--preemptions",
     type=options.whole_number(0),
     default=2,
@@ -29,8 +36,8 @@ from .. import options
 @click.option(
     "--workers",
     type=options.whole_number(1),
-    help="Race up to this many pairs at once, each on its own database and instance of the "
-    "service. One is used if instances could see each other.",
+    help="Race up to this many pairs at once, each on its own database and instances of the "
+    "service. One is used if those could see each other.",
     show_default="one for each core, up to 4",
 )
 @options.allow

@@ -25,7 +25,8 @@ from .destinations import DestinationRules, configured_resolvers
 from .journal import Journal, Limits
 
 T = TypeVar("T")
-OnPermitted = Callable[[Listener, SystemCall], None]
+#: Given a call that the guard permits and its command's name, it says whether it will answer it.
+OnPermitted = Callable[[Listener, SystemCall, str], bool]
 
 #: The first that can replace a process's descriptor.
 _LEAST_LINUX = (5, 9)
@@ -56,10 +57,10 @@ class Guard:
         self,
         limits: Limits,
         more_rules: Sequence[Rule] = (),
-        on_permitted: OnPermitted = Listener.answer,
+        on_permitted: OnPermitted | None = None,
     ) -> None:
         """A process can have only one listener. So whoever else needs the commands' calls gives
-        `more_rules`, and answers each call that the guard has not, in `on_permitted`."""
+        `more_rules`, and is shown each call that the guard has not answered, in `on_permitted`."""
         self.journal, self._allow = Journal(limits.journal), limits.allow
         self._on_permitted = on_permitted
         self._rules = (*connections.RULES, *files.RULES, *more_rules)
@@ -73,9 +74,7 @@ class Guard:
         self._turns = 0
         self._thread: threading.Thread | None = None
         if not (limits.allow.everything and why_unguarded()):
-            self._waiting, self._pending = select.epoll(), select.poll()
-            self._pending.register(self._waiting, select.POLLIN)
-            self._stop = os.eventfd(0)
+            self._waiting, self._stop = select.epoll(), os.eventfd(0)
             self._waiting.register(self._stop, select.EPOLLIN)
             self._thread = threading.Thread(target=self._serve, name="guard", daemon=True)
             self._thread.start()
@@ -108,7 +107,8 @@ class Guard:
     def progress(self) -> int | None:
         """None while a call waits for its answer. Otherwise a number that each answer changes."""
         # In this order, since a call is no longer pending once the thread is at work on it.
-        if (self._thread is not None and self._pending.poll(0)) or (turns := self._turns) % 2:
+        is_pending = self._thread is not None and select.select([self._waiting], [], [], 0)[0]
+        if is_pending or (turns := self._turns) % 2:
             return None
         return turns
 
@@ -141,7 +141,8 @@ class Guard:
         if (call := listener.receive()) is not None:
             error = self._decide(listener, call, command)
             if error is None:
-                self._on_permitted(listener, call)
+                if not (self._on_permitted and self._on_permitted(listener, call, command)):
+                    listener.answer(call)
             elif error:
                 listener.fail(call, error)
             else:
@@ -173,7 +174,7 @@ class Guard:
 
 @contextmanager
 def guarding(
-    allow: Allow, more_rules: Sequence[Rule] = (), on_permitted: OnPermitted = Listener.answer
+    allow: Allow, more_rules: Sequence[Rule] = (), on_permitted: OnPermitted | None = None
 ) -> Iterator[Guard]:
     """A guard with a journal of its own. End its commands before leaving."""
     with workspace() as folder:

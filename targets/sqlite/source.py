@@ -20,6 +20,7 @@ from .install import InstalledHolder
 from .interceptor import SqliteInterceptor
 from .paths import path_of, url_of
 from .programs.holder import ProgramHolder
+from .programs.service_holder import ServiceHolder
 from .snapshot import SqliteSnapshot
 from .sql_session import SqliteSqlSession
 
@@ -42,6 +43,7 @@ class _FileMonitor(Monitor):
 class SqliteSource(DatabaseSource):
     kind = "sqlite"
     holder = InstalledHolder
+    service_holder = ServiceHolder
     interceptor = SqliteInterceptor
     snapshot = SqliteSnapshot
     sql_session = SqliteSqlSession

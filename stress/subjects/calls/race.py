@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,14 +24,12 @@ from ...search.exploration import NOT_INTERLEAVED, Exploration
 from ...search.faults import every_fault
 from ...search.loop import RunLoop, Stuck
 from ...search.strategy import Schedules
-from .subject import CallsSubject, StartAgain
+from .subject import CallsSubject
 from .trial import CallsTrial
-from .verdicts import Coverage, Inconclusive
+from .verdicts import Coverage, Inconclusive, OutOfBudget
 
 BURSTS = 200
 _NO_RACE = "That took no race. If state is kept in memory between schedules, clear it {}."
-#: Past the bound, the search goes on to the end if that takes no more schedules than this.
-_FINISH_WITHIN = 300
 #: Once wrong rows have been found nothing can be worse, so the search ends early. It still plays
 #: every schedule with one preemption, and this many after the last new finding.
 _AFTER_THE_WORST = 100
@@ -46,16 +44,26 @@ class Failed(NamedTuple):
     found: list[Evidence[CallsTrial]]
     #: What kept the search from going on, if anything did.
     notes: list[str]
+    #: Whether the calls go wrong even one after another.
+    took_no_race: bool = False
 
 
 class _Settled(Exception):
     """There is a finding, and nothing to gain by going on."""
 
 
+class _Outdated(Exception):
+    """Another race has started again while this one was paused."""
+
+
 class Race:
-    def __init__(self, subject: CallsSubject) -> None:
+    def __init__(self, subject: CallsSubject, deadline: float | None = None) -> None:
+        """By default the budget begins now. `deadline` is for one that several races share."""
         self._subject, self._settings, self._source = subject, subject.settings, subject.source
-        self._deadline = time.monotonic() + (self._settings.budget or math.inf)
+        self._deadline = deadline or time.monotonic() + (self._settings.budget or math.inf)
+        self.ending: Coverage | Failed
+        self._took_no_race = self._has_paused = False
+        self._seconds_paused = 0.0
         self._orders: list[tuple[int, ...]] = []
         self._oracle: CallsOracle = CheckOracle(subject, [])
         self._confirmation = Confirmation(subject, self._deadline)
@@ -66,12 +74,20 @@ class Race:
         self, pinned: Sequence[int] | None = None, fault: Fault | None = None
     ) -> Coverage | Failed:
         """`pinned` is played first, with `fault`. Raises Inconclusive."""
+        for _ in self.in_stages(pinned, fault):
+            pass
+        return self.ending
+
+    def in_stages(self, pinned: Sequence[int] | None, fault: Fault | None) -> Iterator[None]:
+        """As `run`, which sets `ending`. If it comes to the schedules with two preemptions and has
+        found nothing, it pauses once, and other races may use the subject meanwhile."""
         found, notes = self._loop.found, []
         try:
             while True:
                 # This ends, since a subject never goes back to a way of stepping or restoring.
-                with suppress(StartAgain):
-                    return self._search(pinned, fault)
+                with self._subject.may_start_again(), suppress(_Outdated):
+                    self.ending = yield from self._search(pinned, fault)
+                    return
         except _Settled as why:
             notes = list(why.args)
         except Stuck:
@@ -84,9 +100,12 @@ class Race:
             if not found:
                 raise
             notes = [f"The search ended early, so there may be more. {why}"]
-        return Failed(sorted(found, key=lambda each: each.flaw.severity), notes)
+        found = sorted(found, key=lambda each: each.flaw.severity)
+        self.ending = Failed(found, notes, self._took_no_race)
 
-    def _search(self, pinned: Sequence[int] | None, fault: Fault | None) -> Coverage:
+    def _search(
+        self, pinned: Sequence[int] | None, fault: Fault | None
+    ) -> Generator[None, None, Coverage]:
         subject, settings = self._subject, self._settings
         unseen = subject.scheduler.unseen
         self._confirmation.unsettled.clear()
@@ -95,11 +114,13 @@ class Race:
             trial = subject.play_with_fault(pinned, fault) if fault else subject.play(pinned)
             if self._finds_a_flaw(trial, "the pinned schedule"):
                 raise _Settled
-        start, exploration = time.monotonic(), self._explore() if subject.steps else None
+        start, self._seconds_paused = time.monotonic(), 0
+        exploration = (yield from self._explore()) if subject.steps else None
         missed = exploration.missed if exploration else 0
-        bursts = self._burst() if not subject.steps or missed or unseen.unstepped_orders else 0
+        needs_bursts = not subject.steps or missed or subject.has_unstepped_orders()
+        bursts = self._burst() if needs_bursts else 0
         faults = self._inject_faults(serial) if settings.faults and subject.steps else 0
-        seconds = time.monotonic() - start
+        seconds = time.monotonic() - start - self._seconds_paused
         if self._loop.found:
             raise _Settled
         subject.await_late_sql()
@@ -121,12 +142,13 @@ class Race:
             bursts,
         )
 
-    def _explore(self) -> Exploration[CallsTrial]:
+    def _explore(self) -> Generator[None, None, Exploration[CallsTrial]]:
         subject = self._subject
         exploration = Exploration(
             lambda prefix, _: subject.play(prefix),
             self._settings.preemptions,
-            _FINISH_WITHIN,
+            subject.finish_within,
+            subject.alike,
             samples=subject.samples,
             seed=self._settings.seed,
             await_background=subject.scheduler.await_background,
@@ -140,10 +162,20 @@ class Race:
                     f"The search ended after {exploration.played:,} schedules, since nothing worse "
                     "could be found. Run it again once these are fixed."
                 )
+            if trial.preemptions > 1 and not (self._has_paused or self._loop.found):
+                yield from self._pause()
+                self._keep_to_budget(f"{exploration.played} schedules")
         if exploration.erratic and not self._loop.found:
             subject.rule_out_row_order()
             subject.allow_for_timing()
         return exploration
+
+    def _pause(self) -> Iterator[None]:
+        self._has_paused, version, start = True, self._subject.version, time.monotonic()
+        yield
+        self._seconds_paused = time.monotonic() - start
+        if version != self._subject.version:
+            raise _Outdated
 
     def _has_the_worst(self) -> bool:
         ranks = (each.flaw.rank for each in self._loop.found)
@@ -186,6 +218,7 @@ class Race:
             text = f"{new.flaw.describe()}\n{_NO_RACE.format(self._settings.terms.in_reset)}"
             new.flaw = replace(new.flaw, describe=lambda: text)
             found.append(new)
+            self._took_no_race = True
             raise _Settled
         if trial.stuck:
             raise Stuck
@@ -193,7 +226,7 @@ class Race:
     def _keep_to_budget(self, done: str) -> None:
         if time.monotonic() > self._deadline:
             failed = "" if self._loop.found else ", none of which failed"
-            raise Inconclusive(
+            raise OutOfBudget(
                 f"The budget of {self._settings.budget:g} s ran out after {done}{failed}. Raise "
                 "budget, or lower preemptions."
             )

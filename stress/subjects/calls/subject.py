@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -57,6 +57,10 @@ class CallsSubject(Injectable[CallsTrial]):
     outlives_a_hang = False
     #: How many random schedules to play if the calls do not repeat themselves.
     samples = 0
+    #: How many of the first calls are interchangeable.
+    alike = 0
+    #: Past the bound, the search goes on to the end if that takes no more schedules than this.
+    finish_within = 300
     _setup_actor: SteppedActor
 
     def __init__(
@@ -79,6 +83,7 @@ class CallsSubject(Injectable[CallsTrial]):
         self._may_be_broken = False
         #: About how many steps a call takes by itself.
         self._steps_of_a_call = 1.0
+        self._restarts = 0
         self._threads: dict[str, ActorThread] = {}
         self._thread_stops = stack.enter_context(ExitStack())
         self.snapshot = stack.enter_context(closing(source.snapshot(database)))
@@ -104,6 +109,23 @@ class CallsSubject(Injectable[CallsTrial]):
         """Raise Inconclusive if a call's SQL has gone round the scheduler, or StartAgain if that
         SQL can be stepped from now on. For calls that always share connections there is nothing
         to do: a statement outside any call is background."""
+
+    @contextmanager
+    def may_start_again(self) -> Iterator[None]:
+        """Suppress StartAgain, and let each search that has paused know of it."""
+        try:
+            yield
+        except StartAgain:
+            self._restarts += 1
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """While this stays the same, a trial can be compared with earlier ones."""
+        return self._restarts, len(self.scheduler.unseen.background)
+
+    def has_unstepped_orders(self) -> bool:
+        """Whether the program has decided who goes first, so that bursts may show more."""
+        return bool(self.scheduler.unseen.unstepped_orders)
 
     def allow_for_timing(self) -> None:
         """The calls did not repeat themselves. Raise StartAgain if there is a way to go on."""

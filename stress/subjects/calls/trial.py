@@ -59,18 +59,25 @@ class CallsTrial(Trial):
         """The actor that the fault was injected at."""
         return list(self.labels)[self.order[self.fault.step - 1]] if self.fault else None
 
+    @staticmethod
+    def is_a_write(statement: Statement) -> bool:
+        """Whether it is of a kind that may change a row."""
+        parsed = statement.parsed
+        may_write = parsed.kind in ("data", "other") and not parsed.sets_or_releases_savepoint
+        return may_write and not _ONLY_LOCKS.match(parsed.shape)
+
     def wrote(self, actor: str) -> bool:
         """Whether it has committed a statement that may have changed a row."""
         pending = aborted = False
         for each in self.statements(actor):
-            shape, kind = each.parsed.shape, each.parsed.kind
+            ends = each.parsed.kind == "end" and not each.parsed.shape.startswith("prepare")
             if each.error is not None:
                 aborted = True
-            elif shape.startswith(("rollback", "abort")):
+            elif ends and not each.commits:
                 # After a rollback to a savepoint, the transaction's earlier writes still stand.
                 pending, aborted = pending and each.left_open, False
-            elif kind in ("data", "other") and not each.parsed.sets_or_releases_savepoint:
-                pending |= each.rows != 0 and not _ONLY_LOCKS.match(shape)
+            else:
+                pending |= self.is_a_write(each) and each.rows != 0
             if not each.left_open:
                 if pending and not aborted:
                     return True

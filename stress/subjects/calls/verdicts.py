@@ -101,3 +101,7 @@ class Inconclusive(Exception):
 
     It is no AssertionError, so that a test which expects a race is not satisfied by it.
     """
+
+
+class OutOfBudget(Inconclusive):
+    pass

@@ -22,6 +22,7 @@ from .client import Client, Failure
 from .race_file import RaceFile
 
 _LOG_BYTES = 20_000
+_SLOWER = 3
 
 
 class Application:
@@ -42,7 +43,11 @@ class Application:
         each new process, and `on_port` of each service's port. `alone` runs a named job while the
         scheduler lets all SQL through."""
         self.client = Client()
-        self.service: Service | None = None
+        #: The instances of the service that are running, by their numbers from 0.
+        self.instances: dict[int, Service] = {}
+        #: By its name in the guard's journal, the actor that a command or an instance last served.
+        self.actor_of: dict[str, str] = {}
+        self._seconds_to_start = 0.0
         self._file, self._folder, self._log, self._watch = file, folder, log, watch
         self._timeout, self._variables_of, self.alone = timeout, variables_of, alone
         self._on_port = on_port
@@ -54,16 +59,19 @@ class Application:
         self._control: Service | None = None
         self._latest = ""
 
-    def start(self) -> None:
+    def start(self, number: int = 0) -> None:
         if self._file.serve:
-            self.alone("serve", self._start)
+            self.alone("serve", partial(self._start, number))
 
-    def _start(self) -> None:
-        self.stop()
-        self.service = self._new_service()
-        if why := self.service.why_not_up(self._timeout * START_TIMEOUTS):
+    def _start(self, number: int) -> None:
+        self.stop(number)
+        start, limit = time.monotonic(), self._timeout * START_TIMEOUTS
+        # One that takes far longer than the first did is likely to be waiting for the first to end.
+        limit = min(limit, _SLOWER * self._seconds_to_start + self._timeout) if number else limit
+        service = self.instances[number] = self._new_service()
+        if why := service.why_not_up(limit):
             raise UsageError(f"The service {why}{self.end_of_log()}")
-        self.client.port = self.service.port
+        self._seconds_to_start = max(self._seconds_to_start, time.monotonic() - start)
 
     def idle(self, seconds: float) -> None:
         self.alone("serve", partial(time.sleep, min(seconds, LONGEST_CONTROL * self._timeout)))
@@ -72,7 +80,7 @@ class Application:
         """Run one more instance for so long, and send it no request. See `Refusals.needed`."""
         job = partial(self._try_control, min(seconds, LONGEST_CONTROL * self._timeout))
         name: str | None = self.alone("serve", job)
-        if name is None and self.service is not None:
+        if name is None and self.instances:
             # It may refuse to run twice, as one with a pid file does.
             self.alone("serve", self.stop)
             name = self.alone("serve", job)
@@ -103,14 +111,14 @@ class Application:
 
     def may_log_in_to(self, database: str) -> bool:
         """For another database of the user's server. The proxy cannot tell who is asking."""
-        service = None if self._commands else self._control or self.service
+        service = None if self._commands else self._control or self.instances.get(0)
         asker = service.name if service else self._latest
         return self._guard.may_log_in_to(asker, database)
 
-    def stop(self) -> None:
-        if self.service is not None:
-            self.service.stop()
-        self.service = None
+    def stop(self, only: int | None = None) -> None:
+        """Stop every instance, or the one with that number."""
+        for number in [each for each in self.instances if only in (None, each)]:
+            self.instances.pop(number).stop()
 
     def close(self) -> None:
         self.stop()
@@ -121,6 +129,7 @@ class Application:
 
     def run(self, actor: str, command: str, logs_output: bool = False) -> Answer:
         name = self._latest = new_command()
+        self.actor_of[name] = actor
         if actor != SETUP:
             self.raced_commands.add(name)
         program = self._commands[actor] = shell_command(

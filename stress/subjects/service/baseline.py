@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from contextlib import suppress
 
 from ....models.errors import UsageError
 from ...oracles.serial.answers import Answer
-from ..calls.subject import StartAgain
 from ..calls.trial import CallsTrial, brief
 from ..calls.verdicts import Inconclusive
+from .call_group import CallGroup
+from .limits import edges_in
+from .observations import AnswersSeen
 from .race_file import Call
 from .subject import ServiceSubject
 
@@ -19,13 +20,18 @@ class Baseline:
         self._subject = subject
         #: Each call's first trial, by its name.
         self.first: dict[str, CallsTrial] = {}
+        #: What the calls answered with nobody to race.
+        self.answers = AnswersSeen()
+        #: Whether each call can be given an instance of its own, and if that was wanted, why not.
+        self.runs_apart, self.why_not_apart = False, ""
+        self._edges: dict[str, list[int]] = {}
 
     def try_out(self, calls: Collection[Call]) -> None:
         subject = self._subject
         for call in calls:
             self._run_first(call)
         while True:
-            with suppress(StartAgain):
+            with subject.may_start_again():
                 subject.background.listen_after_each_call()
                 if any(map(self._sent_no_sql, calls)):
                     subject.background.listen_before_a_pass()
@@ -36,6 +42,56 @@ class Baseline:
                 self._run_first(call)
             self._refuse_no_sql(call)
             self.refuse_memory(call)
+        is_needed = subject.file.serve or not subject.source.steps_shared_connections
+        if subject.file.instances > 1 and is_needed:
+            why = subject.why_not_started(1) or self._why_unlike_the_first(calls)
+            self.runs_apart = not why
+            if why:
+                subject.stop_other_instances()
+                self.why_not_apart = f"It was not raced across two instances, since {why}"
+
+    def _why_unlike_the_first(self, calls: Collection[Call]) -> str | None:
+        """A second instance lacks what the first keeps in memory, such as who has logged in."""
+        for call in calls:
+            try:
+                first, trial = self.first[call.name], self._alone(call, (1,), AnswersSeen())
+            except UsageError as error:
+                return f"the second failed. {error}"
+            if trial.stuck:
+                return f"{call.label} never ended on the second."
+            if self._gist(first, trial) != self._gist(trial, first):
+                return (
+                    f"{call.label} gave {self._text(first)} on the first, and "
+                    f"{self._text(trial)} on the second."
+                )
+            if not trial.statements():
+                return f"no statement of {call.label} could be held there."
+        return None
+
+    def start(self, group: CallGroup) -> bool:
+        """Whether all of its instances run."""
+        return self.runs_apart and not any(map(self._subject.why_not_started, group.instances))
+
+    def edges(self, call: Call) -> list[int]:
+        """How often to make the call, to be just before each limit that it runs into."""
+        subject = self._subject
+        is_apart = self.runs_apart and not subject.source.steps_shared_connections
+        while call.name not in self._edges:
+            with subject.may_start_again():
+                subject.choose(CallGroup((call,), (1,) * is_apart), AnswersSeen())
+                sees_writes = subject.steps or not subject.settings.has_check
+                self._edges[call.name] = edges_in(subject.repeat(), sees_writes)
+        return self._edges[call.name]
+
+    def writes(self, call: Call) -> bool:
+        return self.wrote(self.first[call.name])
+
+    def write_the_same_table(self, one: Call, other: Call) -> bool:
+        """With invariants no rows are read, so then any two writers may."""
+        if self._subject.settings.has_check:
+            is_seen = self._subject.source.steps_shared_connections
+            return not is_seen or (self.writes(one) and self.writes(other))
+        return bool(self.first[one.name].changes.keys() & self.first[other.name].changes.keys())
 
     def _run_first(self, call: Call) -> None:
         trial, log = self._alone(call), self._subject.application.end_of_log
@@ -51,7 +107,8 @@ class Baseline:
             )
 
     def _sent_no_sql(self, call: Call) -> bool:
-        return self._subject.steps and not self.first[call.name].statements()
+        is_seen = self._subject.source.steps_shared_connections
+        return is_seen and not self.first[call.name].statements()
 
     def _refuse_no_sql(self, call: Call) -> None:
         trial, log = self.first[call.name], self._subject.application.end_of_log
@@ -60,7 +117,7 @@ class Baseline:
             who = "The command" if call.run else "The service"
             problem = f"{call.label} gave {brief(result)}, and sent no SQL to the scratch database."
             remedy = f"{who} must use the database in $DATABASE_URL."
-            if call.name not in self._subject.answers.succeeded:
+            if call.name not in self.answers.succeeded:
                 remedy = "Correct the call, or log in first with a [[before]]."
             raise UsageError(f"{problem} {remedy}{log()}")
 
@@ -69,7 +126,8 @@ class Baseline:
         first = self.first[call.name]
         # It gets a second try, in case background work was put down to it in the first.
         for _ in range(2):
-            if self._gist(first) == self._gist(again := self._alone(call)):
+            again = self._alone(call)
+            if self._gist(first, again) == self._gist(again, first):
                 return
         remedy = "Turn off its cache or rate limit, or set restart = true in the file."
         if call.run or self._subject.file.restart:
@@ -91,15 +149,20 @@ class Baseline:
             if each.parsed.kind in ("data", "other")
         )
 
-    def _alone(self, call: Call) -> CallsTrial:
+    def _alone(
+        self, call: Call, instances: tuple[int, ...] = (), answers: AnswersSeen | None = None
+    ) -> CallsTrial:
         while True:
-            with suppress(StartAgain):
-                self._subject.choose([call])
+            with self._subject.may_start_again():
+                self._subject.choose(CallGroup((call,), instances), answers or self.answers)
                 return self._subject.run_serially([0])
 
-    def _gist(self, trial: CallsTrial) -> Hashable:
+    def _gist(self, trial: CallsTrial, other: CallsTrial) -> Hashable:
+        """As far as it can be compared with the other, which may not have been stepped."""
         result = trial.results["a"]
-        return result.status if isinstance(result, Answer) else str(result), self.wrote(trial)
+        is_alike = bool(trial.statements()) == bool(other.statements())
+        wrote = self.wrote(trial) if is_alike else bool(trial.changes)
+        return result.status if isinstance(result, Answer) else str(result), wrote
 
     def _text(self, trial: CallsTrial) -> str:
         return f"{trial.result_text('a')} ({'with' if self.wrote(trial) else 'without'} a write)"

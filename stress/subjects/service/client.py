@@ -1,5 +1,5 @@
-"""Sending a race file's requests. They go to one port of the loopback interface, and nowhere else:
-no proxy is asked, and no redirect is followed."""
+"""Sending a race file's requests. They go to the service on the loopback interface, and nowhere
+else: no proxy is asked, and no redirect is followed."""
 
 from __future__ import annotations
 
@@ -63,7 +63,6 @@ class Client:
     """Keeps the replies and the cookies that the calls of `[[before]]` got."""
 
     def __init__(self) -> None:
-        self.port = 0
         # It never speaks TLS, and loading the certificates would take longer than a schedule.
         self._transport = httpx.HTTPTransport(verify=False)
         self._replies: dict[str, dict[str, Any]] = {}
@@ -90,7 +89,7 @@ class Client:
         prepared = Prepared(
             call.method, quote(path, _IN_A_PATH, errors="replace"), encoded, headers
         )
-        self._cookies[call.user].set_cookie_header(request := self._request(prepared))
+        self._cookies[call.user].set_cookie_header(request := self._request(prepared, None))
         if "cookie" in request.headers:
             headers["cookie"] = request.headers["cookie"]
         headers |= {name.lower(): str(value).strip() for name, value in given.items()}
@@ -101,11 +100,11 @@ class Client:
             raise UsageError(f"The Content-Length of {call.name} is not its body's. Leave it out.")
         return prepared
 
-    def send(self, request: Prepared) -> Answer:
-        return self._exchange(request)[0]
+    def send(self, request: Prepared, port: int) -> Answer:
+        return self._exchange(request, port)[0]
 
-    def send_and_keep(self, call: Call) -> Answer:
-        answer, response = self._exchange(self.prepare(call))
+    def send_and_keep(self, call: Call, port: int) -> Answer:
+        answer, response = self._exchange(self.prepare(call), port)
         self._cookies[call.user].extract_cookies(response)
         cookies = {each.name: each.value or "" for each in self._cookies[call.user].jar}
         for name, value in cookies.items():
@@ -117,22 +116,22 @@ class Client:
     def keep(self, call: Call, answer: Answer, **parts: Any) -> None:
         self._replies[call.name] = {"text": answer.body.strip(), "json": parsed(answer), **parts}
 
-    def _request(self, prepared: Prepared) -> httpx.Request:
+    def _request(self, prepared: Prepared, port: int | None) -> httpx.Request:
         method, path, body, headers = prepared
         target = path.partition("#")[0].encode()
-        url = httpx.URL(scheme="http", host=HOST, port=self.port or None, raw_path=target)
+        url = httpx.URL(scheme="http", host=HOST, port=port, raw_path=target)
         # With `target`, the path is sent as it was written, dots and all.
         return httpx.Request(
             method, url, content=body, headers=headers, extensions={"target": target}
         )
 
-    def _exchange(self, prepared: Prepared) -> tuple[Answer, httpx.Response]:
-        request = self._request(prepared)
+    def _exchange(self, prepared: Prepared, port: int) -> tuple[Answer, httpx.Response]:
+        request = self._request(prepared, port)
         try:
             response = self._transport.handle_request(request)
         except httpx.HTTPError:
             raise Failure("no answer") from None
-        response.request, address = request, f"{HOST}:{self.port}"
+        response.request, address = request, f"{HOST}:{port}"
         try:
             body = _read(response).replace(address.encode(), _ADDRESS.encode())
         except httpx.HTTPError:

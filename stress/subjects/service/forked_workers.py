@@ -13,7 +13,7 @@ import struct
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +22,8 @@ from ....targets.channel import Channel
 from ....targets.database_source import DatabaseSource
 from ....targets.processes import Fork
 from .isolation import Isolation, NotIsolated
-from .worker import PairResult, Plan, Worker
+from .pair_search import PairResult
+from .worker import Plan, Worker
 
 _INDEX = struct.Struct("I")
 #: How long a forked worker gets to stop its service and drop its database.
@@ -38,17 +39,18 @@ class PairQueue:
         self._file.write(b"".join(map(_INDEX.pack, range(len(plan.pairs)))))
         self._file.seek(0)
 
-    def results(self, worker: Worker) -> Iterator[tuple[int, PairResult]]:
-        """Race pairs for as long as there are any. The first that must be raced on a quiet machine
-        empties the queue, since the others are likely to be the same."""
-        while not self._plan.is_overdue and (data := self._file.read(_INDEX.size)):
-            [index] = _INDEX.unpack(data)
-            result = worker.race(self._plan.pairs[index])
+    def results(self, worker: Worker) -> Iterator[tuple[int, PairResult | None]]:
+        """Race pairs for as long as there are any. One that must be raced on a quiet machine
+        has no result, and empties the queue, since the others are likely to be the same."""
+        for index, result in worker.race(self._indexes()):
             worker.subject.refuse_sharing()
-            if result.needs_a_quiet_machine and not self._plan.is_overdue:
+            if is_dropped := result.needs_a_quiet_machine and not self._plan.is_overdue:
                 self._file.seek(0, os.SEEK_END)
-            else:
-                yield index, result
+            yield index, None if is_dropped else result
+
+    def _indexes(self) -> Iterator[int]:
+        while not self._plan.is_overdue and (data := self._file.read(_INDEX.size)):
+            yield _INDEX.unpack(data)[0]
 
     def close(self) -> None:
         self._file.close()
@@ -63,7 +65,7 @@ class _ForkedWorker:
     has_ended: bool = False
     #: Whether it has ended in good order, which is what makes its results count.
     is_done: bool = False
-    results: dict[int, PairResult] = field(default_factory=dict)
+    results: dict[int, PairResult | None] = field(default_factory=dict)
 
 
 class ForkedWorkers:
@@ -79,13 +81,13 @@ class ForkedWorkers:
             self.workers.append(_ForkedWorker(process, ours))
             theirs.close()
 
-    def start(self, late_calls: Collection[str]) -> None:
-        """`late_calls` are the labels of the calls that are known to send SQL after their reply."""
+    def start(self, learnt: Hashable) -> None:
+        """`learnt` is that of the first worker."""
         for worker in self.workers:
             with suppress(OSError):
-                worker.channel.send("start", set(late_calls))
+                worker.channel.send("start", learnt)
 
-    def results(self) -> dict[int, PairResult]:
+    def results(self) -> dict[int, PairResult | None]:
         """By the pairs' indexes, all that have come and have not been dropped. It does not wait."""
         for worker in self.workers:
             while not worker.has_ended and worker.channel.ready(0):
@@ -129,7 +131,7 @@ def _work(
     # Ctrl-C reaches every process of the command, but it is the parent that stops the workers.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    kind, *late_calls = channel.receive()
+    kind, *learnt = channel.receive()
     if kind != "start":
         return
     isolation, why_shared = Isolation(watches=True), None
@@ -137,7 +139,7 @@ def _work(
         try:
             _stop_when_closed(channel)
             worker = Worker(plan, source, stack, [], isolation)
-            if worker.subject.background.delays.keys() == late_calls[0]:
+            if worker.learnt == learnt[0]:
                 _race_pairs(worker, queue, channel)
         except NotIsolated as error:
             why_shared = str(error)

@@ -33,7 +33,7 @@ class NotIsolated(Exception):
 
 
 class Isolation:
-    """Of one instance. Unless it `watches`, the instance's system calls are not slowed down."""
+    """Of one worker's application. Unless it `watches`, its system calls are not slowed down."""
 
     def __init__(self, watches: bool) -> None:
         self._watches = watches
@@ -57,7 +57,7 @@ class Isolation:
         """A guard that also shows us the calls that it lets through."""
         return guarding(allow, _RULES, self._see) if self._watches else guarding(allow)
 
-    def _see(self, listener: Listener, call: SystemCall) -> None:
+    def _see(self, listener: Listener, call: SystemCall, command: str) -> bool:
         try:
             if call.name == "bind":
                 self._see_bind(call)
@@ -66,8 +66,7 @@ class Isolation:
         except (OSError, ValueError):
             if listener.is_waiting(call):
                 self._shared = self._shared or f"made a call of {call.name} that could not be read"
-        finally:
-            listener.answer(call)
+        return False
 
     def _see_bind(self, call: SystemCall) -> None:
         for address in destinations_of(call):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from ....reports.text import clipped
@@ -17,22 +18,51 @@ from .success import why_no_success
 _MOST_STATUSES, _MOST_TEXT = 4, 90
 
 
-class Overlap:
-    """Whether the calls of one pair have ever run side by side."""
+class Meetings:
+    """How the calls of one group have met so far."""
 
     def __init__(self) -> None:
-        self._interleaved = self._waited = False
+        self.was_stepped = self.was_sampled = self._interleaved = False
+        #: Whether a call has had to wait for another inside the service.
+        self.waited = False
+        #: How many calls have failed with no fault.
+        self.failures = 0
+        #: The names of the calls that have written on a path that they take in no serial order.
+        self.write_after_a_conflict: set[str] = set()
+        self._was_blocked = False
+        #: By a call's name, each sequence of statements that it sends in a serial order.
+        self._paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)
 
-    def add(self, trial: CallsTrial, one_waited: bool) -> None:
-        """`one_waited` says that a call has had to wait for the other inside the service."""
+    def add(self, calls: dict[str, Call], trial: CallsTrial, one_waited: bool) -> None:
         senders = [entry.actor for entry in trial.log if entry.statement is not None]
-        self._interleaved |= len(list(groupby(senders))) > len(trial.labels)
+        is_interleaved = len(list(groupby(senders))) > len(trial.labels)
+        self.was_stepped |= bool(senders)
+        self._interleaved |= is_interleaved
+        self._was_blocked |= any(entry.waits_for for entry in trial.log)
         # Two calls of one statement each cannot be interleaved in any case.
-        self._waited |= one_waited and len(senders) > len(trial.labels)
+        self.waited |= one_waited and len(senders) > len(trial.labels)
+        for actor in trial.callers:
+            name, sent = calls[actor].name, list(dict.fromkeys(trial.statements(actor)))
+            path = tuple(each.parsed.outline for each in sent)
+            if not is_interleaved:
+                self._paths[name].add(path)
+                continue
+            usual = max((_common_start(path, it) for it in self._paths[name]), default=0)
+            if any(map(trial.is_a_write, sent[usual:])):
+                self.write_after_a_conflict.add(name)
+
+    @property
+    def had_a_conflict(self) -> bool:
+        """Whether a call has waited for a lock, or goes otherwise once another has been made."""
+        return self._was_blocked or any(len(each) > 1 for each in self._paths.values())
 
     @property
     def ran_one_at_a_time(self) -> bool:
-        return self._waited and not self._interleaved
+        return self.waited and not self._interleaved
+
+
+def _common_start(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 class _Seen(NamedTuple):

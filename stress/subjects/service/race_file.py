@@ -61,6 +61,8 @@ class RaceFile(msgspec.Struct, kw_only=True):
     #: What the commands may reach although the run did not start it.
     allow: list[str] = []
     faults: bool = False
+    #: With 2, requests are raced on one instance of the service, and also across two.
+    instances: int = 2
     #: Whether to start the service anew for each schedule, to clear its memory.
     restart: bool = False
     #: Made once and in order, before the database's state is saved.
@@ -125,6 +127,10 @@ def _complete(file: RaceFile) -> None:
     if file.database not in DATABASES:
         raise ValueError(
             f"unknown database {file.database!r:.40}. {nearest(file.database, DATABASES)}"
+        )
+    if file.instances not in (1, 2):
+        raise ValueError(
+            "instances must be 1 or 2. Two stand for any number, since each request gets its own."
         )
     if not file.request:
         raise ValueError("it has nothing to race. Add a [[request]] with a path.")

@@ -41,7 +41,9 @@ class SetUp:
                 answer = self._must_succeed(call.label, partial(application.run, SETUP, call.run))
                 application.client.keep(call, answer)
             else:
-                send = partial(application.client.send_and_keep, call)
+                send = partial(
+                    application.client.send_and_keep, call, application.instances[0].port
+                )
                 self._must_succeed(call.label, send, call.expect)
 
     def _seed(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,11 @@ from ....models.result import FaultKind
 from ....models.scenario import actor_name
 from ....targets.database_source import DatabaseSource
 from ....targets.guard.allow import parse_allow
+from ....targets.guard.guard import guarding
 from ....targets.guard.refusals import Refusals
+from ....targets.scratch_database import Database
+from ....targets.seccomp import Listener, SystemCall
+from ....targets.stepping.idle_detection import Processes
 from ....targets.stepping.statements import ParsedSql
 from ....targets.stepping.stepped_actor import SteppedActor
 from ....targets.stepping.unseen import CLIENT_WAIT
@@ -26,17 +30,19 @@ from ...search.schedule import Schedule, play
 from ...search.subject import Act
 from ..calls.settings import RaceSettings
 from ..calls.subject import SAMPLES, SETUP, SETUP_TIMEOUTS, CallsSubject, StartAgain
+from ..calls.threads import ActorThread
 from ..calls.trial import CallsTrial
 from .application import Application
+from .call_group import CallGroup
 from .client import Failure, Prepared
 from .invariants import Invariants
 from .isolation import Isolation, NotIsolated
-from .observations import AnswersSeen, Overlap
+from .observations import AnswersSeen, Meetings
 from .outside import Outside
 from .race_file import Call, RaceFile
 from .set_up import SetUp
 
-_ACTORS = (actor_name(0), actor_name(1), SETUP)
+_ACTORS = (*map(actor_name, range(3)), SETUP)
 #: How long a service that has dropped a connection may take to be seen to have died.
 _DYING_SECONDS = 0.5
 #: Where statements cannot be seen, this stands for whatever the service committed between calls.
@@ -61,15 +67,19 @@ class ServiceSubject(CallsSubject):
         """`notes` is added to as `stack` closes, which may also raise NeedsOutside."""
         database = stack.enter_context(source.scratch())
         super().__init__(settings, source, database, stack, shares_connections=True)
-        self.file, self.steps, scheduler = file, source.steps_shared_connections, self.scheduler
-        #: The calls that are being raced, by their actors' names.
+        self.file, self._file_settings, scheduler = file, settings, self.scheduler
+        #: What is being raced, and its calls by their actors' names.
+        self.group = CallGroup(())
         self.calls: dict[str, Call] = {}
+        self.on_trial: Callable[[CallGroup], None] = lambda group: None
         #: By name, every call that has been chosen so far.
         self._chosen: dict[str, Call] = {}
         self._prepared: dict[str, Prepared] = {}
-        self.answers, self.overlap = AnswersSeen(), Overlap()
-        #: How many of the current calls have failed with no fault.
-        self.failures = 0
+        self._answers, self.meetings = AnswersSeen(), Meetings()
+        #: Those that every group's result has.
+        self._common_gaps: dict[str, None] | None = None
+        #: Set while a call is being repeated on the rows that it has left.
+        self._keeps_rows = False
         #: Whether a fault may have ended the service.
         self._struck = False
         self._sql = stack.enter_context(closing(source.sql_session(database)))
@@ -77,7 +87,10 @@ class ServiceSubject(CallsSubject):
         self.invariants = Invariants(file.invariants, self._sql)
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)
         allow = parse_allow(file.allow, folder)
-        guard = stack.enter_context(isolation.guarding(allow))
+        rules = source.service_holder.guard_rules if file.instances > 1 else ()
+        self._guard = guard = stack.enter_context(
+            guarding(allow, rules, self._pass_on) if rules else isolation.guarding(allow)
+        )
         scheduler.processes.guard_progress = guard.progress
         self.application = Application(
             file,
@@ -99,12 +112,72 @@ class ServiceSubject(CallsSubject):
         stack.enter_context(self._outside.concluding(self._settle_at_last, notes))
         self._set_up()
 
-    def choose(self, calls: Sequence[Call]) -> None:
-        """These are raced from now on."""
-        self._give_to_actors(calls)
-        self.failures, self.overlap, self.usual = 0, Overlap(), None
-        self._chosen |= {call.name: call for call in calls}
+    def choose(self, group: CallGroup, answers: AnswersSeen) -> None:
+        """This is raced from now on, and what its calls answer is added to `answers`."""
+        self.settings = self._file_settings
+        self._give_to_actors(group)
+        self._answers, self.meetings, self.usual = answers, Meetings(), None
+        self._chosen |= {call.name: call for call in group.calls}
         self.scheduler.unseen.forget_unstepped_orders()
+        if self._common_gaps is not None:
+            self._set_gaps(self._common_gaps)
+
+    def keep_gaps_so_far(self) -> None:
+        """Each later group starts with just these, whatever this worker has raced before it."""
+        self._common_gaps = dict(self.scheduler.unseen.gaps)
+
+    def _set_gaps(self, gaps: dict[str, None]) -> None:
+        self.scheduler.unseen.gaps = dict(gaps)
+        # This words the note on background statements again, for all that are known by now.
+        self.scheduler.unseen.forget_background(())
+
+    def set_aside(self) -> Callable[[], None]:
+        """Returns what chooses the current group again, with all that is known of it."""
+        unseen, group, gaps = self.scheduler.unseen, self.group, dict(self.scheduler.unseen.gaps)
+        known = self.settings, self._answers, self.meetings, self.usual, self.moves_ids
+        unstepped = unseen.unstepped_orders
+
+        def take_up() -> None:
+            self.settings, self._answers, self.meetings, self.usual, self.moves_ids = known
+            unseen.unstepped_orders = unstepped
+            self._give_to_actors(group)
+            self._set_gaps(gaps)
+
+        return take_up
+
+    def why_not_started(self, instance: int) -> str | None:
+        """Start one more instance. If that fails, this completes "… since"."""
+        if not self.file.serve or instance in self.application.instances:
+            return None
+        self._give_to_actors(CallGroup(()))
+        with self.may_start_again():
+            self._restore(0)
+        try:
+            self.application.start(instance)
+        except UsageError as error:
+            self.application.stop(instance)
+            return f"one more did not start. {error}"
+        # Its start may have written rows. If it has made the tables anew, all is set up again.
+        with self.may_start_again():
+            self._restore(0)
+        if instance not in self.application.instances and not self.file.restart:
+            return "the start of one more changed the tables."
+        return None
+
+    def stop_other_instances(self) -> None:
+        for number in self.application.instances.keys() - {0}:
+            self.application.stop(number)
+
+    def repeat(self) -> Iterator[CallsTrial]:
+        """Make the one chosen call without end, each time on the rows that it has left."""
+        yield self.run_serially([0])
+        while True:
+            self._keeps_rows = True
+            try:
+                trial = self.run_serially([0])
+            finally:
+                self._keeps_rows = False
+            yield trial
 
     def refuse_sharing(self) -> None:
         """Raise NotIsolated if no other instance may run beside this one."""
@@ -114,25 +187,37 @@ class ServiceSubject(CallsSubject):
         if why := self._isolation.why_shared():
             raise NotIsolated(why)
 
-    def _give_to_actors(self, calls: Sequence[Call]) -> None:
-        """Unlike `choose`, this keeps what has been learnt of the pair that is being raced."""
+    def _give_to_actors(self, group: CallGroup) -> None:
+        """Unlike `choose`, this keeps what has been learnt of the group that is being raced."""
+        self.group, calls = group, group.calls
         self.calls = {actor_name(index): call for index, call in enumerate(calls)}
         labels = {actor: call.label for actor, call in self.calls.items()}
         self.settings = replace(self.settings, labels=labels)
         self.scheduler.actors = self._actors[: len(calls)]
+        self.steps = self.source.steps_shared_connections or bool(group.instances)
+        is_three = len(calls) > 2
+        self.alike = calls.count(calls[0]) if is_three else 0
+        self.finish_within = 0 if is_three else CallsSubject.finish_within
 
     def lone_calls(self) -> Iterator[tuple[str, Callable[[], None]]]:
         """Of all the calls so far, since SQL may arrive long after its call's own race."""
-        current = list(self.calls.values())
+        current = self.group
         try:
             for call in list(self._chosen.values()):
-                self._give_to_actors([call])
+                self._give_to_actors(CallGroup((call,)))
                 yield from super().lone_calls()
         finally:
             self._give_to_actors(current)
 
+    def has_unstepped_orders(self) -> bool:
+        # Calls that are served one after the other have no orders but the serial ones.
+        return super().has_unstepped_orders() and not self.meetings.ran_one_at_a_time
+
+    def finds_new_background(self) -> bool:
+        return self.background.listen_for_a_flush()
+
     def listen(self, seconds: float, until: Callable[[], bool]) -> None:
-        if self.steps:
+        if self.source.steps_shared_connections:
             super().listen(seconds, until)
             return
         deadline, commits = time.monotonic() + seconds, self.snapshot.commits()
@@ -144,9 +229,12 @@ class ServiceSubject(CallsSubject):
     def run(
         self, act: Act, shift: int = 0, trusted: bool = True, logged: bool = True
     ) -> CallsTrial:
-        trial = super().run(act, shift, trusted, logged)
-        self.answers.add(self.calls, trial)
-        self.overlap.add(trial, one_waited=CLIENT_WAIT in self.scheduler.unseen.gaps)
+        # A step that is a lock call does not tell which tables were written.
+        trial = super().run(act, shift, trusted, logged and self.source.steps_shared_connections)
+        self._answers.add(self.calls, trial)
+        if not self._struck:
+            self.meetings.add(self.calls, trial, CLIENT_WAIT in self.scheduler.unseen.gaps)
+        self.on_trial(self.group)
         return trial
 
     def _strike(self, actor: SteppedActor, kind: FaultKind) -> None:
@@ -158,8 +246,15 @@ class ServiceSubject(CallsSubject):
         if self.calls[actor.name].run:
             self.application.kill_command(actor.name)
         else:
-            self.application.stop()
+            self.application.stop(self.group.instance_of(self._actors.index(actor)))
         self.scheduler.cut(actor)
+
+    def _new_thread(self, name: str, database: Database) -> ActorThread:
+        return ActorThread(name, replace(database, holder=self.source.service_holder))
+
+    def _pass_on(self, listener: Listener, call: SystemCall, command: str) -> bool:
+        actor = self.application.actor_of.get(command)
+        return actor is not None and self._threads[actor].holder.take(listener, call)
 
     def _set_up(self) -> None:
         set_up = SetUp(self.file, self.application, self._sql)
@@ -185,21 +280,27 @@ class ServiceSubject(CallsSubject):
         return thread.result
 
     def _restore(self, shift: int) -> None:
-        service = self.application.service
-        died = self._struck and (service is None or service.process.ending() is not None)
-        self._struck = False
-        if self.stuck_trial is not None:
-            died, self.stuck_trial = True, None
+        if self._keeps_rows:
+            return
+        application, struck, self._struck = self.application, self._struck, False
+        has_hung, self.stuck_trial = self.stuck_trial is not None, None
+        if has_hung:
             self._replace_stuck_actors()
-        if died or self.file.restart:
-            self.application.stop()
+        for number, each in list(application.instances.items()):
+            if self.file.restart or (struck and each.process.ending() is not None):
+                application.stop(number)
+        needed = sorted({0, *self.group.instances}) if self.file.serve else []
+        is_missing = not needed or {*needed} - {*application.instances}
+        if (has_hung or struck or self.file.restart) and is_missing:
             self._reset_sessions()
         super()._restore(shift)
         if self._outside.in_doubt():
             self._outside.settle_doubts()
             super()._restore(shift)
-        if self.application.service is None:
-            self.application.start()
+        for number in (each for each in needed if each not in application.instances):
+            application.start(number)
+        for _ in range(self.group.repeats):
+            self._alone(self.group.calls[0].label, self._job(SETUP, self.group.calls[0], 0))
 
     def _replace_stuck_actors(self) -> None:
         self.application.close()
@@ -214,27 +315,35 @@ class ServiceSubject(CallsSubject):
                 super()._restore(0)
         self._outside.settle_doubts()
 
-    def _run_again(self, calls: Sequence[Call], act: Act) -> None:
+    def _run_again(self, group: CallGroup, act: Act) -> None:
         if all(actor.alive for actor in self._actors):
-            self.choose(calls)
+            self.choose(group, AnswersSeen())
             with suppress(StartAgain):
                 self.run(act, trusted=False)
 
-    def _job(self, actor: str, call: Call) -> Callable[[], Answer]:
+    def _job(self, actor: str, call: Call, instance: int) -> Callable[[], Answer]:
+        application, processes = self.application, Processes()
         if call.run:
-            return partial(self.application.run, actor, call.run)
-        return partial(self.application.client.send, self._prepared[call.name])
+            job = partial(application.run, actor, call.run)
+        else:
+            service = application.instances[instance]
+            job = partial(application.client.send, self._prepared[call.name], service.port)
+            application.actor_of[service.name] = actor
+            processes.guard_progress = self._guard.progress
+            processes.watch(service.process.pid)
+        late = self.background.delays.get(call.label, 0)
+        if self.steps and actor != SETUP:
+            return partial(self._threads[actor].holder.step_during, job, processes.are_idle, late)
+        return partial(_then_wait, job, late)
 
     def _make_calls(self, act: Act) -> Schedule:
-        for actor, call in self.calls.items():
-            job = self._job(actor, call)
-            if not self.steps and (seconds := self.background.delays.get(call.label)):
-                job = partial(_then_wait, job, seconds)
-            self._threads[actor].assign(job)
+        self.application.actor_of.clear()
+        for index, (actor, call) in enumerate(self.calls.items()):
+            self._threads[actor].assign(self._job(actor, call, self.group.instance_of(index)))
         self.scheduler.reset([[(call.name, {})] for call in self.calls.values()])
         order: list[int] = []
         same = partial(play, prefix=order) if self.steps else act
-        with self._outside.watching_calls(partial(self._run_again, [*self.calls.values()], same)):
+        with self._outside.watching_calls(partial(self._run_again, self.group, same)):
             self._isolation.is_in_a_call = True
             schedule = act(self.scheduler)
             self._isolation.is_in_a_call = False
@@ -248,18 +357,17 @@ class ServiceSubject(CallsSubject):
                 raise result
             if isinstance(result, Answer) and self._struck and _may_have_failed(result):
                 errors[actor] = results[actor] = Failure(result.status)
-        self.failures += 0 if self._struck else len(errors)
+        self.meetings.failures += 0 if self._struck else len(errors)
         self._notice_death(unanswered=any(str(error) == "no answer" for error in errors.values()))
         return results, errors
 
     def _notice_death(self, unanswered: bool) -> None:
-        service = self.application.service
-        ending = service and service.process.ending(_DYING_SECONDS * unanswered)
-        if ending and not self._struck:
-            during = " with ".join(self.settings.labels.values())
-            raise UsageError(
-                f"The service {ending} during {during}.{self.application.end_of_log()}"
-            )
+        for service in () if self._struck else self.application.instances.values():
+            if ending := service.process.ending(_DYING_SECONDS * unanswered):
+                during = " with ".join(self.settings.labels.values())
+                raise UsageError(
+                    f"The service {ending} during {during}.{self.application.end_of_log()}"
+                )
 
     def _check(self, trial: CallsTrial) -> str | None:
         return self.invariants.failure()
@@ -271,7 +379,7 @@ def _may_have_failed(answer: Answer) -> bool:
 
 
 def _then_wait(job: Callable[[], Answer], seconds: float) -> Answer:
-    """For the SQL that follows the reply, where the scheduler cannot see it."""
+    """For the SQL that follows the reply, where the scheduler does not wait for it."""
     try:
         return job()
     finally:

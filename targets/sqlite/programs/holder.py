@@ -21,7 +21,7 @@ from ..paths import path_of
 from .locks import FRAME_HEADER_BYTES, Action, Lock, Locks
 from .sql_log import SqlLog
 
-_RULES = (
+RULES = (
     *LOCK_CALLS,
     Rule("pwrite", 2, FRAME_HEADER_BYTES),
     Rule("nanosleep"),
@@ -50,8 +50,8 @@ class _Held(NamedTuple):
 
 class ProgramHolder(StatementHolder):
     def __init__(self, url: str, channel: Channel, thread_name: str = "") -> None:
-        file = path_of(url).resolve()
-        self.url, self._channel, self._locks, self._sql = url, channel, Locks(file), SqlLog(file)
+        self.url, self._channel, self._file = url, channel, path_of(url).resolve()
+        self._locks, self._sql = Locks(self._file), SqlLog(self._file, thread_name)
         self._listener: Listener
         #: False until the program has been started, and again once it has ended.
         self._listening = False
@@ -65,7 +65,7 @@ class ProgramHolder(StatementHolder):
         self._failed: _Request | None = None
         #: The actions that SQLite is about to repeat within the step that is running.
         self._repeats: list[Action] = []
-        self._calls = self._steps_since_failure = 0
+        self._calls = self._steps = self._steps_since_failure = 0
         #: Messages that will go to the scheduler with the next one, so that it wakes only once.
         self._unsent: list[tuple[Any, ...]] = []
 
@@ -73,7 +73,7 @@ class ProgramHolder(StatementHolder):
         self, start: Callable[[dict[str, str]], Program], environment: dict[str, str]
     ) -> Program:
         program, self._listener = start_filtered(
-            lambda: start(self._sql.preloading(environment)), _RULES
+            lambda: start(self._sql.preloading(environment)), RULES
         )
         self._listening = True
         self._while_held.register(self._listener, select.POLLIN)
@@ -189,6 +189,7 @@ class ProgramHolder(StatementHolder):
             self._unsent.append(("visible",))
         self._held, self._in_step = _Held(call, action, lock, state), True
         self._failed, self._repeats, self._really_waits = None, [], False
+        self._steps += 1
         self._steps_since_failure += 1
         self._send(("action", action.name, self._steps_since_failure, self._sql.running()))
 

@@ -186,6 +186,10 @@ class Locks:
         """How many the caller's process has open. Each has the database file open once."""
         return list(call.open_files()).count(self._file)
 
+    def close(self) -> None:
+        while self._fdinfo:
+            os.close(self._fdinfo.popitem()[1])
+
     def _uses_a_log(self) -> bool:
         return read_bytes(self._file, 1, _JOURNAL_MODE) == b"\2"
 

@@ -26,8 +26,8 @@ class _Line(msgspec.Struct):
 
 
 class SqlLog:
-    def __init__(self, database: Path) -> None:
-        self._path = database.with_name(f"sql-{os.getpid()}.jsonl")
+    def __init__(self, database: Path, actor: str) -> None:
+        self._path = database.with_name(f"sql-{os.getpid()}{actor}.jsonl")
         #: How much of the file has been read. None while there is no file.
         self._read: int | None = None
         #: The statement that has begun and not ended, and whether a step already shows it.
