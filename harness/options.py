@@ -89,6 +89,11 @@ timeout = click.option(
     default=10,
     help="Until an operation counts as stuck. Starting gets three times this.",
 )
+fresh_setup = click.option(
+    "--fresh-setup",
+    is_flag=True,
+    help="Run a race file's setup, even if the database that it made before could be reused.",
+)
 out = click.option(
     "--out", type=PATH, default=".deadheat", help="The folder for reports and replay files."
 )

@@ -16,6 +16,7 @@ from ..reports.text import printable
 from ..stress.subjects.calls.settings import RaceSettings
 from ..stress.subjects.service.pairs import TERMS, PairRaces
 from ..stress.subjects.service.race_file import read_race_file
+from ..stress.subjects.service.setup_cache import SetupCache
 from ..targets import cores
 from ..targets.database_kinds import open_databases
 from ..targets.guard.allow import parse_allow
@@ -43,6 +44,7 @@ def run_race_file(
     request: Sequence[str] = (),
     pair: Sequence[Sequence[str]] = (),
     replay_path: Path | None = None,
+    fresh_setup: bool = False,
 ) -> int:
     file = read_race_file(path)
     file.allow += allow
@@ -74,6 +76,7 @@ def run_race_file(
             _say_run,
             lambda text: say(printable(hide(text))),
             lambda text: show(printable(text)),
+            SetupCache(out, fresh_setup, lambda text: say(printable(hide(text)))),
         )
         prepare_folder(out)
         try:
@@ -87,7 +90,7 @@ def run_race_file(
     result = races.result("replay" if replay else "race")
     for finding, group, number, _ in races.findings:
         labels = {actor_name(index): call.label for index, call in enumerate(group.calls)}
-        names = "-".join(call.name for call in group.calls)
+        names = "-".join(call.file_name for call in group.calls)
         written = replay_path or race_replay_path(out, f"race-{names}-{file_mark(path)}", number)
         try:
             if replay_path is None:

@@ -20,7 +20,7 @@ KINDS = {
 def kind_of(choice: str) -> str:
     scheme = choice.split("://")[0].split("+")[0] if "://" in choice else choice
     for kind, (_, schemes) in KINDS.items():
-        if choice == kind or scheme in schemes:
+        if choice.lower() == kind or scheme.lower() in schemes:
             return kind
     raise UsageError(
         f"Unknown database {hide(choice)!r}. Use sqlite (a scratch file), postgres (a private "

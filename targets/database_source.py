@@ -9,6 +9,7 @@ from typing import Any
 
 from ..models.load import LockWaits
 from ..models.result import FaultKind
+from .database_copy import DatabaseCopy
 from .scratch_database import Database, StatementHolder
 from .snapshot import Snapshot
 from .stepping.interceptor import Interceptor
@@ -78,6 +79,7 @@ class DatabaseSource(ABC):
     interceptor: type[Interceptor]
     snapshot: type[Snapshot]
     sql_session: type[SqlSession]
+    copy: type[DatabaseCopy]
     monitor: type[Monitor] = Monitor
     #: What holds a Python store's statements in its own process.
     holder: type[StatementHolder] = StatementHolder
@@ -109,6 +111,10 @@ class DatabaseSource(ABC):
         if shared and self.steps_shared_connections:
             scheduler.share_connections()
         return scheduler
+
+    def parts_of(self, url: str) -> dict[str, str]:
+        """A scratch database's URL in the pieces that a race file may refer to."""
+        return {"url": url}
 
     def outage(self, error: str | None = None) -> str | None:
         """What has gone wrong with the server or the disk, if anything. No store is to blame then.

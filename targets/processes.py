@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,12 +17,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from .secrets import hide
+from .secrets import LONGEST_SECRET, hide
 from .variables import without_unset
 
 #: Runs a module. -P keeps the working directory, with its own `random.py` perhaps, off the path.
 PYTHON_MODULE = (sys.executable, "-P", "-m")
 _SECONDS_TO_DIE = 5
+_LAST_LINES = 12
+#: The line with which a crash begins. Python and Rust give the message on a later line.
+_CRASH = re.compile(
+    r"""^(?:
+        Traceback\ \(most\ recent\ call\ last\):\n(?:[ ].*\n)*+.*
+      | thread\ '.*'.*\ panicked\ at\ .*(?:\n.*)?
+      | (?:panic|fatal\ error|FATAL\ ERROR|Fatal\ Python\ error):\ .*       # Go, Node.js, Python
+      | Exception\ in\ thread\ ".* | Unhandled\ exception\..*               # Java, .NET
+      | (?:\[.{0,40}\]\ )?(?:PHP\ )?Fatal\ error:.*                         # PHP
+      | \S+:\d+:in\ .*\([\w:]+\)$ | \*\*\ \(.*                              # Ruby, Elixir
+      | \S.*(?=\n\s+at\ .*:\d+)                                             # above a stack's frames
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class Child(ABC):
@@ -162,5 +177,13 @@ def ending_of(status: int) -> str:
 
 def end_of_log(log: str) -> str:
     """For the end of an error message. Empty if the process wrote nothing."""
-    lines = [line[-300:] for line in hide(log).strip().splitlines()[-12:]]
-    return "\nThe end of its log:\n  " + "\n  ".join(lines) if lines else ""
+    log = log.strip()
+    start = len(log.rsplit("\n", _LAST_LINES)[0]) if log.count("\n") >= _LAST_LINES else 0
+    crashes = list(_CRASH.finditer(log))
+    # A panic is followed by the stack of every thread, which may take thousands of lines.
+    is_cut_off = crashes and crashes[-1].start() < start
+    above = hide(crashes[-1][0][:LONGEST_SECRET]).splitlines() if is_cut_off else []
+    first = [line[:300] for line in dict.fromkeys([*above[:1], *above[-1:]])]
+    last = [line[-300:] for line in hide(log[-2 * LONGEST_SECRET :]).splitlines()[-_LAST_LINES:]]
+    parts = (("Further up in its log", first), ("The end of its log", last))
+    return "".join(f"\n{title}:\n  " + "\n  ".join(lines) for title, lines in parts if lines)

@@ -32,22 +32,53 @@ _MACHINES = ("x86_64", "aarch64")
 #: How Linux numbers each of those processors, and its system calls on each.
 _ARCHITECTURES = (0xC000003E, 0xC00000B7)
 _NUMBERS: dict[str, tuple[int, int | None]] = {
+    "access": (21, None),
     "bind": (49, 200),
+    "chdir": (80, 49),
+    "chmod": (90, None),
     "clock_nanosleep": (230, 115),
     "connect": (42, 203),
+    "creat": (85, None),
+    "execve": (59, 221),
+    "execveat": (322, 281),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
+    "fchmodat": (268, 53),
     "fcntl": (72, 25),
+    "getdents": (78, None),
+    "getdents64": (217, 61),
     "io_uring_setup": (425, 425),
+    "link": (86, None),
+    "linkat": (265, 37),
     "listen": (50, 201),
+    "lstat": (6, None),
     "mkdir": (83, None),
     "mkdirat": (258, 34),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
     "nanosleep": (35, 101),
+    "newfstatat": (262, 79),
     "open": (2, None),
     "openat": (257, 56),
+    "openat2": (437, 437),
     "pwrite": (18, 68),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "rmdir": (84, None),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
     "sendto": (44, 206),
+    "stat": (4, None),
+    "statx": (332, 291),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
+    "truncate": (76, 45),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
 }
 
 _SET_NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
@@ -75,6 +106,14 @@ class Rule(NamedTuple):
     #: If given, only where this argument is not a null pointer.
     pointer: int | None = None
     error: int = 0
+
+    def matches(self, name: str, arguments: Sequence[int]) -> bool:
+        """As the filter decides it."""
+        return (
+            name == self.name
+            and (self.argument is None or arguments[self.argument] & self.mask == self.value)
+            and (self.pointer is None or arguments[self.pointer] != 0)
+        )
 
 
 class MemoryReader:
@@ -132,11 +171,19 @@ class SystemCall(NamedTuple):
     def path(self) -> str:
         """A path by which we reach the file that a call such as `open` or `openat` names."""
         at = self.name.endswith("at")
-        name = os.fsdecode(self.read(int(at), _LONGEST_PATH).partition(b"\0")[0])
-        if name.startswith("/"):
+        return self.path_in(int(at), at)
+
+    def path_in(self, argument: int, in_folder: bool) -> str:
+        """With `in_folder`, the argument before it is the folder that a relative path starts from.
+
+        Empty if the call has an empty path, and so is about a file that is already open.
+        """
+        name = os.fsdecode(self.read(argument, _LONGEST_PATH).partition(b"\0")[0])
+        if not name or name.startswith("/"):
             return name
-        in_folder = at and ctypes.c_int(self.arguments[0]).value != _WORKING_DIRECTORY
-        return f"{self.descriptor() if in_folder else f'/proc/{self.thread}/cwd'}/{name}"
+        folder = ctypes.c_int(self.arguments[argument - 1]).value
+        start = f"fd/{folder}" if in_folder and folder != _WORKING_DIRECTORY else "cwd"
+        return f"{Path(f'/proc/{self.thread}/{start}').readlink()}/{name}"
 
     def resolve(self, name: str) -> Path:
         """The real path of a name, as seen from the caller's working directory."""
@@ -205,16 +252,24 @@ class Listener:
             pass
 
 
-def start_filtered(start: Callable[[], T], rules: Sequence[Rule]) -> tuple[T, Listener]:
+def start_filtered(
+    start: Callable[[], T],
+    rules: Sequence[Rule],
+    on_listener: Callable[[Listener], None] | None = None,
+) -> tuple[T, Listener]:
     """Call `start`, so that the process it starts is under the filter, with all its descendants.
 
     A filter belongs to a thread and to whatever that thread starts. So a thread installs it, starts
     the process and ends, and the rest of this process stays as it was. Nobody answers until then,
-    so `start` itself must make no call that matches a rule.
+    so `start` itself must make no call that matches a rule, unless `on_listener` takes the
+    listener over.
     """
 
     def in_thread() -> tuple[T, Listener]:
         listener = Listener(_install(_filter(tuple(rules))))
+        if on_listener is not None:
+            on_listener(listener)
+            return start(), listener
         try:
             return start(), listener
         except BaseException:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import http.client
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import IO, Any
 
+from .guard.file_use import FileUse
 from .guard.guard import Guard
 from .processes import Program, free_port
 
@@ -20,16 +21,26 @@ _WITH_WATCHER = (
     'exec 3<&0 </dev/null; { read -r _ <&3; kill -9 0; } >&- 2>&- & exec sh -c "$1" 3<&-'
 )
 _RETRY_SECONDS = 0.02
+_SLOW_START = 10
 
 
 def shell_command(
-    command: str, variables: Mapping[str, str], guard: Guard, name: str, **options: Any
+    command: str,
+    variables: Mapping[str, str],
+    guard: Guard,
+    name: str,
+    use: FileUse | None = None,
+    **options: Any,
 ) -> Program:
-    """`name` is for the guard's journal. `options` are those of Popen."""
+    """`name` and `use` are for the guard. `options` are those of Popen."""
     # Python would hold back what it prints, and the end of the log would lack the last lines.
     environment = {"PYTHONUNBUFFERED": "1", **os.environ, **variables}
+    if use is not None:
+        # This makes Popen use fork. After vfork, some versions of Python keep the interpreter's
+        # lock until the child's exec, which the guard's thread could then never let through.
+        options["group"] = os.getegid()
     start = partial(Program, ["sh", "-c", _WITH_WATCHER, "sh", command], env=environment, **options)
-    return guard.start(start, variables, name)
+    return guard.start(start, variables, name, use)
 
 
 class Service:
@@ -41,18 +52,20 @@ class Service:
         name: str,
         log: IO[bytes] | None = None,
         folder: os.PathLike[str] | None = None,
+        port: int = 0,
     ) -> None:
         """`name` is for the guard's journal. With no `log`, it writes to our own output."""
-        self.port = free_port()
+        self.port = port or free_port()
         variables = {**variables, "PORT": str(self.port)}
         self.name, self._guard = name, guard
         self.process = shell_command(
             command, variables, guard, self.name, cwd=folder, stdout=log, stderr=log
         )
 
-    def why_not_up(self, seconds: float) -> str | None:
+    def why_not_up(self, seconds: float, on_delay: Callable[[], None] | None = None) -> str | None:
         """Wait until it answers a request. If it does not, this completes "The service …"."""
-        deadline = time.monotonic() + seconds
+        start = time.monotonic()
+        deadline = start + seconds
         while (left := deadline - time.monotonic()) > 0:
             if ending := self.process.ending():
                 return f"{ending} before it answered. Its command must stay in the foreground."
@@ -65,10 +78,13 @@ class Service:
                 connection.getresponse().read()
                 self._guard.journal.add("up", self.name, str(os.getpid()))
                 return None
+            if on_delay is not None and time.monotonic() - start > _SLOW_START:
+                on_delay()
+                on_delay = None
             time.sleep(_RETRY_SECONDS)
         return (
             f"did not answer HTTP on {HOST}:{self.port} within {seconds:g} s. It must listen on "
-            "the port in $PORT. If it is just slow, raise --timeout."
+            "the port in $PORT. If it is just slow, raise start_timeout in the race file."
         )
 
     def stop(self) -> None:

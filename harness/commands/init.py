@@ -1,4 +1,4 @@
-"""`deadheat init`: an adapter that passes, and a test that checks it, to start from."""
+"""`deadheat init`: a race file for the project, or a store's adapter and its test."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .. import options
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 _CONTRACTS = sorted(path.stem.removesuffix("_store") for path in _TEMPLATES.glob("*/*_store.py"))
 _OWN_MODEL = "own_contract.py"
+_FIRST_EDIT = "It is for {}. First give its requests real values, and seed the rows that they need."
 
 
 @click.command()
@@ -22,8 +23,8 @@ _OWN_MODEL = "own_contract.py"
 @click.option(
     "--contract",
     type=click.Choice(_CONTRACTS),
-    default=_CONTRACTS[0],
-    help="With own, it also writes a contract for you to change.",
+    help=f"Write a store's adapter for it; by default {_CONTRACTS[0]}. "
+    "With own, it also writes a contract for you to change.",
 )
 @click.option(
     "--language",
@@ -36,10 +37,24 @@ _OWN_MODEL = "own_contract.py"
     type=click.Choice(DATABASES),
     help="By default postgres. A Python store of a built-in contract is written for both.",
 )
-def init(folder: Path, contract: str, language: str | None, database: str | None) -> int:
-    """Write an adapter and a test to start from."""
-    from ...reports.text import printable
+def init(folder: Path, contract: str | None, language: str | None, database: str | None) -> int:
+    """Write a race file for the Django, FastAPI, Express or Rails project in DIR.
 
+    In any other folder, or with --contract or --language, write a store's adapter and a test.
+    """
+    from ..projects import find_project, race_file_for
+
+    if not (contract or language) and (project := find_project(folder)):
+        file = folder / "race.toml"
+        if os.path.lexists(file):
+            raise UsageError(
+                f"Nothing was written, as {file} would be overwritten. Move it away, or for a "
+                "store's adapter give --contract."
+            )
+        _write_all_or_none({file: race_file_for(project, database)})
+        _tell(folder, [file], ["deadheat race race.toml"], _FIRST_EDIT.format(project.framework))
+        return 0
+    contract = contract or _CONTRACTS[0]
     node, python = (os.path.lexists(folder / name) for name in ("package.json", "pyproject.toml"))
     flag = f"{_OWN_MODEL}:Stock" if contract == "own" else contract
     check = f"deadheat check --contract {flag}" if contract == "own" else "deadheat check"
@@ -73,12 +88,17 @@ def init(folder: Path, contract: str, language: str | None, database: str | None
         text = (_TEMPLATES / template).read_text(encoding="utf-8")
         texts[folder / name] = text.replace("@CONTRACT@", contract).replace("@FLAG@", flag)
     _write_all_or_none(texts)
-    if folder != Path():
-        steps.insert(0, f"cd {shlex.quote(str(folder))}")
-    lines = ["Wrote:", *(f"  {path}" for path in texts), "", "Next:", *(f"  {s}" for s in steps)]
-    lines += ["", f"It passes as it is. Then make {store} call your own store."]
-    print("\n".join(map(printable, lines)))
+    _tell(folder, [*texts], steps, f"It passes as it is. Then make {store} call your own store.")
     return 0
+
+
+def _tell(folder: Path, written: list[Path], steps: list[str], advice: str) -> None:
+    from ...reports.text import printable
+
+    if folder != Path():
+        steps = [f"cd {shlex.quote(str(folder))}", *steps]
+    lines = ["Wrote:", *(f"  {path}" for path in written), "", "Next:", *(f"  {s}" for s in steps)]
+    print("\n".join(map(printable, [*lines, "", advice])))
 
 
 def _write_all_or_none(texts: dict[Path, str]) -> None:

@@ -40,6 +40,7 @@ from .. import options
     "service. One is used if those could see each other.",
     show_default="one for each core, up to 4",
 )
+@options.fresh_setup
 @options.allow
 @options.timeout
 @options.out

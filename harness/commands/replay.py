@@ -25,6 +25,7 @@ from .. import options
     show_default="the file's, and at least 2",
 )
 @options.header
+@options.fresh_setup
 @options.allow
 @options.timeout
 @options.out
@@ -115,4 +116,5 @@ def _replay_race(args: SimpleNamespace) -> int:
         out=args.out,
         as_json=args.as_json,
         replay_path=args.file,
+        fresh_setup=args.fresh_setup,
     )

@@ -43,7 +43,7 @@ class Connections:
         self._senders: dict[socket.socket, str] = {}
 
     def admit(self, address: Address) -> None:
-        """Let the commands connect to the scratch database at this address."""
+        """Let the commands connect to the scratch database, or a stand-in, at this address."""
         self._rules.scratch.add(address)
         self._journal.add_once("own", "", place=_place(address))
 

@@ -54,7 +54,7 @@ class DestinationRules:
         resolvers: Collection[Host],
         look_up: Callable[[str], set[Host]] = look_up,
     ) -> None:
-        #: Where the scratch database is, as the commands were told.
+        #: Where the scratch database and the stand-ins are, as the commands were told.
         self.scratch: set[Address] = set()
         self._allow, self._look_up = allow, look_up
         self._resolvers = {*map(merge_localhost, resolvers)}

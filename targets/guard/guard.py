@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 from ...models.errors import UsageError
 from ..seccomp import Listener, Rule, SystemCall, start_filtered, why_unavailable
 from ..workspace import workspace
-from . import connections, files
-from .addresses import Address, host_of
+from . import connections, file_use, files
+from .addresses import LOCALHOST, Address, host_of
 from .allow import EVERYTHING, Allow
 from .destinations import DestinationRules, configured_resolvers
 from .journal import Journal, Limits
@@ -79,9 +79,23 @@ class Guard:
             self._thread = threading.Thread(target=self._serve, name="guard", daemon=True)
             self._thread.start()
 
-    def start(self, start: Callable[[], T], variables: Mapping[str, str], command: str) -> T:
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None
+
+    def admit(self, port: int) -> None:
+        """Let the commands connect to a port of our own on loopback."""
+        self._connections.admit(Address(LOCALHOST, port))
+
+    def start(
+        self,
+        start: Callable[[], T],
+        variables: Mapping[str, str],
+        command: str,
+        use: file_use.FileUse | None = None,
+    ) -> T:
         """Call `start`, which starts a process with these variables. `command` is from
-        `new_command`."""
+        `new_command`. `use` is shown every file that the process uses, which slows it down."""
         if self._thread is None:
             return start()
         url = urlsplit(variables["DATABASE_URL"])
@@ -91,10 +105,13 @@ class Guard:
             self._files.admit(Path(variables["DATABASE_URL"].partition(":///")[2]))
         if folder := variables.get("TMPDIR"):
             self._files.add_temporary_root(folder)
-        started, listener = start_filtered(start, self._rules)
-        self._listeners.add(listener)
-        self._when_readable(listener, partial(self._on_readable, listener, command))
-        return started
+
+        def take_over(listener: Listener) -> None:
+            self._listeners.add(listener)
+            self._when_readable(listener, partial(self._on_readable, listener, command, use))
+
+        more = (*file_use.RULES, _NO_IO_URING) if use else ()
+        return start_filtered(start, (*self._rules, *more), take_over)[0]
 
     def may_log_in_to(self, command: str, database: str) -> bool:
         """Asked of a login, through our own port, to another database of the user's server."""
@@ -137,8 +154,13 @@ class Guard:
                 self._handlers[descriptor]()
                 self._turns += 1
 
-    def _on_readable(self, listener: Listener, command: str) -> None:
+    def _on_readable(self, listener: Listener, command: str, use: file_use.FileUse | None) -> None:
         if (call := listener.receive()) is not None:
+            if use is not None:
+                use.see(listener, call)
+                if not any(rule.matches(call.name, call.arguments) for rule in self._rules):
+                    listener.answer(call)
+                    return
             error = self._decide(listener, call, command)
             if error is None:
                 if not (self._on_permitted and self._on_permitted(listener, call, command)):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlencode
 
 import psycopg
 from psycopg import sql
@@ -23,6 +23,7 @@ from ..scratch_database import Database
 from ..secrets import hide, remember
 from ..stores.store import OUT_OF_CONNECTIONS
 from .admin import connect, loopback_environment, parameters_of, set_deadlock_timeout, url_of
+from .database_copy import PostgresCopy
 from .monitor import ServerMonitor
 from .private_server import DURABLE, FAST, PrivateServer, private_server
 from .proxy import PostgresProxy
@@ -51,6 +52,7 @@ class PostgresSource(DatabaseSource):
     steps_shared_connections = True
     snapshot = PostgresSnapshot
     sql_session = PostgresSqlSession
+    copy = PostgresCopy
     monitor = ServerMonitor
     faults = ("cut", "lose-reply", "kill")
     error_attributes = ("sqlstate", "pgcode")
@@ -125,6 +127,16 @@ class PostgresSource(DatabaseSource):
         finally:
             with suppress(psycopg.Error, UsageError), connect(self._given) as admin:
                 _drop(admin, name)
+
+    def parts_of(self, url: str) -> dict[str, str]:
+        given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+        host, port, name = given["host"], given["port"], given["dbname"]
+        login = {"user": given["user"], "password": given.get("password", "")}
+        query = urlencode(
+            login | {k: given[k] for k in given.keys() & {"options"}}, quote_via=quote
+        )
+        jdbc = f"jdbc:postgresql://{host}:{port}/{name}?{query}"
+        return {"host": host, "port": port, "name": name, **login, "url": url, "jdbc": jdbc}
 
     def error_code(self, error: BaseException) -> str:
         return str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")

@@ -83,9 +83,12 @@ class Proxy(Interceptor):
         with suppress(BlockingIOError, ConnectionError):
             client, _ = listener.accept()
             self._state.connections_opened += 1
-            connection = self._new_connection(client, actor)
-            connection.on_close = self._on_close
-            self._connections.add(connection)
+            self.adopt(self._new_connection(client, actor))
+
+    def adopt(self, connection: ProxiedConnection) -> None:
+        """Hold and attribute its statements from now on."""
+        connection.on_close = self._on_close
+        self._connections.add(connection)
 
     def _on_close(self, connection: ProxiedConnection) -> None:
         self._connections.remove(connection)
@@ -150,7 +153,7 @@ class Proxy(Interceptor):
             self._cut_leaks()
         # A session that is ending still has its locks, so wait until it is gone.
         self._await_idle(every := self._connections.all)
-        idle = [each for each in every if not each.closed and not each.busy]
+        idle = [it for it in every if it.session.has_server and not (it.closed or it.busy)]
         requests = self._reset_requests([each.session for each in idle], forget_ids, unlock)
         for connection, request in zip(idle, requests, strict=True):
             if request:

@@ -25,6 +25,9 @@ class WireSession(ABC):
     """It does no I/O. Bytes come in through `from_client` and `from_server`, and go out in
     `to_client` and `to_server`."""
 
+    #: False for a stand-in's session, which has nothing to reset.
+    has_server = True
+
     def __init__(self, state: SchedulerState, opener: SteppedActor) -> None:
         self._state = state
         self.to_client, self.to_server = bytearray(), bytearray()

@@ -16,6 +16,7 @@ from ..scratch_database import Database
 from ..seccomp import why_unavailable
 from ..target import Target
 from ..workspace import workspace
+from .database_copy import SqliteCopy
 from .install import InstalledHolder
 from .interceptor import SqliteInterceptor
 from .paths import path_of, url_of
@@ -47,6 +48,7 @@ class SqliteSource(DatabaseSource):
     interceptor = SqliteInterceptor
     snapshot = SqliteSnapshot
     sql_session = SqliteSqlSession
+    copy = SqliteCopy
     monitor = _FileMonitor
     faults = ("lose-reply", "kill")
     is_embedded = True
@@ -70,6 +72,11 @@ class SqliteSource(DatabaseSource):
             yield Database("sqlite", url_of(file), holder=self.holder, program_holder=ProgramHolder)
         finally:
             shutil.rmtree(file.parent, ignore_errors=True)
+
+    def parts_of(self, url: str) -> dict[str, str]:
+        # Django and Laravel take the file's path as the database's name.
+        path = str(path_of(url))
+        return {"path": path, "name": path, "url": url, "jdbc": f"jdbc:sqlite:{path}"}
 
     def outage(self, error: str | None = None) -> str | None:
         if error is not None and (tells_of_a_full_disk(error) or is_full(self._folder)):

@@ -140,6 +140,10 @@ class CallsSubject(Injectable[CallsTrial]):
     def _reset(self) -> None:
         """Run the user's own reset, after the database has been restored."""
 
+    def _sent_outside(self) -> dict[str, Change]:
+        """What stand-ins were sent in the last trial, as if it were new rows."""
+        return {}
+
     def _reset_sessions(self, rows_only: bool = False) -> None:
         """End the transactions, and free the locks, of connections that were left open."""
         self.scheduler.reset_sessions(self.snapshot.caches_ids, unlock=not rows_only)
@@ -156,7 +160,7 @@ class CallsSubject(Injectable[CallsTrial]):
         self._thread_stops.callback(thread.stop)
         return thread.actor
 
-    def _run_alone(self, job: Callable[[], Any], timeouts: int = 1) -> str:
+    def _run_alone(self, job: Callable[[], Any], timeouts: float = 1) -> str:
         """Run the job on the thread of `SETUP`. Returns why it never ended, if it did not."""
         self._threads[SETUP].assign(job)
         self.scheduler.timeout = self.settings.timeout * timeouts
@@ -356,9 +360,10 @@ class CallsSubject(Injectable[CallsTrial]):
         # Nor are the statements of a reset logged, or those of a shared pool's background work.
         if plain and not (self.settings.has_reset or self.scheduler.shares_connections):
             snapshot.written = {table for each in written for table in each or ()}
+        trial.changes = self._sent_outside()
         if self.settings.has_check:
             return
-        trial.changes = self.background.without_its_tables(snapshot.changes(), trial)
+        trial.changes |= self.background.without_its_tables(snapshot.changes(), trial)
         if sent:
             rows = [{"channel": channel, "payload": payload} for channel, payload in sent]
             trial.changes[_NOTIFICATIONS] = Change(rows, [])

@@ -8,6 +8,7 @@ import html
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing, suppress
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from ....targets.secrets import remember_cookie, remember_credentials
 from ....targets.service import HOST
 from ...oracles.serial.answers import Answer, reply
 from .race_file import Call
-from .references import filled
+from .references import Scope
 
 _IN_A_PATH = "!#$%&'()*+,/:;=?@[]~"
 #: Stands for the service's address in a reply, since its port changes with each start.
@@ -29,6 +30,7 @@ _ADDRESS = "service"
 #: What a body has beyond this is compared by its digest, so that an endless one fills no memory.
 _MOST_BYTES = 32 << 20
 _SHOWN_OF_AN_ERROR = 150
+_MOST_PORTS = 3
 _TITLE = re.compile(r"<title>(.*?)</title>", re.DOTALL | re.IGNORECASE)
 
 
@@ -62,16 +64,30 @@ class _AsDeployed(DefaultCookiePolicy):
 class Client:
     """Keeps the replies and the cookies that the calls of `[[before]]` got."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope_at: Callable[[int], Scope]) -> None:
+        """`scope_at` gives what a request to the instance on that port may refer to."""
         # It never speaks TLS, and loading the certificates would take longer than a schedule.
         self._transport = httpx.HTTPTransport(verify=False)
-        self._replies: dict[str, dict[str, Any]] = {}
+        self.replies: dict[str, dict[str, Any]] = {}
+        self._scope_at = scope_at
+        #: By a call's name: what is sent to each port, and the cookies that go to all of them.
+        self._prepared: dict[str, dict[int, Prepared]] = defaultdict(dict)
+        self._cookie_headers: dict[str, str | None] = {}
         self._cookies: dict[str, httpx.Cookies] = defaultdict(
             lambda: httpx.Cookies(CookieJar(_AsDeployed()))
         )
 
-    def prepare(self, call: Call) -> Prepared:
-        path, given, data, form, text = filled(call.sent, self._replies)
+    def prepare(self, call: Call, port: int) -> Prepared:
+        by_port = self._prepared[call.name]
+        if port not in by_port:
+            # With `restart`, each schedule has new ports.
+            for oldest in [*by_port][:-_MOST_PORTS]:
+                del by_port[oldest]
+            by_port[port] = self._prepare(call, port)
+        return by_port[port]
+
+    def _prepare(self, call: Call, port: int) -> Prepared:
+        path, given, data, form, text = self._scope_at(port).filled(call.sent)
         remember_credentials({"path": path, "headers": given, "json": data, "form": form})
         path = str(path).removeprefix(f"http://{_ADDRESS}")
         if not path.startswith("/"):
@@ -90,8 +106,8 @@ class Client:
             call.method, quote(path, _IN_A_PATH, errors="replace"), encoded, headers
         )
         self._cookies[call.user].set_cookie_header(request := self._request(prepared, None))
-        if "cookie" in request.headers:
-            headers["cookie"] = request.headers["cookie"]
+        if cookie := self._cookie_headers.setdefault(call.name, request.headers.get("cookie")):
+            headers["cookie"] = cookie
         headers |= {name.lower(): str(value).strip() for name, value in given.items()}
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable()):
@@ -104,7 +120,7 @@ class Client:
         return self._exchange(request, port)[0]
 
     def send_and_keep(self, call: Call, port: int) -> Answer:
-        answer, response = self._exchange(self.prepare(call), port)
+        answer, response = self._exchange(self.prepare(call, port), port)
         self._cookies[call.user].extract_cookies(response)
         cookies = {each.name: each.value or "" for each in self._cookies[call.user].jar}
         for name, value in cookies.items():
@@ -114,7 +130,9 @@ class Client:
         return answer
 
     def keep(self, call: Call, answer: Answer, **parts: Any) -> None:
-        self._replies[call.name] = {"text": answer.body.strip(), "json": parsed(answer), **parts}
+        self.replies[call.name] = {"text": answer.body.strip(), "json": parsed(answer), **parts}
+        self._prepared.clear()
+        self._cookie_headers.clear()
 
     def _request(self, prepared: Prepared, port: int | None) -> httpx.Request:
         method, path, body, headers = prepared

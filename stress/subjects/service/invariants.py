@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ....models.errors import UsageError
 from ....reports.text import clipped
 from ....targets.database_source import SqlError, SqlSession
+from .references import Scope
 
 
 class Invariants:
-    def __init__(self, queries: Sequence[str], sql: SqlSession) -> None:
-        self._queries, self._sql = queries, sql
+    def __init__(self, queries: Sequence[str], sql: SqlSession, scope: Callable[[], Scope]) -> None:
+        self._queries, self._sql, self._scope = queries, sql, scope
 
     def refuse_false_ones(self) -> None:
         """Before any request. One that is NULL then may only be waiting for its first row."""
@@ -35,7 +36,7 @@ class Invariants:
         """An invariant may give a row for each thing that it is about. None stands for NULL."""
         named = f"The invariant `{_one_line(query, 100)}`"
         try:
-            rows = self._sql.read(query)
+            rows = self._sql.read(self._scope().text(query) if "${" in query else query)
         except SqlError as error:
             raise UsageError(f"{named} failed: {error}. Correct its SQL.") from None
         if any(len(row) != 1 or row[0] not in (True, False, None) for row in rows):

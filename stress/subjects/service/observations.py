@@ -79,6 +79,8 @@ class AnswersSeen:
         self.succeeded: set[str] = set()
         #: The same, for what it met in place of a success.
         self._met: dict[str, str] = {}
+        #: The tables that any trial has changed, with those of the stand-ins.
+        self.tables: set[str] = set()
 
     @staticmethod
     def of_all(parts: Iterable[AnswersSeen]) -> AnswersSeen:
@@ -86,6 +88,7 @@ class AnswersSeen:
         whole = AnswersSeen()
         for part in parts:
             whole.succeeded |= part.succeeded
+            whole.tables |= part.tables
             whole._met = part._met | whole._met
             for name, by_status in part._first.items():
                 for status, seen in by_status.items():
@@ -94,6 +97,7 @@ class AnswersSeen:
 
     def add(self, calls: dict[str, Call], trial: CallsTrial) -> None:
         """`calls` are by their actors' names."""
+        self.tables.update(trial.changes)
         for actor in trial.callers:
             call, answer = calls[actor], trial.results[actor]
             if not isinstance(answer, Answer):

@@ -22,10 +22,13 @@ from .forked_workers import ForkedWorkers
 from .isolation import Isolation, NotIsolated
 from .limits import HIGHEST_LIMIT
 from .observations import AnswersSeen
-from .outside import NeedsOutside
 from .pair_search import Found, PairResult
 from .progress import Progress, duration
 from .race_file import Call, RaceFile
+from .references import same_spelling
+from .refused import NeedsOutside
+from .setup_cache import SetupCache
+from .stand_ins import caveats_of
 from .worker import LateSql, Plan, Worker
 
 TERMS = Terms(
@@ -57,6 +60,7 @@ class PairRaces:
         on_run: Callable[[Run, bool], None],
         say: Callable[[str], None],
         show: Callable[[str], None],
+        cache: SetupCache,
     ) -> None:
         """Each of `picked` names a request, or a pair; with none, all pairs are raced.
 
@@ -67,7 +71,7 @@ class PairRaces:
         pairs = [_pair_of(group, file)] if group else _pairs(path, file, picked)
         deadline = time.monotonic() + (settings.budget or math.inf)
         pinned = (replay, group) if replay and group else None
-        self._plan = Plan(file, path.resolve().parent, settings, pairs, pinned, deadline)
+        self._plan = Plan(file, path.resolve().parent, settings, pairs, pinned, deadline, cache)
         self._path, self._on_run, self._say, self._show = path, on_run, say, show
         self._is_part = bool(picked) and len(pairs) < len(_pairs(path, file, ()))
         self._progress = Progress(len(pairs))
@@ -202,6 +206,10 @@ class PairRaces:
         if not self.findings:
             self._last_notes += answers.notes(plan.calls)
         self.reasons += filter(None, map(answers.why_never_succeeded, plan.calls))
+        self._last_notes += subject.stand_ins.notes(answers.tables)
+        is_whole = not (self.findings or self._is_part or plan.replay)
+        uncalled = self.reasons if is_whole else self._last_notes
+        uncalled += subject.stand_ins.never_called(answers.tables)
         # With invariants and no statements in sight, nothing tells what was written.
         can_tell = shares or not plan.settings.has_check
         if can_tell and not any(map(baseline.wrote, baseline.first.values())):
@@ -232,7 +240,11 @@ class PairRaces:
         if result.verdict == "pass":
             sampled = [ONLY_SAMPLED] * any(each.only_sampled for each in pairs)
             result.caveat = ", and ".join(
-                [*["only some pairs were raced"] * self._is_part, *sampled]
+                [
+                    *["only some pairs were raced"] * self._is_part,
+                    *sampled,
+                    *caveats_of(self._plan.file),
+                ]
             )
         return result
 
@@ -267,6 +279,7 @@ def _what_held(groups: Sequence[CallGroup], pairs: int) -> str:
 
 def _pairs(path: Path, file: RaceFile, picked: Sequence[Sequence[str]]) -> list[tuple[Call, ...]]:
     names = [call.name for call in file.request]
+    picked = [[*map(same_spelling, each)] for each in picked]
     for name in (name for each in picked for name in each if name not in names):
         raise UsageError(f"{path} has no request {name!r:.40}. {nearest(name, names)}")
     requests = {each[0] for each in picked if len(each) == 1}
@@ -280,7 +293,7 @@ def _pairs(path: Path, file: RaceFile, picked: Sequence[Sequence[str]]) -> list[
 
 def _group_of(replay: RaceReplay, path: Path, file: RaceFile) -> CallGroup:
     calls = {call.name: call for call in file.request}
-    names = [label.partition(":")[0] for label in replay.calls.values()]
+    names = [file.find(label) for label in replay.calls.values()]
     for name in (name for name in names if name not in calls):
         raise UsageError(
             f"The finding is of the request {name!r:.40}, which {path} does not have. "

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,30 @@ import msgspec
 from ....models.errors import UsageError
 from ....models.profile import DATABASES, Profile
 from ....models.spelling import nearest
+from ....reports.replay_file import file_mark
+from ....targets.database_kinds import kind_of
 from ....targets.guard.allow import parse_allow
 from ....targets.secrets import hide, remember_credentials
-from .references import check_references
+from .references import (
+    DATABASE,
+    OF_A_REPLY,
+    OF_A_STAND_IN,
+    OF_THE_DATABASE,
+    Scope,
+    check_reference,
+    references_in,
+    same_spelling,
+)
+from .shell import references_in_command
 
-_NAME = re.compile(r"[\w-]{1,40}", re.ASCII)
+#: A file must stay below these, which are far above any real use.
+_CALLS, _MEGABYTES = 5000, 200
+_LONGEST_NAME, _LONGEST_WAIT = 100, 86400
+_OUR_VARIABLES = ("DATABASE_URL", "PORT")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _BODIES = ("json", "form", "body")
 _TYPES = {"str": "a string", "array": "a list", "object": "a table", "bool": "true or false"}
-_TYPES["int"] = "a number"
+_TYPES |= {"int": "a whole number", "float": "a number"}
 
 
 class Call(msgspec.Struct, kw_only=True):
@@ -46,9 +62,31 @@ class Call(msgspec.Struct, kw_only=True):
         return hide(f"{self.name}: {self.run or f'{self.method} {self.path}'}")
 
     @property
+    def file_name(self) -> str:
+        """Its name as part of a file's name. Three must fit into 255 bytes."""
+        kept = (
+            it if unicodedata.category(it)[0] in "LMN" or it in "-_" else "_" for it in self.name
+        )
+        plain = "".join(kept).encode()[:60].decode(errors="ignore")
+        return plain if plain == self.name else f"{plain}_{file_mark(self.name.encode().hex())}"
+
+    @property
     def sent(self) -> list[Any]:
         """The parts that may refer to earlier replies."""
         return [self.path, self.headers, self.json, self.form, self.body]
+
+
+class Outside(msgspec.Struct, kw_only=True):
+    """A stand-in for something that the service calls."""
+
+    name: str = ""
+    smtp: bool = False
+    status: int | None = None
+    headers: dict[str, str] = {}
+    json: Any = None
+    body: str | None = None
+    #: False for one that is only asked, such as for a token, and may be asked any number of times.
+    compare: bool = True
 
 
 class RaceFile(msgspec.Struct, kw_only=True):
@@ -65,23 +103,36 @@ class RaceFile(msgspec.Struct, kw_only=True):
     instances: int = 2
     #: Whether to start the service anew for each schedule, to clear its memory.
     restart: bool = False
+    #: How many seconds the service may take to answer, and `setup` to end.
+    start_timeout: float = 300
+    setup_timeout: float = 1800
+    outside: list[Outside] = []
     #: Made once and in order, before the database's state is saved.
     before: list[Call] = []
     request: list[Call] = []
 
+    def find(self, label: str) -> str:
+        """The name of the request that has, or once had, this label. A name may hold a colon."""
+        fitting = [call for call in self.request if label.startswith(hide(f"{call.name}: "))]
+        fitting.sort(key=lambda call: (call.label.startswith(label), len(call.name)))
+        return fitting[-1].name if fitting else label.partition(": ")[0]
+
+
+_TABLES: dict[str, type[Call | Outside]] = {"before": Call, "request": Call, "outside": Outside}
+
 
 def read_race_file(path: Path) -> RaceFile:
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
+        document = tomllib.loads(_text_of(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise UsageError(f"Cannot read {path}. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Correct it.") from None
-    remember_credentials([document, os.environ])
     try:
         _check_keys(document)
+        remember_credentials([document, os.environ])
         file = msgspec.convert(document, RaceFile)
         _complete(file)
         parse_allow(file.allow, path.parent)
@@ -92,64 +143,148 @@ def read_race_file(path: Path) -> RaceFile:
     return file
 
 
+def _text_of(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_MEGABYTES * 10**6)
+    if len(data) == _MEGABYTES * 10**6:
+        raise UsageError(f"{path} is too large. A race file must be under {_MEGABYTES} MB.")
+    return data.decode("utf-8-sig")
+
+
 def _in_toml_terms(error: str) -> str:
     found = re.fullmatch(r"Expected `(\w+).*?`, got `\w+` - at `\$\.(.*)`", error)
     if found is None:
         return error
-    if found[2] in ("before", "request"):
+    if found[2] in _TABLES:
         return f"each {found[2]} must begin with the line [[{found[2]}]]"
     place = re.sub(r"\[(\d+)\]", lambda index: f" {int(index[1]) + 1}", found[2])
     place = place.replace("[...]", "").replace(".", ", ")
     return f"{place} must {'hold' if '[...]' in error else 'be'} {_TYPES.get(found[1], found[1])}"
 
 
-def _tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for key in ("before", "request"):
-        tables = document.get(key)
+def _tables(document: dict[str, Any]) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    for kind in _TABLES:
+        tables = document.get(kind)
         for number, table in enumerate(tables if isinstance(tables, list) else (), 1):
             if isinstance(table, dict):
-                yield f"{key} {number}", table
+                yield kind, number, table
 
 
 def _check_keys(document: dict[str, Any]) -> None:
-    top, inner = RaceFile.__struct_fields__, Call.__struct_fields__
+    top, tables = RaceFile.__struct_fields__, list(_tables(document))
+    if len(tables) >= _CALLS:
+        raise ValueError(
+            f"it has {len(tables):,} requests and other tables. A race file must have fewer than "
+            f"{_CALLS:,}."
+        )
     for key in (key for key in document if key not in top):
-        remedy = "It belongs below a [[request]]." if key in inner else nearest(key.lower(), top)
+        homes = [kind for kind in ("request", "outside") if key in _TABLES[kind].__struct_fields__]
+        remedy = f"It belongs below [[{homes[0]}]]." if homes else nearest(key.lower(), top)
         raise ValueError(f"unknown key {key!r:.40}. {remedy}")
-    for place, table in _tables(document):
+    for kind, number, table in tables:
+        inner = _TABLES[kind].__struct_fields__
         for key in (key for key in table if key not in inner):
             remedy = "Move it above the first table." if key in top else nearest(key.lower(), inner)
-            raise ValueError(f"unknown key {key!r:.40} in {place}. {remedy}")
+            raise ValueError(f"unknown key {key!r:.40} in {kind} {number}. {remedy}")
 
 
 def _complete(file: RaceFile) -> None:
     """Fill in names and methods, and refuse what cannot be run."""
-    if file.database not in DATABASES:
-        raise ValueError(
-            f"unknown database {file.database!r:.40}. {nearest(file.database, DATABASES)}"
-        )
+    for reference in references_in([file.database, file.allow]):
+        if "." in reference:
+            raise ValueError("database and allow can refer only to variables of the environment.")
+        check_reference("database or allow", reference, (), {})
+    file.database, file.allow = Scope(os.environ, {}).filled([file.database, file.allow])
+    file.database = _kind_of_database(file.database)
     if file.instances not in (1, 2):
         raise ValueError(
             "instances must be 1 or 2. Two stand for any number, since each request gets its own."
         )
+    if not all(0 < each <= _LONGEST_WAIT for each in (file.start_timeout, file.setup_timeout)):
+        raise ValueError(
+            f"start_timeout and setup_timeout are in seconds, above 0 and up to {_LONGEST_WAIT}."
+        )
     if not file.request:
         raise ValueError("it has nothing to race. Add a [[request]] with a path.")
-    for name in file.env.keys() & {"DATABASE_URL", "PORT"}:
+    for name in file.env.keys() & _OUR_VARIABLES:
         raise ValueError(f"env sets {name}, which is deadheat's to set. Leave it out.")
     commands = [file.serve, file.setup, *(call.run for call in (*file.before, *file.request))]
     if "\0" in "".join([*commands, *file.env, *file.env.values()]) or "=" in "".join(file.env):
         raise ValueError("a command or a variable has a character that none may have. Remove it.")
-    names: list[str] = []
-    for key, calls in (("before", file.before), ("request", file.request)):
-        for number, call in enumerate(calls, 1):
-            call.name = call.name or f"{key}{number}"
-            if not _NAME.fullmatch(call.name) or call.name in names:
+    _give_names(file)
+    for outside in file.outside:
+        _check_outside(outside)
+    for call in (*file.before, *file.request):
+        _complete_call(call, file)
+    _check_references(file)
+
+
+def _kind_of_database(name: str) -> str:
+    if "://" in name:
+        raise ValueError("database must be the name of a kind. Give a server's URL with --db.")
+    try:
+        return kind_of(name)
+    except UsageError:
+        remedy = nearest(name.lower(), DATABASES)
+        raise ValueError(f"unknown database {name!r:.40}. {remedy}") from None
+
+
+def _give_names(file: RaceFile) -> None:
+    """A request may have a stand-in's name, since nothing can refer to a request."""
+    calls, referable = set[str](), {DATABASE}
+    for kind in _TABLES:
+        for number, each in enumerate(getattr(file, kind), 1):
+            each.name = name = same_spelling(each.name.strip()) or f"{kind}{number}"
+            has_a_control = any(unicodedata.category(it) in ("Cc", "Zl", "Zp") for it in name)
+            if len(name) > _LONGEST_NAME or has_a_control or {"{", "}"} & set(name):
                 raise ValueError(
-                    f"{key} {number} needs a name of its own, of letters, digits, - and _."
+                    f"the name of {kind} {number} must be one line of up to {_LONGEST_NAME} "
+                    "characters, with no { or }."
                 )
-            _complete_call(call, file)
-            check_references(call.name, call.sent, names[: len(file.before)])
-            names.append(call.name)
+            for taken in [calls] * (kind != "outside") + [referable] * (kind != "request"):
+                if name in taken:
+                    raise ValueError(f"{kind} {number} needs a name of its own: {name} is taken.")
+                taken.add(name)
+
+
+def _check_outside(outside: Outside) -> None:
+    name, bodies = outside.name, [it for it in (outside.json, outside.body) if it is not None]
+    if outside.smtp and (bodies or outside.headers or outside.status is not None):
+        raise ValueError(f"{name} has smtp = true, so it takes no status, headers, json or body.")
+    if len(bodies) > 1:
+        raise ValueError(f"{name} has both json and body. Keep one.")
+    if outside.status is not None and not 200 <= outside.status < 600:
+        raise ValueError(f"{name} has the status {outside.status}. Give one from 200 to 599.")
+    if not all(map(_TOKEN.fullmatch, outside.headers)):
+        raise ValueError(f"{name} has a header's name that HTTP does not allow.")
+
+
+def _check_references(file: RaceFile) -> None:
+    """A value of `env` may use the earlier ones, and a call the replies to earlier ones."""
+    given = [*_OUR_VARIABLES]
+    things: dict[str, Collection[str]] = {DATABASE: OF_THE_DATABASE}
+    things |= {outside.name: OF_A_STAND_IN for outside in file.outside}
+
+    def check(user: str, tree: Any, command: str = "") -> None:
+        for reference in references_in(tree):
+            check_reference(user, reference, given, things)
+        for reference in references_in_command(command):
+            check_reference(user, reference, [*given, *os.environ], things)
+
+    for name, value in file.env.items():
+        check(f"{name} in env", value)
+        given.append(name)
+    check("serve", None, file.serve)
+    check("setup", None, file.setup)
+    check("seed", file.seed)
+    for outside in file.outside:
+        check(outside.name, [outside.headers, outside.json, outside.body])
+    for call in file.before:
+        check(call.name, call.sent, call.run)
+        things[call.name] = ("text", "json") if call.run else OF_A_REPLY
+    for call in file.request:
+        check(call.name, call.sent, call.run)
+    check("an invariant", file.invariants)
 
 
 def _complete_call(call: Call, file: RaceFile) -> None:

@@ -20,6 +20,7 @@ from ....targets.guard.guard import guarding
 from ....targets.guard.refusals import Refusals
 from ....targets.scratch_database import Database
 from ....targets.seccomp import Listener, SystemCall
+from ....targets.snapshot import Change
 from ....targets.stepping.idle_detection import Processes
 from ....targets.stepping.statements import ParsedSql
 from ....targets.stepping.stepped_actor import SteppedActor
@@ -34,13 +35,15 @@ from ..calls.threads import ActorThread
 from ..calls.trial import CallsTrial
 from .application import Application
 from .call_group import CallGroup
-from .client import Failure, Prepared
+from .client import Failure
 from .invariants import Invariants
 from .isolation import Isolation, NotIsolated
 from .observations import AnswersSeen, Meetings
-from .outside import Outside
 from .race_file import Call, RaceFile
+from .refused import RefusalWatch
 from .set_up import SetUp
+from .setup_cache import SetupCache
+from .stand_ins import StandIns
 
 _ACTORS = (*map(actor_name, range(3)), SETUP)
 #: How long a service that has dropped a connection may take to be seen to have died.
@@ -63,6 +66,7 @@ class ServiceSubject(CallsSubject):
         stack: ExitStack,
         notes: list[str],
         isolation: Isolation,
+        cache: SetupCache,
     ) -> None:
         """`notes` is added to as `stack` closes, which may also raise NeedsOutside."""
         database = stack.enter_context(source.scratch())
@@ -74,7 +78,6 @@ class ServiceSubject(CallsSubject):
         self.on_trial: Callable[[CallGroup], None] = lambda group: None
         #: By name, every call that has been chosen so far.
         self._chosen: dict[str, Call] = {}
-        self._prepared: dict[str, Prepared] = {}
         self._answers, self.meetings = AnswersSeen(), Meetings()
         #: Those that every group's result has.
         self._common_gaps: dict[str, None] | None = None
@@ -84,7 +87,7 @@ class ServiceSubject(CallsSubject):
         self._struck = False
         self._sql = stack.enter_context(closing(source.sql_session(database)))
         self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
-        self.invariants = Invariants(file.invariants, self._sql)
+        self.invariants = Invariants(file.invariants, self._sql, lambda: self.application.scope())
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)
         allow = parse_allow(file.allow, folder)
         rules = source.service_holder.guard_rules if file.instances > 1 else ()
@@ -92,6 +95,8 @@ class ServiceSubject(CallsSubject):
             guarding(allow, rules, self._pass_on) if rules else isolation.guarding(allow)
         )
         scheduler.processes.guard_progress = guard.progress
+        stand_ins = StandIns(file.outside, scheduler, self._setup_actor, guard)
+        self.stand_ins, self._cache = stack.enter_context(closing(stand_ins)), cache
         self.application = Application(
             file,
             folder,
@@ -102,13 +107,16 @@ class ServiceSubject(CallsSubject):
             watch=scheduler.processes.watch,
             alone=self._alone,
             on_port=isolation.given_ports.add,
+            parts_of=source.parts_of,
+            stand_ins=stand_ins,
+            say=cache.say,
         )
         stack.callback(self.application.close)
         if database.relay is not None:
             scheduler.may_log_in_to = self.application.may_log_in_to
         self._isolation = isolation
         self._refusals = Refusals(guard.journal, allow, in_race_file=True)
-        self._outside = Outside(self.application, self._refusals, database.url)
+        self._outside = RefusalWatch(self.application, self._refusals, database.url)
         stack.enter_context(self._outside.concluding(self._settle_at_last, notes))
         self._set_up()
 
@@ -222,7 +230,7 @@ class ServiceSubject(CallsSubject):
             return
         deadline, commits = time.monotonic() + seconds, self.snapshot.commits()
         while time.monotonic() < deadline and not until():
-            time.sleep(_POLL_SECONDS)
+            self.scheduler.poller.poll(_POLL_SECONDS)
             if commits != (commits := self.snapshot.commits()):
                 self.scheduler.unseen.add_background(_A_COMMIT)
 
@@ -257,23 +265,23 @@ class ServiceSubject(CallsSubject):
         return actor is not None and self._threads[actor].holder.take(listener, call)
 
     def _set_up(self) -> None:
-        set_up = SetUp(self.file, self.application, self._sql)
+        set_up = SetUp(self.file, self.application, self.source, self._sql, self._cache)
         set_up.make_tables()
         # The set-up may have changed the database's defaults, which only new sessions see.
         self.scheduler.reuse_sessions()
         set_up.fill_tables()
-        requests = (call for call in self.file.request if not call.run)
-        self._prepared = {call.name: self.application.client.prepare(call) for call in requests}
         self._reset_sessions()
         self.snapshot.take()
 
-    def _alone(self, what: str, job: Callable[[], Any]) -> Any:
+    def _alone(self, what: str, job: Callable[[], Any], seconds: float = 0) -> Any:
         """The job's result, or its Failure."""
-        if self._run_alone(job, SETUP_TIMEOUTS):
+        limit = seconds or self.settings.timeout * SETUP_TIMEOUTS
+        if self._run_alone(job, limit / self.settings.timeout):
             raise UsageError(
-                f"{what} did not end within {self.settings.timeout * SETUP_TIMEOUTS:g} s. If it is "
-                f"just slow, raise --timeout.{self.application.end_of_log()}"
+                f"{what} did not end within {limit:g} s. If it is just slow, raise "
+                f"{'setup_timeout' if seconds else '--timeout'}.{self.application.end_of_log()}"
             )
+        self.stand_ins.await_last_calls()
         thread = self._threads[SETUP]
         if thread.raised and not isinstance(thread.result, Failure):
             raise thread.result
@@ -327,10 +335,12 @@ class ServiceSubject(CallsSubject):
             job = partial(application.run, actor, call.run)
         else:
             service = application.instances[instance]
-            job = partial(application.client.send, self._prepared[call.name], service.port)
+            request = application.client.prepare(call, service.port)
+            job = partial(application.client.send, request, service.port)
             application.actor_of[service.name] = actor
             processes.guard_progress = self._guard.progress
             processes.watch(service.process.pid)
+            self.stand_ins.wait_for_them_in(processes)
         late = self.background.delays.get(call.label, 0)
         if self.steps and actor != SETUP:
             return partial(self._threads[actor].holder.step_during, job, processes.are_idle, late)
@@ -345,7 +355,8 @@ class ServiceSubject(CallsSubject):
         same = partial(play, prefix=order) if self.steps else act
         with self._outside.watching_calls(partial(self._run_again, self.group, same)):
             self._isolation.is_in_a_call = True
-            schedule = act(self.scheduler)
+            with self.stand_ins.recording(self.steps, self._keeps_rows):
+                schedule = act(self.scheduler)
             self._isolation.is_in_a_call = False
         order += [turn.actor for turn in schedule.turns]
         return schedule
@@ -368,6 +379,9 @@ class ServiceSubject(CallsSubject):
                 raise UsageError(
                     f"The service {ending} during {during}.{self.application.end_of_log()}"
                 )
+
+    def _sent_outside(self) -> dict[str, Change]:
+        return self.stand_ins.changes()
 
     def _check(self, trial: CallsTrial) -> str | None:
         return self.invariants.failure()

@@ -16,6 +16,7 @@ from .call_group import CallGroup
 from .isolation import Isolation
 from .pair_search import PairResult, PairSearch
 from .race_file import Call, RaceFile
+from .setup_cache import SetupCache
 from .subject import ServiceSubject
 
 
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
     replay: tuple[RaceReplay, CallGroup] | None
     #: When the budget ends, on the monotonic clock.
     deadline: float
+    cache: SetupCache
 
     @property
     def calls(self) -> list[Call]:
@@ -57,7 +59,7 @@ class Worker:
         """Start the application, and try each call alone. `notes` is added to as `stack` closes."""
         self._plan = plan
         self.subject = ServiceSubject(
-            plan.settings, plan.file, plan.folder, source, stack, notes, isolation
+            plan.settings, plan.file, plan.folder, source, stack, notes, isolation, plan.cache
         )
         self.subject.invariants.refuse_false_ones()
         self.baseline = Baseline(self.subject)

@@ -33,7 +33,7 @@ class _Suspect(NamedTuple):
     again: Callable[[], object]
 
 
-class Outside:
+class RefusalWatch:
     def __init__(self, application: Application, refusals: Refusals, url: str) -> None:
         self._application, self._refusals = application, refusals
         path = url.partition(":///")[2]
