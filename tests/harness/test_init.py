@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 from node_packages import EXAMPLE, SQLITE_EXAMPLE, node_modules, npm
+from paths import ROOT
 
 from deadheat.harness.cli import main
 from deadheat.models.result import ENGINES
+from deadheat.stress.subjects.service.race_file import read_race_file
 
 CORE = {"claims": "one-winner", "transcript": "contiguous-batch", "own": "matches-model"}
 EXAMPLES = {"postgres": EXAMPLE, "sqlite": SQLITE_EXAMPLE}
@@ -49,6 +51,32 @@ def test_in_a_node_project_it_writes_typescript_and_leaves_the_package_alone(ini
     assert (code, tree(tmp_path)["package.json"]) == (0, b"{}")
     assert "claims-store/src/store.ts" in tree(tmp_path)
     assert "  cd claims-store\n" in said
+
+
+@pytest.mark.parametrize("example", ["django_shop", "fastapi_shop", "express_shop"])
+def test_in_a_web_project_it_writes_a_race_file_and_never_overwrites_one(init, tmp_path, example):
+    original = ROOT / "examples" / "applications" / example
+    left_out = shutil.ignore_patterns("race.toml", "node_modules", ".deadheat")
+    copy = shutil.copytree(original, tmp_path / "app", ignore=left_out)
+    assert init("app")[0] == 0
+    ours, real = (read_race_file(each / "race.toml") for each in (copy, original))
+    assert ours.serve == real.serve and ours.setup == real.setup.partition(" &&")[0]
+    assert [it.path for it in ours.request] == [real.request[0].path.replace("X", "1")]
+    before = tree(copy)
+    assert (init("app")[0], tree(copy)) == (2, before)
+    assert init("app", "--contract", "claims")[0] == 0
+
+
+def test_it_knows_rails(init, tmp_path):
+    routes = "resources :orders\npost 'coupons/:id/redeem', to: 'coupons#redeem'"
+    files = {"bin/rails": "#!", "db/schema.rb": "#", "config/routes.rb": routes}
+    for name, text in {**files, "config/database.yml": "adapter: sqlite3"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert init()[0] == 0
+    file = read_race_file(tmp_path / "race.toml")
+    assert (file.setup, file.database) == ("bin/rails db:schema:load", "sqlite")
+    assert [each.path for each in file.request] == ["/coupons/1/redeem", "/orders"]
 
 
 def test_it_makes_the_folder_named_and_both_contracts_fit_in_one(init, tmp_path):

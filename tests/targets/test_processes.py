@@ -4,7 +4,9 @@ import fcntl
 import subprocess
 import sys
 
-from deadheat.targets.processes import Fork, Program
+import pytest
+
+from deadheat.targets.processes import Fork, Program, end_of_log
 
 
 def test_a_program_that_heeds_its_input_ends_by_itself():
@@ -50,3 +52,19 @@ def test_once_a_program_is_stopped_the_locks_of_its_children_are_free(tmp_path, 
     with lock.open("w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     assert holder != program.pid
+
+
+@pytest.mark.parametrize(
+    ("crash", "shown"),
+    [
+        ("panic: bad setting\n\ngoroutine 1 [running]:", "panic: bad setting"),
+        ('Traceback (most recent call last):\n  File "a.py"\nKeyError: 1', "KeyError: 1"),
+        ("TypeError: no x\n    at f (/a.js:1:2)\n    at g (/a.js:3:4)", "TypeError: no x"),
+        ('Exception in thread "main" a.B: no\n\tat a.C.d(C.java:1)', "a.B: no"),
+        ("thread 'main' panicked at a.rs:1:2:\nno config", "no config"),
+        ("a.rb:1:in `b': no config (KeyError)\n\tfrom c.rb:2", "no config (KeyError)"),
+    ],
+)
+def test_the_end_of_a_log_comes_with_the_crash_that_is_far_above_it(crash, shown):
+    assert shown in end_of_log(f"starting\n{crash}\n" + "more\n" * 9000)
+    assert "Further up" not in end_of_log("more\n" * 9000 + crash)

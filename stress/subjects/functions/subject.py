@@ -254,7 +254,7 @@ class FunctionsSubject(CallsSubject):
         if self._threads[SETUP].raised:
             raise UsageError(f"{what} raised {summary(self._threads[SETUP].result)}.{hint}")
 
-    def _run_alone(self, job: Callable[[], Any], timeouts: int = 1) -> str:
+    def _run_alone(self, job: Callable[[], Any], timeouts: float = 1) -> str:
         with self._between_schedules():
             why = super()._run_alone(self._job(SETUP, job), timeouts)
         # Its statements are not logged, so the sentence about the last one would be wrong.

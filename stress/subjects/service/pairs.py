@@ -243,7 +243,7 @@ class PairRaces:
                 [
                     *["only some pairs were raced"] * self._is_part,
                     *sampled,
-                    *caveats_of(self._plan.file),
+                    *caveats_of(self._plan.file, result.notes),
                 ]
             )
         return result

@@ -27,7 +27,7 @@ from .references import Scope
 _TO_BE_IDLE, _PAUSE = 0.5, 0.0003
 #: How long the calls that follow the replies of `[[before]]` are waited for.
 _AFTER_THE_SET_UP = 0.5
-_WITH_INVARIANTS = "what the stand-ins were sent was not compared"
+_NOT_AWAITED = "No request waited for the calls"
 
 
 class StandIns:
@@ -116,7 +116,7 @@ class StandIns:
     def notes(self, tables: Collection[str]) -> Iterator[str]:
         for each in (each for each in self._all if each.is_compared):
             if shapes := each.uncompared():
-                yield f"No request waited for the calls `{shapes[0]}`, so they were not compared."
+                yield f"{_NOT_AWAITED} `{shapes[0]}`, so they were not compared."
             elif each.count and each.table not in tables:
                 yield f"The stand-in {each.name} was called, but by no request that was raced."
 
@@ -125,9 +125,11 @@ class StandIns:
             each.close()
 
 
-def caveats_of(file: RaceFile) -> list[str]:
-    """Invariants judge in place of the serial orders, and no query can see a stand-in."""
-    return [_WITH_INVARIANTS] * bool(file.invariants and any(it.compare for it in file.outside))
+def caveats_of(file: RaceFile, notes: Sequence[str]) -> list[str]:
+    # Invariants judge in place of the serial orders, and no query can see a stand-in.
+    if file.invariants and any(each.compare for each in file.outside):
+        return ["what the stand-ins were sent was not compared"]
+    return ["some outside calls were not compared"] * any(_NOT_AWAITED in it for it in notes)
 
 
 def _answer(outside: Outside, scope: Scope) -> FixedAnswer:

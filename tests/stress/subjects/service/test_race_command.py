@@ -67,7 +67,7 @@ def test_a_login_is_used_and_its_credentials_are_in_no_report(race, tmp_path, mo
     [finding] = done.json["findings"]
     assert "The invariant is false" in finding["summary"]
     assert [s["parameters"] for s in finding["steps"] if "length" in s["sql"]] == [["***"]] * 2
-    written = "".join(path.read_text() for path in (tmp_path / ".deadheat").iterdir())
+    written = "".join(path.read_text() for path in (tmp_path / ".deadheat").glob("*.*"))
     for secret in ("hunter2", "from-the-environment"):
         assert secret not in written + done.out + done.err
 
@@ -122,10 +122,30 @@ def test_what_proves_nothing_is_no_pass(race, ways, rest, code, told):
     ],
 )
 def test_a_service_that_never_answers_is_shown_its_log(race, serve, told):
-    done = race(serve=serve, flags=["--timeout", 1])
+    done = race("", "start_timeout = 2\n" + REDEEM, serve=serve)
     assert done.code == 2
     assert told in done.err
     assert "warming up" in done.err
+
+
+def test_a_slow_start_has_a_limit_of_its_own(race):
+    done = race(
+        serve=f"sleep 7; {PROGRAM}", rest="instances = 1\n" + REDEEM, flags=["--timeout", 2]
+    )
+    assert done.code == 1, done
+
+
+def test_a_long_setup_has_a_limit_of_its_own(deadheat, tmp_path):
+    (tmp_path / "race.toml").write_text(
+        f'serve = "x"\nsetup = "sleep 60"\nsetup_timeout = 1\n{REDEEM}'
+    )
+    done = deadheat("race", "race.toml", "--db=SQLite")
+    assert done.code == 2 and "within 1 s. If it is just slow, raise setup_timeout" in done.err
+
+
+def test_the_first_line_of_a_long_panic_is_shown(race):
+    done = race(serve="echo 'panic: no such setting'; seq 20000; exit 2 #", db="sqlite")
+    assert "Further up in its log:\n  panic: no such setting\nThe end of its log:" in done.err
 
 
 @pytest.mark.parametrize(
