@@ -11,7 +11,7 @@ from ..calls.trial import CallsTrial
 from .client import parsed
 
 #: A call is repeated until it has been made this many times, and once more.
-HIGHEST_LIMIT = 20
+_HIGHEST_LIMIT = 20
 _MOST_EDGES = 3
 
 
@@ -25,7 +25,7 @@ def edges_in(repeats: Iterable[CallsTrial], sees_writes: bool) -> list[int]:
     seen: list[Hashable] = []
     edges: list[int] = []
     earlier: CallsTrial | None = None
-    for count, trial in enumerate(itertools.islice(repeats, HIGHEST_LIMIT + 1)):
+    for count, trial in enumerate(itertools.islice(repeats, _HIGHEST_LIMIT + 1)):
         writes = _writes(trial, earlier)
         if count > 1 and (_kind_of_answer(trial), writes) not in seen[1:]:
             edges.append(count - 1)

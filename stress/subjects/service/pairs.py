@@ -20,7 +20,6 @@ from ..calls.verdicts import Inconclusive
 from .call_group import CallGroup
 from .forked_workers import ForkedWorkers
 from .isolation import Isolation, NotIsolated
-from .limits import HIGHEST_LIMIT
 from .observations import AnswersSeen
 from .outside import NeedsOutside
 from .pair_search import Found, PairResult
@@ -259,9 +258,9 @@ def _what_held(groups: Sequence[CallGroup], pairs: int) -> str:
     edges = sum(bool(each.repeats) for each in groups)
     threes = sum(len(each.calls) > 2 for each in groups)
     return (
-        f"in {counted(pairs, 'pair')} of calls, on one instance{' and across two' * is_apart}; in "
-        f"{counted(edges, 'pair')} at the edge of a limit of up to {HIGHEST_LIMIT}; and in "
-        f"{counted(threes, 'group')} of three"
+        f"in {counted(pairs, 'pair')} of calls, on one instance{' and across two' * is_apart}"
+        + f"; {edges} at the edge of a limit" * bool(edges)
+        + f"; {counted(threes, 'group')} of three" * bool(threes)
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,8 @@ class Lock(NamedTuple):
 class Locks:
     """The locks that one program has on one database."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, read: Callable[[str, int, int], bytes] = read_bytes) -> None:
+        self._read = read
         self._file, self._shm_file = str(file), f"{file}-shm"
         #: By thread and descriptor, its open file in /proc. Opening costs more than reading.
         self._fdinfo: dict[tuple[int, int], int] = {}
@@ -191,7 +193,7 @@ class Locks:
             os.close(self._fdinfo.popitem()[1])
 
     def _uses_a_log(self) -> bool:
-        return read_bytes(self._file, 1, _JOURNAL_MODE) == b"\2"
+        return self._read(self._file, 1, _JOURNAL_MODE) == b"\2"
 
     def _shm(self) -> bytes:
-        return read_bytes(self._shm_file, WAL_WRITE)
+        return self._read(self._shm_file, WAL_WRITE, 0)

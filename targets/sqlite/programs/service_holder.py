@@ -6,6 +6,7 @@ its lock calls only if it has an instance of the service to itself.
 
 from __future__ import annotations
 
+import os
 import socket
 import threading
 import time
@@ -68,6 +69,8 @@ class ServiceHolder(ProgramHolder):
         self._listening = True
         self._while_held.register(self._passed_on, POLLIN)
         self._lock, self._takes_calls = threading.Lock(), False
+        #: By inode, the database's files that have been read.
+        self._descriptors: dict[int, int] = {}
 
     def take(self, listener: Listener, call: SystemCall) -> bool:
         with self._lock:
@@ -78,7 +81,7 @@ class ServiceHolder(ProgramHolder):
     def step_during(self, job: Callable[[], Any], is_idle: Callable[[], bool], late: float) -> Any:
         # It may be another process than last time.
         self._locks.close()
-        self._locks, self._takes_calls = Locks(self._file), True
+        self._locks, self._takes_calls = Locks(self._file, self._read), True
         try:
             outcome = self._run_in_a_thread(job)
             self._await_last_steps(is_idle, late)
@@ -118,6 +121,15 @@ class ServiceHolder(ProgramHolder):
             if steps != self._steps:
                 steps, since = self._steps, time.monotonic()
 
+    def _read(self, path: str, size: int, offset: int) -> bytes:
+        """The file stays open. Closing it would drop every lock that this process has on it, and
+        the snapshot's connection is in this process."""
+        if (inode := os.stat(path).st_ino) not in self._descriptors:  # noqa: PTH116
+            self._descriptors[inode] = os.open(path, os.O_RDONLY)
+        return os.pread(self._descriptors[inode], size, offset)
+
     def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
         self._locks.close()
         self._passed_on.close()

@@ -65,8 +65,8 @@ def test_a_service_that_is_right_only_as_one_process_passes_with_one_instance(ra
 def test_a_pass_says_how_many_were_raced(race):
     outcome = race("reset deposit", "fixed")
     assert outcome.json["evidence"]["race"] == (
-        "in 3 pairs of calls, on one instance and across two; in 1 pair at the edge of a limit of "
-        "up to 20; and in 1 group of three"
+        "in 3 pairs of calls, on one instance and across two; 1 at the edge of a limit; 1 group "
+        "of three"
     )
 
 
