@@ -95,6 +95,13 @@ class FileUse:
         if path not in self._first and not (_NO_FILE.fullmatch(path) or self._ignores(path)):
             self._first[path] = state_of(path)
 
+    def written(self) -> list[Path]:
+        """The files that it has written and left behind, apart from logs."""
+        paths = (it for it in self._changed if not (_NO_FILE.fullmatch(it) or self._ignores(it)))
+        # A folder that it has changed may have been filled under another name.
+        files = (file for path in map(Path, paths) for file in (path, *path.glob("**/*")))
+        return [file for file in set(files) if file.is_file() and file.suffix != ".log"]
+
     def states(self) -> dict[str, str]:
         """Once the command has ended: how it has left each path. This may set `doubt`."""
         states = {path: state_of(path) for path in self._first}

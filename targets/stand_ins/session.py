@@ -35,6 +35,7 @@ class StandInSession(WireSession):
         super().__init__(state, opener)
         self.conversation, self._recorder, self.logged_in = conversation, recorder, True
         self.to_client = conversation.to_client
+        #: The call that waits for its turn.
         self._call: OutsideCall | None = None
 
     def from_client(self, data: bytes) -> None:
@@ -56,7 +57,7 @@ class StandInSession(WireSession):
     def client_left(self) -> None:
         """A client that does not wait for the answer has made its call all the same."""
         if self._call is not None:
-            self._recorder.record(self._call, self.held, None)
+            self._recorder.record(self._call, self._recorder.step_for(self._call), None)
             self._call = None
 
     def from_server(self, data: bytes) -> None: ...

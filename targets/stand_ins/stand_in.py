@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import socket
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -40,9 +41,12 @@ class StandIn:
         self.count = 0
         #: Those since the list was last cleared, each with its step's shape.
         self.calls: list[tuple[str, OutsideCall]] = []
-        #: Where no proxy holds the calls: whether to put them into the scheduler's log, and
-        #: whether one that comes while no actor is acting is still a request's.
-        self.logs_calls = self.expects_calls = False
+        #: Whether to put calls into the scheduler's log, where no proxy does that.
+        self.logs_calls = False
+        #: Set during a trial, when a call that comes after its request has ended is still its own.
+        self.expects_calls = False
+        #: By shape, how often a call has come while no request was being made.
+        self._strays: Counter[str] = Counter()
         #: The shapes that are known as background, and that a request has waited for too.
         self._awaited: set[str] = set()
 
@@ -74,35 +78,35 @@ class StandIn:
         self.count += 1
         if step is None:
             return
-        self.calls.append((step.parsed.outline, call))
-        if not self._scheduler.shares_connections:
-            self._attribute(step)
-        elif owner and step.parsed.outline in self._scheduler.unseen.background:
-            self._awaited.add(step.parsed.outline)
-
-    def _attribute(self, step: Statement) -> None:
-        """While actors are stepped, all but the one that made the call are being held."""
-        scheduler = self._scheduler
+        scheduler, shape = self._scheduler, step.parsed.outline
+        self.calls.append((shape, call))
         if not (self.expects_calls or any(actor.acting for actor in scheduler.actors)):
-            scheduler.unseen.add_background(step.parsed)
-        elif self.logs_calls and step.parsed.outline not in scheduler.unseen.background:
-            for actor in [each for each in scheduler.interceptor.activity()[1] if each.stepping][
-                :1
-            ]:
+            self._strays[shape] += 1
+            if not scheduler.shares_connections:
+                scheduler.unseen.add_background(step.parsed)
+        elif scheduler.shares_connections:
+            self._awaited.update([shape] * bool(owner and shape in scheduler.unseen.background))
+        elif self.logs_calls and not self._is_background(shape):
+            # While actors are stepped, all but the one that made the call are being held.
+            for actor in [it for it in scheduler.interceptor.activity()[1] if it.stepping][:1]:
                 scheduler.note(actor, statement=step)
+
+    def _is_background(self, shape: str) -> bool:
+        """One stray call is no reason to stop comparing the calls that look like it."""
+        is_known = self._strays[shape] > 1 and shape in self._scheduler.unseen.background
+        return is_known and shape not in self._awaited
 
     def rows(self) -> list[Row]:
         """Those of `calls` that are compared."""
-        unseen, rows = self._scheduler.unseen, dict[object, Row]()
+        rows: dict[object, Row] = {}
         for number, (shape, call) in enumerate(self.calls):
-            if shape in self._awaited or shape not in unseen.background:
+            if not self._is_background(shape):
                 rows.setdefault(call.idempotency_key or number, call.row)
         return list(rows.values())
 
     def uncompared(self) -> list[str]:
         """The shapes of the calls that only background work is known to make."""
-        background = self._scheduler.unseen.background
-        return [it for it in background if it.startswith(self.table) and it not in self._awaited]
+        return list(filter(self._is_background, self._strays))
 
     def close(self) -> None:
         for connection in (each for each in self._connections if not each.closed):

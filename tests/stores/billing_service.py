@@ -6,6 +6,7 @@ It takes its database in pieces, and has no race if `fixed` is among its argumen
 import json
 import os
 import smtplib
+import socket
 import sqlite3
 import sys
 import threading
@@ -33,6 +34,10 @@ def charge(path="/v1/charges"):
     key = "bill-1" if "keyed" in WAYS else str(uuid.uuid4())
     body = json.dumps({"amount": 5, "at": time.time(), "reference": str(uuid.uuid4())}).encode()
     request = Request(os.environ["PAYMENTS"] + path, body, {"Idempotency-Key": key})
+    if "no-wait" in WAYS:
+        with socket.create_connection(request.host.split(":")) as connection:
+            connection.sendall(b"POST /v1/charges HTTP/1.0\r\n\r\n")
+        return
     for _ in range(2 if "retries" in WAYS else 1):
         with urlopen(request) as answer:
             assert json.load(answer) == {"status": "paid"}

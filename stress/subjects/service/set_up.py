@@ -61,7 +61,7 @@ class SetUp:
                     application.client.send_and_keep, call, application.instances[0].port
                 )
                 self._must_succeed(call.label, send, call.expect)
-        application.stand_ins.forget_the_set_up(bool(self._file.before))
+        application.stand_ins.await_the_set_up(bool(self._file.before))
         for call in (call for call in self._file.request if not call.run):
             application.client.prepare(call, application.instances[0].port)
 

@@ -42,9 +42,14 @@ class SetupCache:
         """If it `is_forced`, only a copy that is made from now on is used."""
         self.folder, self._say = out.resolve() / "setup", say
         self._not_before, self._first_worker = time.time() * is_forced, os.getpid()
+        self._said: set[str] = set()
+        #: Set once this run has found that its database cannot be saved.
+        self.is_useless = False
 
     def say(self, text: str) -> None:
-        if os.getpid() == self._first_worker:
+        """Only once, although calls that change the schema have every trial set up anew."""
+        if os.getpid() == self._first_worker and text not in self._said:
+            self._said.add(text)
             self._say(text)
 
     def take(self, key: str, into: Path) -> tuple[Manifest, Path] | None:

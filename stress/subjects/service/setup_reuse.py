@@ -23,8 +23,9 @@ from ....targets.workspace import workspace
 from ..calls.subject import SETUP
 from .application import Application
 from .race_file import RaceFile
+from .references import DATABASE
 from .setup_cache import FORMAT, Manifest, SetupCache, refuse_too_large
-from .setup_rows import good_until
+from .setup_rows import good_until, refuse_values_in
 from .shell import references_in_command
 
 #: A shell changes these from one command to the next.
@@ -47,7 +48,7 @@ class SetupReuse:
     def run_or_reuse(self, run: Callable[[FileUse | None], object]) -> None:
         """`run` runs `setup`, and shows its files to what it is given."""
         surroundings = self._surroundings()
-        if not (surroundings and self._application.guard.is_running):
+        if self._cache.is_useless or not (surroundings and self._application.guard.is_running):
             run(None)
             return
         key = self._key(surroundings)
@@ -68,8 +69,10 @@ class SetupReuse:
             try:
                 if why_not := use.doubt or self._other_effects(surroundings, calls):
                     raise CopyError(why_not)
+                refuse_values_in(use.written(), self._values_of_this_run())
                 self._save(key, manifest, folder / "new")
             except CopyError as why:
+                self._cache.is_useless = True
                 self._cache.say(f"The next run will run setup again, since {why}.")
 
     def _reuse(self, key: str, folder: Path) -> bool:
@@ -110,7 +113,7 @@ class SetupReuse:
         """Whether it is the scratch database or on the way to it, which is new in each run."""
         if path.startswith(f"{self._cache.folder}/"):
             return True
-        scratch = self._scope.things["database"].get("path")
+        scratch = self._scope.things[DATABASE].get("path")
         return any(
             path in (f"{each}-journal", f"{each}-wal", f"{each}-shm")
             or (Path(each).is_relative_to(path) and "deadheat-run-" in path)
@@ -137,16 +140,20 @@ class SetupReuse:
             )
         return None
 
+    def _values_of_this_run(self) -> dict[str, str]:
+        """Each with its name."""
+        values = {self._scope.variables["PORT"]: "${PORT}"}
+        for name in (DATABASE, *self._application.stand_ins.addresses):
+            for part, value in self._scope.things[name].items():
+                if part == "port" or (part in ("name", "password") and not is_ordinary(value)):
+                    values[value] = f"${{{name}.{part}}}"
+        return values
+
     def _unkept(self) -> dict[str, str]:
-        """The values that belong to this run, or that may not be stored, each with its name."""
+        """Those, and the credentials of the environment."""
         values = {value: f"${name}" for name, value in os.environ.items() if hide(value) != value}
-        values[self._scope.variables["PORT"]] = "${PORT}"
-        for name, parts in self._scope.things.items():
-            if name == "database" or name in self._application.stand_ins.addresses:
-                for part in parts.keys() & {"port", "name", "password", "path"}:
-                    if part == "port" or not is_ordinary(parts[part]):
-                        values[parts[part]] = f"${{{name}.{part}}}"
         # A dump writes a line break, a quote or a backslash in its own way.
         return {
-            max(re.split(r"[\\'\n\r\t]", value), key=len): name for value, name in values.items()
+            max(re.split(r"[\\'\n\r\t]", value), key=len): name
+            for value, name in (values | self._values_of_this_run()).items()
         }

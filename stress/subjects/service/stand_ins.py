@@ -62,12 +62,13 @@ class StandIns:
         """How many calls they have ever had."""
         return sum(each.count for each in self._all)
 
-    def forget_the_set_up(self, has_made_calls: bool) -> None:
-        """A mail that follows a sign-up in `[[before]]` would be taken for background work."""
-        if self._all:
-            self._scheduler.listen(_AFTER_THE_SET_UP * has_made_calls)
-            shapes = [shape for each in self._all for shape in each.uncompared()]
-            self._scheduler.unseen.forget_background(shapes)
+    def await_the_set_up(self, has_made_calls: bool) -> None:
+        """A mail that follows a sign-up in `[[before]]` must not land in the first trial."""
+        if self._all and has_made_calls:
+            with self.expecting():
+                self._scheduler.listen(_AFTER_THE_SET_UP)
+            unseen, tables = self._scheduler.unseen, tuple(each.table for each in self._all)
+            unseen.forget_background([it for it in unseen.background if it.startswith(tables)])
 
     def wait_for_them_in(self, processes: Processes) -> None:
         """A service that waits for a stand-in is asleep, but then our own process is not."""
@@ -80,16 +81,22 @@ class StandIns:
         self._await_idle()
         for each in self._all:
             each.calls, each.logs_calls = each.calls * keeps_earlier, is_stepped
-        yield
-        self.await_last_calls()
+        with self.expecting():
+            yield
+            for each in self._all:
+                each.logs_calls = False
 
-    def await_last_calls(self) -> None:
-        """Those that a service makes just after its reply."""
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Around requests. It waits for the calls that a service makes just after its reply."""
         for each in self._all:
-            each.logs_calls, each.expects_calls = False, True
-        self._await_idle()
-        for each in self._all:
-            each.expects_calls = False
+            each.expects_calls = True
+        try:
+            yield
+            self._await_idle()
+        finally:
+            for each in self._all:
+                each.expects_calls = False
 
     def _await_idle(self) -> None:
         scheduler, deadline = self._scheduler, time.monotonic() + _TO_BE_IDLE

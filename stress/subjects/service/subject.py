@@ -276,12 +276,13 @@ class ServiceSubject(CallsSubject):
     def _alone(self, what: str, job: Callable[[], Any], seconds: float = 0) -> Any:
         """The job's result, or its Failure."""
         limit = seconds or self.settings.timeout * SETUP_TIMEOUTS
-        if self._run_alone(job, limit / self.settings.timeout):
+        with self.stand_ins.expecting():
+            is_stuck = self._run_alone(job, limit / self.settings.timeout)
+        if is_stuck:
             raise UsageError(
                 f"{what} did not end within {limit:g} s. If it is just slow, raise "
                 f"{'setup_timeout' if seconds else '--timeout'}.{self.application.end_of_log()}"
             )
-        self.stand_ins.await_last_calls()
         thread = self._threads[SETUP]
         if thread.raised and not isinstance(thread.result, Failure):
             raise thread.result

@@ -113,6 +113,12 @@ def test_a_credential_or_a_port_of_the_run_is_not_kept(run, db, tmp_path, monkey
     assert not [*tmp_path.glob(".deadheat/setup/*.zip")]
 
 
+def test_a_setup_that_writes_the_databases_address_into_a_file_is_run_again(run, db, tmp_path):
+    (tmp_path / "migrate.py").write_text(MIGRATE + "Path('app.ini').write_text(url)")
+    assert "app.ini holds ${database." in run(db)[1]
+    assert not run(db)[0]
+
+
 def test_what_a_copy_would_lack_is_made_again_on_the_private_server(run, tmp_path, postgres):
     assert [run("postgres")[0] for _ in range(2)] == [False, True]
     (tmp_path / "extra.sql").write_text(f"create role r{uuid.uuid4().hex}")

@@ -68,6 +68,11 @@ def test_calls_with_one_idempotency_key_count_once(race, db, ways, code):
     assert done.code == code, done
 
 
+@both
+def test_a_call_counts_even_if_its_answer_is_not_waited_for(race, db):
+    assert [race(db, ways).code for ways in ("no-wait", "no-wait fixed")] == [1, 0]
+
+
 @pytest.mark.parametrize(("ways", "code"), [("", 1), ("at-once fixed", 0)])
 def test_calls_are_compared_in_bursts_too(race, ways, code):
     done = race("sqlite", ways, top="instances = 1")
