@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 WAYS = set(sys.argv[1:])
 URL = os.environ["DATABASE_URL"]
@@ -102,5 +102,4 @@ if __name__ == "__main__":
     if "heartbeat" in WAYS:
         threading.Thread(target=beat, daemon=True).start()
     if "setup" not in WAYS:
-        server = HTTPServer if "one-thread" in WAYS else ThreadingHTTPServer
-        server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+        ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

@@ -117,8 +117,7 @@ class Race:
         start, self._seconds_paused = time.monotonic(), 0
         exploration = (yield from self._explore()) if subject.steps else None
         missed = exploration.missed if exploration else 0
-        needs_bursts = not subject.steps or missed or subject.has_unstepped_orders()
-        bursts = self._burst() if needs_bursts else 0
+        bursts = self._burst() if not subject.steps or subject.needs_bursts(missed) else 0
         faults = self._inject_faults(serial) if settings.faults and subject.steps else 0
         seconds = time.monotonic() - start - self._seconds_paused
         if self._loop.found:

@@ -123,9 +123,9 @@ class CallsSubject(Injectable[CallsTrial]):
         """While this stays the same, a trial can be compared with earlier ones."""
         return self._restarts, len(self.scheduler.unseen.background)
 
-    def has_unstepped_orders(self) -> bool:
-        """Whether the program has decided who goes first, so that bursts may show more."""
-        return bool(self.scheduler.unseen.unstepped_orders)
+    def needs_bursts(self, missed: int) -> bool:
+        """Whether the program has decided who goes first, or chance has, in `missed` choices."""
+        return bool(missed or self.scheduler.unseen.unstepped_orders)
 
     def allow_for_timing(self) -> None:
         """The calls did not repeat themselves. Raise StartAgain if there is a way to go on."""

@@ -89,7 +89,7 @@ class PairSearch:
         #: What the plain pair has shown, on one instance and across two.
         self._meetings: list[Meetings] = []
         self._covered: list[str] = []
-        self._others_were_sampled = False
+        self._edge_was_sampled = False
         self._stages = self._search()
 
     def advance(self) -> None:
@@ -241,10 +241,13 @@ class PairSearch:
         meetings.was_sampled = covered.sampled or bool(covered.bursts)
         # Across instances, the statements meet in every order in which they can on one.
         plain = min((each.was_sampled for each in self._meetings), default=False)
-        others = meetings.was_sampled and meetings not in self._meetings
-        self._others_were_sampled |= others
-        result.only_sampled = plain or self._others_were_sampled
-        result.notes += covered.remarks
+        self._edge_was_sampled |= meetings.was_sampled and bool(group.repeats)
+        result.only_sampled = plain or self._edge_was_sampled
+        is_three = len(group.calls) > 2
+        result.notes += [
+            f"{group.names}: {note}" if is_three and note not in result.notes else note
+            for note in covered.remarks
+        ]
         if self._subject.settings.has_check and meetings.failures:
             result.notes.append(
                 f"{_title(group)}: {meetings.failures} calls ended in a server error, which the "

@@ -43,6 +43,9 @@ from .race_file import Call, RaceFile
 from .set_up import SetUp
 
 _ACTORS = (*map(actor_name, range(3)), SETUP)
+#: When two of three calls wait for one lock, the server picks who goes on. So some sampling is usual
+#: for three, and is no sign of a service that does not repeat itself.
+_SAMPLES_OF_THREE = 40
 #: How long a service that has dropped a connection may take to be seen to have died.
 _DYING_SECONDS = 0.5
 #: Where statements cannot be seen, this stands for whatever the service committed between calls.
@@ -52,7 +55,6 @@ _A_COMMIT, _POLL_SECONDS = ParsedSql("(a commit)", "data", False), 0.002
 class ServiceSubject(CallsSubject):
     faults = ("cut", "lose-reply", "kill")
     outlives_a_hang = True
-    samples = SAMPLES
 
     def __init__(
         self,
@@ -198,6 +200,7 @@ class ServiceSubject(CallsSubject):
         is_three = len(calls) > 2
         self.alike = calls.count(calls[0]) if is_three else 0
         self.finish_within = 0 if is_three else CallsSubject.finish_within
+        self.samples = _SAMPLES_OF_THREE if is_three else SAMPLES
 
     def lone_calls(self) -> Iterator[tuple[str, Callable[[], None]]]:
         """Of all the calls so far, since SQL may arrive long after its call's own race."""
@@ -209,9 +212,10 @@ class ServiceSubject(CallsSubject):
         finally:
             self._give_to_actors(current)
 
-    def has_unstepped_orders(self) -> bool:
+    def needs_bursts(self, missed: int) -> bool:
         # Calls that are served one after the other have no orders but the serial ones.
-        return super().has_unstepped_orders() and not self.meetings.ran_one_at_a_time
+        is_pair = len(self.calls) == 2 and not self.meetings.ran_one_at_a_time
+        return is_pair and super().needs_bursts(missed)
 
     def finds_new_background(self) -> bool:
         return self.background.listen_for_a_flush()

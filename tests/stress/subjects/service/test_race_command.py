@@ -89,7 +89,6 @@ def test_a_command_races_a_request(race):
         ("", REDEEM.replace("/X/", "/Y/"), 2, "gave 404"),
         ("memory", REDEEM, 3, "keeps state outside the database"),
         ("login", REDEEM, 3, "never succeeded. Alone it gave 401"),
-        ("one-thread", REDEEM, 3, "one at a time"),
         (
             "",
             'before = [{ path = "/login", json = {}, expect = 200 }]\n' + REDEEM,
@@ -140,9 +139,10 @@ def test_faults_strike_each_step(race, tmp_path, ways, fault):
         assert replay["fault"]["kind"] == fault
 
 
-def test_on_sqlite_calls_are_sampled_and_the_result_says_so(race):
-    assert race(db="sqlite").json["findings"][0]["engine"] == "contend"
-    fixed = race("atomic", db="sqlite")
+def test_on_sqlite_one_instance_is_sampled_and_the_result_says_so(race):
+    one = "instances = 1\n" + REDEEM
+    assert race("", one, db="sqlite").json["findings"][0]["engine"] == "contend"
+    fixed = race("atomic", one, db="sqlite")
     assert (fixed.code, fixed.json["caveat"]) == (0, "races were only sampled")
     assert "cannot be held" in fixed.json["notes"][0]
     assert race("own-database", db="sqlite").code == 2

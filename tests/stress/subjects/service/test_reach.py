@@ -2,22 +2,31 @@
 
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from paths import STORES
 
+from deadheat.models.result import Run
+from deadheat.stress.subjects.service.pair_search import PairResult
+from deadheat.stress.subjects.service.progress import Progress
+
 PROGRAM = f"exec {sys.executable} {STORES}/deployed_service.py"
+
+
+def write_race_file(folder, paths, ways="", top=""):
+    text = f'serve = "{PROGRAM} {ways}"\nsetup = "{PROGRAM} setup {ways}"\n{top}\n'
+    for path in paths.split():
+        text += f'[[request]]\nname = "{path}"\nmethod = "POST"\npath = "/{path}"\n'
+    (folder / "race.toml").write_text(text)
 
 
 @pytest.fixture
 def race(deadheat, tmp_path, server_url):
     def run(paths, ways="", *flags, top="", db="postgres", replay=None):
-        text = f'serve = "{PROGRAM} {ways}"\nsetup = "{PROGRAM} setup {ways}"\n{top}\n'
-        for path in paths.split():
-            text += f'[[request]]\nname = "{path}"\nmethod = "POST"\npath = "/{path}"\n'
-        (tmp_path / "race.toml").write_text(text)
+        write_race_file(tmp_path, paths, ways, top)
         command = ["replay", replay] if replay else ["race", "--seed=1", "--workers=1"]
         where = server_url if db == "postgres" else db
         return deadheat(*command, "race.toml", "--db", where, "--json", *flags)
@@ -121,3 +130,44 @@ def test_the_stored_finding_of_two_instances_at_a_limit_replays(race):
     stored = Path(STORES).parent / "stored" / "race-2-service.json"
     outcome = race("reset", "silent", db="sqlite", replay=stored)
     assert "sent 2 times, across two instances, the pinned" in outcome.json["findings"][0]["where"]
+
+
+#: The command, with a budget that runs out as soon as the first pair goes on to its second stage.
+CUT_AT_THE_SECOND_STAGE = """
+import sys, time
+from deadheat.harness.cli import main
+from deadheat.stress.subjects.service.pair_search import PairSearch
+
+advance, monotonic = PairSearch.advance, time.monotonic
+
+def advance_late(search):
+    if search.result.seconds:
+        time.monotonic = lambda: monotonic() + 1000
+    advance(search)
+
+PairSearch.advance = advance_late
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_every_pair_gets_its_simplest_schedules_before_the_budget_ends(tmp_path, server_url):
+    write_race_file(tmp_path, "deposit redeem")
+    command = [sys.executable, "-c", CUT_AT_THE_SECOND_STAGE, "race", "race.toml", "--json"]
+    command += ["--budget=900", "--workers=1", "--db", server_url]
+    report = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
+    assert report["findings"][0]["where"].startswith("redeem with redeem")
+    [reason] = report["reasons"]
+    assert "Of 3 pairs, 3 got every schedule with one preemption" in reason
+    assert "Raise --budget by about" in reason
+
+
+def test_the_estimate_counts_the_stages_that_are_left():
+    def result(*seconds, is_done=False):
+        return PairResult("", Run("explore", "", "postgres"), seconds=[*seconds], is_done=is_done)
+
+    progress = Progress(4)
+    progress._start -= 100
+    assert progress.text([]) == "0 of 4 pairs begun, 0 done"
+    # One second stage of 30 s, and two whole pairs of 40 s each.
+    results = [result(10, 30, is_done=True), result(10)]
+    assert progress.text(results) == "2 of 4 pairs begun, 1 done, about 2 min left"

@@ -20,10 +20,15 @@ from deadheat.stress.subjects.service.worker import Worker
 
 first, results, race = os.getpid(), PairQueue.results, Worker.race
 
-def race_and_tell(worker, pair):
-    who = "the first" if os.getpid() == first else "a fork"
-    print(f"{who} races {pair[0].name} with {pair[1].name}", file=sys.stderr, flush=True)
-    return race(worker, pair)
+def race_and_tell(worker, indexes):
+    def told():
+        for index in indexes:
+            who = "the first" if os.getpid() == first else "a fork"
+            names = " with ".join(call.name for call in worker._plan.pairs[index])
+            print(f"{who} races {names}", file=sys.stderr, flush=True)
+            yield index
+
+    return race(worker, told())
 
 Worker.race = race_and_tell
 PairQueue.results = lambda queue, worker: () if os.getpid() == first else results(queue, worker)
