@@ -144,7 +144,7 @@ def test_a_new_database_is_made_only_as_a_temporary_file(guarded, tmp_path):
 def test_a_process_that_waits_for_the_guard_is_not_idle(tmp_path):
     held, go_on, processes = threading.Event(), threading.Event(), Processes()
 
-    def answer_late(listener, call):
+    def answer_late(listener, call, command):
         if call.name == "pwrite":
             held.set()
             go_on.wait(60)
