@@ -22,6 +22,8 @@ NOTHING_CONTENDED, ONLY_SAMPLED = "nothing contended", "races were only sampled"
 #: A race has no contract, so all its failures count against one invariant of this name.
 RACE = "race"
 STALE_READ = "this read goes stale"
+#: Begins the note that lists the columns and results which held generated values.
+MASKED = "Masked as generated: "
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 FaultKind = Literal["kill", "cut", "lose-reply"]
@@ -49,6 +51,16 @@ class Step(msgspec.Struct, omit_defaults=True):
     mark: str = ""
 
 
+class DifferingRows(msgspec.Struct):
+    """The rows of one table that only the schedule leaves, or only the nearest serial order."""
+
+    table: str
+    columns: list[str]
+    #: Each value as JSON. A row that is on both sides has the same index in both.
+    here: list[list[str]]
+    serial: list[list[str]]
+
+
 class Fault(msgspec.Struct, frozen=True):
     kind: FaultKind
     #: The step of the actor's operation, from 1, at which it strikes.
@@ -70,6 +82,11 @@ class Finding(msgspec.Struct, omit_defaults=True):
     steps: list[Step] = []
     #: What kind of race the steps look like, with the usual remedies.
     cause: str = ""
+    #: The numbers of the steps that tell most, from 1, the most telling first.
+    key_steps: list[int] = []
+    rows: list[DifferingRows] = []
+    #: For a crash of a service: the traceback in its log.
+    traceback: str = ""
     #: For a race: how bad it is, from 1 for wrong rows to 4 for a read of half a call's work.
     rank: int = 0
     #: For a race: the tables, columns or errors by which it is told from the others of its rank.
@@ -264,6 +281,9 @@ def conclude_race(
         status = "violated", findings[0].summary
     elif reasons:
         status = "not-checked", "not settled"
+    lists = [note[len(MASKED) : -1] for note in notes if note.startswith(MASKED)]
+    places = sorted({place for each in lists for place in each.split(", ")})
+    notes = [f"{MASKED}{', '.join(places)}." if it.startswith(MASKED) else it for it in notes]
     return _result(command, target, seed, {RACE: status}, runs, findings, reasons, notes)
 
 

@@ -5,17 +5,24 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from ..models.result import Step
+from msgspec.structs import replace
+
+from ..models.result import Finding, Step
 from .sqltext import abridged, with_values
-from .text import both_ends, printable
+from .text import both_ends, clipped, printable
 
 _MOST_STEPS = 60
+#: A failed statement is always shown if it is among so many of the first key steps.
+_FAILED = 4
 _NARROWEST, _WIDEST, _GAP = 32, 100, 3
 #: For a result such as `  → 0 rows`, to the right of the SQL.
 _RESULT = 10
 _BOUNDS = re.compile(r"([a-z ]+: )?(begin|commit|rollback)\b|\(goes on\)", re.IGNORECASE)
+_AFTERWARDS = re.compile(r"([a-z ]+: )?(rollback|select)\b", re.IGNORECASE)
+_MOST_RETURNED = 50
 
 
 class Row(NamedTuple):
@@ -53,12 +60,64 @@ def _in_empty_transactions(steps: Sequence[Step]) -> set[int]:
     return empty
 
 
-def lanes(steps: Sequence[Step], width: int) -> list[str]:
-    if not steps:
+def chosen(finding: Finding, most: int) -> list[Row | int]:
+    """Of too many rows, both ends and the cited ones. A number stands for so many left out."""
+    every = rows(finding.steps)
+    kept = {row.number for row in both_ends(every, most) if isinstance(row, Row)} | _cited(finding)
+    shown: list[Row | int] = []
+    for is_kept, group in groupby(every, lambda row: row.number in kept):
+        run = list(group)
+        shown += run if is_kept else [len(run)]
+    return shown
+
+
+def _cited(finding: Finding) -> set[int]:
+    """The steps that are marked, that the cause names or that failed."""
+    return {*map(int, re.findall(r"\bstep (\d+)", finding.cause))} | {
+        number
+        for number, step in list(enumerate(finding.steps, 1))
+        if step.mark or (step.result.startswith("error") and number in finding.key_steps[:_FAILED])
+    }
+
+
+def lanes(finding: Finding, width: int, most_lines: int | None = None) -> list[str]:
+    """If all steps take more than `most_lines`, it has only as many of the key steps as fit."""
+    if not finding.steps:
         return []
-    first = heads(steps)
+    first, every = heads(finding.steps), rows(finding.steps)
+    whole = _lines(chosen(finding, _MOST_STEPS), first, width)
+    if most_lines is None or len(whole) <= most_lines or not finding.key_steps:
+        return whole
+
+    def with_only(numbers: set[int]) -> list[str]:
+        shown = [_briefly(row) for row in every if row.number in numbers]
+        left = sum(map(_has_a_statement, every)) - sum(map(_has_a_statement, shown))
+        rest = "1 other statement is" if left == 1 else f"{left:,} other statements are"
+        return [*_lines(shown, first, width), *[f"  ({rest} in the report)"] * bool(left)]
+
+    numbers = _cited(finding)
+    for number in finding.key_steps[:_MOST_STEPS]:
+        if len(with_only(numbers | {number})) > most_lines and numbers:
+            break
+        numbers.add(number)
+    return with_only(numbers)
+
+
+def _has_a_statement(row: Row) -> bool:
+    return row.step.sql not in ("", "(goes on)")
+
+
+def _briefly(row: Row) -> Row:
+    """A call's last statement is often a pool's ROLLBACK, which misleads without the COMMIT."""
+    step = replace(row.step, returned=clipped(row.step.returned, _MOST_RETURNED))
+    is_aside = _AFTERWARDS.match(step.sql) and not (step.mark or step.result.startswith("error"))
+    if step.returned and is_aside:
+        step = Step(step.actor, step.operation, returned=step.returned)
+    return row._replace(step=step)
+
+
+def _lines(shown: Sequence[Row | int], first: dict[str, str], width: int) -> list[str]:
     room = min(max((width - 5 + _GAP) // len(first), _NARROWEST), _WIDEST) - _GAP
-    shown = both_ends(rows(steps), _MOST_STEPS)
     statements = {row.number: _sql(row.step, room) for row in shown if isinstance(row, Row)}
     ends = [len(lines[-1]) for lines in statements.values()]
     column = max((end for end in ends if end <= room - _RESULT), default=0)
@@ -79,7 +138,9 @@ def lanes(steps: Sequence[Step], width: int) -> list[str]:
         moved = step.source not in ("", sources[step.actor])
         if moved and not _BOUNDS.match(step.sql):
             sources[step.actor] = step.source
-            lines.append(f"  at {printable(step.source)}")
+            source = f"  at {printable(step.source)}"
+            fits = 5 + (room + _GAP) * list(first).index(step.actor) + len(source) <= width
+            lines += [source] if fits else source.replace(", from ", ",\n  from ").split("\n")
         cells += [("" if at else str(row.number), step.actor, t) for at, t in enumerate(lines)]
 
     titles = [_fit(f"{actor}: {operation}", room) for actor, operation in first.items()]

@@ -12,11 +12,12 @@ from typing import TextIO
 
 from ..models.contracts import wording_of
 from ..models.history import Operation
-from ..models.result import Finding, RegressionOutcome, Result, Run
+from ..models.result import MASKED, RACE, Finding, RegressionOutcome, Result, Run
 from . import findings, tables
 from .lanes import lanes
 from .load_table import load_blocks
 from .text import clipped, operation_text, printable
+from .tracebacks import gist_of
 
 _COLOURS = {
     **dict.fromkeys(("held", "PASS"), "32"),
@@ -29,6 +30,9 @@ _MOST_HELD = 20
 _MOST_OPERATIONS = 40
 _MOST_TEXT = 4000
 _TRACK = 24
+_MOST_MASKED = 5
+#: The lines of a finding. One more may name the other pairs that have it.
+_SCREEN = 39
 
 
 def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
@@ -46,11 +50,14 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
     else:
         blocks.append([*_invariant_lines(result, width, paint)])
         for finding, others, folded in findings.with_folded(result.findings):
-            heading, *rest = finding_lines(finding, width)
+            heading, *rest = finding_lines(finding, width, on_one_screen=True)
             rest += [printable(findings.also_found(others))] if others else []
             rest += _folded_lines(folded, width)
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
-    for label, remarks in (("Note", result.notes), ("Not settled", result.reasons)):
+    for label, remarks in (
+        ("Note", [*map(_short_note, result.notes)]),
+        ("Not settled", result.reasons),
+    ):
         blocks.append([printable(f"{label}: {x}", lines=True) for x in tables.each_once(remarks)])
     seed = "" if result.seed is None else f", seed {result.seed}"
     reports = "" if out is None else f"  Reports: {printable(str(out / 'report.html'))}"
@@ -94,24 +101,41 @@ def _encodable(text: str, encoding: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def finding_lines(finding: Finding, width: int = 120) -> list[str]:
-    """Bounded in size, and free of control characters."""
+def finding_lines(finding: Finding, width: int = 120, on_one_screen: bool = False) -> list[str]:
+    """Bounded in size, and free of control characters. `on_one_screen` leaves a race's lesser
+    steps to the HTML report."""
     title = clipped(f"FAIL {finding.invariant}  ({findings.context(finding)})", _MOST_TEXT)
     summary = printable(clipped(finding.summary, _MOST_TEXT), lines=True).split("\n")
     lines = _wrapped(printable(title), width, "     ")
     lines += [part for line in summary for part in _wrapped(line, width, "  ")]
     before, timeline, after = findings.calls_of(finding, _MOST_OPERATIONS)
     last = "  ".join(filter(None, (findings.repeated(finding), printable(finding.command))))
+    lines += _block([*_in_sequence(before, finding.contract, width, finding.engine != "model")])
+    gist = [f"  {printable(clipped(line, 2 * width - 4))}" for line in gist_of(finding.traceback)]
+    ending: list[str] = []
     for part in (
-        [*_in_sequence(before, finding.contract, width, named=finding.engine != "model")],
-        lanes(finding.steps, width),
         _timeline(timeline, finding.contract),
         [*_in_sequence(after, finding.contract, width, named=True)],
+        ["The service's log has:", *gist] if gist else [],
         _wrapped(printable(finding.cause), width, "") if finding.cause else [],
         [last] if last else [],
     ):
-        lines += ["", *part] if part else []
-    return lines
+        ending += _block(part)
+    room = _SCREEN - 1 - sum(max(-(-len(line) // width), 1) for line in (*lines, *ending))
+    is_cut = on_one_screen and finding.invariant == RACE
+    return [*lines, *_block(lanes(finding, width, room if is_cut else None)), *ending]
+
+
+def _block(lines: list[str]) -> list[str]:
+    return ["", *lines] if lines else []
+
+
+def _short_note(note: str) -> str:
+    """The reports have the whole list."""
+    places = note.split(", ")
+    if not note.startswith(MASKED) or len(places) <= _MOST_MASKED:
+        return note
+    return f"{', '.join(places[: _MOST_MASKED - 1])} and {len(places) - _MOST_MASKED + 1} more."
 
 
 def _wrapped(line: str, width: int, indent: str) -> list[str]:

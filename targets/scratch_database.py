@@ -5,6 +5,7 @@ from __future__ import annotations
 import select
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from .channel import Channel
@@ -67,6 +68,9 @@ class StatementHolder(ProgramRunner):
         """Run a job that calls a service, and hold that service's statements meanwhile. It may send
         more for `late` seconds after the job has ended, and then until it `is_idle`."""
         return job()
+
+    def read_sql_from(self, log: Path, folder: Path, is_ours: Callable[[str], bool]) -> None:
+        """A service's preload tells of its SQL there. See `targets/preload/log.py`."""
 
     def take(self, listener: Listener, call: SystemCall) -> bool:
         """Called on the guard's thread. If this is true, the holder will answer the call."""

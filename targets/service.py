@@ -11,6 +11,7 @@ from functools import partial
 from typing import IO, Any
 
 from .guard.guard import Guard
+from .preload.log import preloading
 from .processes import Program, free_port
 
 HOST = "127.0.0.1"
@@ -27,7 +28,7 @@ def shell_command(
 ) -> Program:
     """`name` is for the guard's journal. `options` are those of Popen."""
     # Python would hold back what it prints, and the end of the log would lack the last lines.
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **variables}
+    environment = preloading({"PYTHONUNBUFFERED": "1", **os.environ, **variables}, name)
     start = partial(Program, ["sh", "-c", _WITH_WATCHER, "sh", command], env=environment, **options)
     return guard.start(start, variables, name)
 

@@ -10,11 +10,13 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..models.user_code import is_harness_or_stdlib, is_installed, short_path
+from ..models.user_code import is_harness_or_stdlib, is_installed
 
 #: Innermost first.
 Stack = list[FrameType]
@@ -30,6 +32,20 @@ _FRAMEWORKS = (
     *("_pytest", "anyio", "asgiref", "django.core", "django.test", "django.utils", "fastapi"),
     *("flask", "gevent", "httpcore", "httpx", "pluggy", "starlette", "werkzeug"),
 )
+#: In a service these call a request's handler, so what lies beyond them is no caller of it.
+_SERVERS = (
+    *("aiohttp", "asyncio.events", "django.core", "django.views.generic.base", "falcon", "fastapi"),
+    *("flask.app", "gunicorn", "litestar", "quart", "rest_framework.views", "sanic", "starlette"),
+    *("socketserver", "threading", "tornado", "uvicorn", "waitress", "werkzeug.serving"),
+)
+
+
+class Frame(NamedTuple):
+    module: str
+    #: Empty for Python's own modules.
+    file: str
+    line: int
+
 
 _every: weakref.WeakSet[SourceLines] = weakref.WeakSet()
 
@@ -56,9 +72,10 @@ class SourceLines:
         """`file:line`, and its caller in the user's own code, since one line may send all SQL."""
         stacks = [*self._own_work(), *map(_task_stack, tasks), _thread_stack(self._thread)]
         stacks.sort(key=lambda stack: not any(_is_in(frame, _DRIVERS) for frame in stack))
-        frames = [frame for stack in stacks for frame in _reportable(stack)]
-        frames[1:] = [frame for frame in frames[1:] if not is_installed(frame.f_code.co_filename)]
-        return ", from ".join(list(dict.fromkeys(map(_place, frames)))[:2])
+        frames = (frame for stack in stacks for frame in _reportable(stack))
+        return _source(
+            [Frame(_module(it), it.f_code.co_filename, it.f_lineno) for it in frames], Path.cwd()
+        )
 
     def _own_work(self) -> Iterator[Stack]:
         if (earlier := self._earlier) is None:
@@ -68,6 +85,28 @@ class SourceLines:
             if (outermost := _reportable(stack)[-1]) not in foreign:
                 self._own.add(outermost)
                 yield stack
+
+
+def source_in_a_service(stack: Sequence[Frame], folder: Path) -> str:
+    """As `SourceLines.where`, of a stack that a preload has told. Paths start from `folder`."""
+    handler = takewhile(lambda frame: not _is_within(frame.module, _SERVERS), stack)
+    frames = [it for it in handler if it.file and not _is_within(it.module, _DRIVERS + _FRAMEWORKS)]
+    # Django's shortcuts and forms act for their callers. Its own apps, such as sessions, may not.
+    others = [it for it in frames if not _is_within(it.module, ("django",))]
+    return _source(
+        others or [it for it in frames if it.module.startswith("django.contrib")], folder
+    )
+
+
+def _source(frames: Sequence[Frame], folder: Path) -> str:
+    """The innermost line, and its caller: in the user's own code, or else in another file of the
+    installed package that is the application."""
+    if not frames:
+        return ""
+    first, package = frames[0], frames[0].module.partition(".")[0]
+    own = [each for each in frames if each != first and not is_installed(each.file)]
+    beside = [it for it in frames if it.file != first.file and _is_within(it.module, (package,))]
+    return ", from ".join(_place(each, folder) for each in (first, *(own or beside)[:1]))
 
 
 def _work_elsewhere() -> list[Stack]:
@@ -103,12 +142,21 @@ def _reportable(stack: Stack) -> Stack:
     ]
 
 
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
-    return f"{frame.f_globals.get('__name__')}.".startswith(tuple(f"{each}." for each in packages))
+    return _is_within(_module(frame), packages)
 
 
-def _place(frame: FrameType) -> str:
+def _is_within(module: str, packages: tuple[str, ...]) -> bool:
+    return f"{module}.".startswith(tuple(f"{each}." for each in packages))
+
+
+def _place(frame: Frame, folder: Path) -> str:
     """An installed file is named from its package down."""
-    file = frame.f_code.co_filename
-    shown = file.rpartition("-packages/")[2] if is_installed(file) else short_path(file)
-    return f"{shown}:{frame.f_lineno}"
+    if is_installed(frame.file):
+        return f"{frame.file.rpartition('-packages/')[2]}:{frame.line}"
+    path = Path(frame.file).resolve()
+    return f"{path.relative_to(folder) if path.is_relative_to(folder) else path.name}:{frame.line}"

@@ -1,24 +1,20 @@
 """Marking the race in a finding's steps, and naming its kind.
 
-This goes by the text of the SQL alone, so it is a hint to the reader and never part of a verdict.
+This goes by the text of the SQL, so it is never part of a verdict. A wrong cause would send the
+reader astray, so where several races could have done the harm, none is named.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ...models.result import STALE_READ, Fault, Step
+from .accesses import Access, Call, calls_in
+from .tables import is_bookkeeping
 
 _CAME_BETWEEN = "this write comes in between"
-_NAME = r'(?:"?\w+"?\.)?"?(\w+)"?'
-_READS = re.compile(rf"\b(?:from|join)\s+(?:only\s+)?{_NAME}")
-_WRITES = re.compile(
-    rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+)?"
-    rf"(?:into\s+|from\s+)?(?:only\s+)?{_NAME}"
-)
-_COMMITS = re.compile(r"(commits?|end)\b")
 _BUSY = re.compile("SQLITE_BUSY|database is locked")
 
 _KINDS = {
@@ -56,49 +52,38 @@ _KINDS = {
 }
 
 
-@dataclass(eq=False)
-class _Access:
-    """A step that reads or writes. Steps are numbered from 1."""
+class Clues(NamedTuple):
+    """What the serial orders tell about a schedule."""
 
-    number: int
-    step: Step
-    tables: set[str]
-    #: Empty for a read.
-    verb: str = ""
-    #: For a write: the step at which others can see it.
-    visible: int = 0
-
-    @property
-    def rows(self) -> tuple[set[str], str, list[str]]:
-        """Equal for two writes that surely name the same rows."""
-        _, _, where = self.step.sql.lower().partition(" where ")
-        return self.tables, where, self.step.parameters[-len(re.findall(r"[$?]", where)) or 99 :]
+    #: The tables that are wrong.
+    harmed: Collection[str] = ()
+    #: By actor, the step from which it sends other statements than when it comes last.
+    departures: Mapping[str, int] = {}
 
 
-@dataclass
-class _Call:
-    actor: str
-    accesses: list[_Access] = field(default_factory=list)
-    end: int = 0
+class _Race(NamedTuple):
+    """A read, and another's write to its rows that it missed and that precedes its call's end."""
 
-    def writes(self) -> list[_Access]:
-        return [each for each in self.accesses if each.verb]
+    call: Call
+    read: Access
+    other: Call
+    between: Access
 
 
-def mark_cause(steps: Sequence[Step], deadlock: bool, fault: Fault | None = None) -> str:
-    """Sets the steps' marks. Returns the kind of race in words, or "" if it is no known kind."""
+def mark_cause(
+    steps: Sequence[Step], deadlock: bool, fault: Fault | None = None, clues: Clues | None = None
+) -> str:
+    """Sets the steps' marks. Returns the kind of race in words, or "" if that is not certain."""
     if deadlock:
         return _sentence("lock order")
     if fault is not None:
         return _after_a_fault(steps, fault)
-    # The call that ends last has had the most time to go stale, and its latest read is the nearest.
-    race = max(_races(_calls(steps)), key=lambda each: (each[0].end, each[1].number), default=None)
-    if race is None:
+    if (race := _harmful(list(_races(calls_in(steps))), clues)) is None:
         return ""
     call, read, other, between = race
     read.step.mark, between.step.mark = STALE_READ, _CAME_BETWEEN
-    kind = _kind(call, read, other, between)
-    return _sentence(kind, a=call.actor, b=other.actor, read=read.number, between=between.number)
+    places = {"a": call.actor, "b": other.actor, "read": read.number, "between": between.number}
+    return _sentence(_kind(*race), **places)
 
 
 def _sentence(kind: str, **places: object) -> str:
@@ -108,75 +93,62 @@ def _sentence(kind: str, **places: object) -> str:
 def _after_a_fault(steps: Sequence[Step], fault: Fault) -> str:
     if fault.kind == "lose-reply" and not steps[-1].returned.startswith("unknown"):
         return _sentence("retry after a commit")
-    visible = [write.visible for call in _calls(steps) for write in call.writes() if write.visible]
+    visible = [write.moment for call in calls_in(steps) for write in call.writes() if write.moment]
     return _sentence("split transaction", commit=min(visible)) if visible else ""
 
 
-def _calls(steps: Sequence[Step]) -> list[_Call]:
-    calls: list[_Call] = []
-    current: dict[str, _Call] = {}
-    in_transaction: set[str] = set()
-    for number, step in enumerate(steps, 1):
-        if step.actor not in current:
-            calls.append(current.setdefault(step.actor, _Call(step.actor)))
-        call, sql = current[step.actor], re.sub(r"'[^']*'", "''", step.sql.lower())
-        call.end = number
-        if sql.startswith("begin"):
-            in_transaction.add(step.actor)
-        if written := _WRITES.findall(sql):
-            call.accesses.append(_Access(number, step, {t for _, t in written}, written[0][0]))
-            call.accesses[-1].visible = 0 if step.actor in in_transaction else number
-        elif tables := _READS.findall(sql):
-            call.accesses.append(_Access(number, step, set(tables)))
-        elif sql in ("begins to read", "asks for the write lock"):
-            # A program whose SQL is not known may be reading or writing any table.
-            call.accesses.append(_Access(number, step, {""}, "write" * ("write" in sql)))
-        if _COMMITS.match(sql):
-            in_transaction.discard(step.actor)
-            late = call.writes()[-1:] if "autocommit" in sql else []
-            for write in (each for each in call.writes() if not each.visible or each in late):
-                write.visible = number
-        if step.returned:
-            del current[step.actor]
-    return calls
-
-
-def _races(calls: Sequence[_Call]) -> Iterator[tuple[_Call, _Access, _Call, _Access]]:
-    """A read, and another's write to its tables that it missed and that precedes its call's end."""
+def _races(calls: Sequence[Call]) -> Iterator[_Race]:
     for call in calls:
         last_write = max((each.number for each in call.writes()), default=0)
-        reads = [each for each in call.accesses if not each.verb and each.number < last_write]
+        reads = [each for each in call.reads() if each.number < last_write]
         # SQLite fixes a transaction's snapshot at its first read.
         for read in reads[:1] if _is_busy(call) else reads:
             for other in (each for each in calls if each.actor != call.actor):
                 for write in other.writes():
-                    missed = (write.visible or other.end) > read.number
-                    conflicts = write.tables & read.tables or _is_busy(call)
-                    if (
-                        missed
-                        and conflicts
-                        and write.number < call.end
-                        and write.step.result != "0 rows"
-                    ):
-                        yield call, read, other, write
+                    missed = (write.moment or other.end) > read.moment and write.number < call.end
+                    result = write.step.result
+                    took_effect = result != "0 rows" and not result.startswith("error")
+                    if missed and took_effect and (_is_busy(call) or not write.is_apart_from(read)):
+                        yield _Race(call, read, other, write)
                         break
 
 
-def _is_busy(call: _Call) -> bool:
+def _harmful(races: list[_Race], clues: Clues | None) -> _Race | None:
+    """The call that ends last has had the most time to go stale, and its latest read is the
+    nearest. That is enough for a store's few statements, which come with no clues."""
+    races.sort(key=lambda each: (each.call.end, each.read.number), reverse=True)
+    if clues is None or len({frozenset(each.between.tables) for each in races}) == 1:
+        return next(iter(races), None)
+    for table in sorted(clues.harmed, key=is_bookkeeping)[:1]:
+        for race in races:
+            if table in race.between.tables and _kind(*race) == "lost update":
+                return race
+    for race in races:
+        # Had it seen the other's write, the call would have gone another way just after this read.
+        departure = clues.departures.get(race.call.actor, 0)
+        before = [each for each in race.call.accesses if each.number < departure]
+        is_aside = any(map(is_bookkeeping, race.between.tables.difference(clues.harmed)))
+        wrote_since = any(each.verb and each.number > race.read.number for each in before)
+        if race.read in before and not (is_aside or wrote_since):
+            return race
+    harmful = [each for each in races if not each.between.tables.isdisjoint(clues.harmed)]
+    return harmful[0] if len({frozenset(each.between.tables) for each in harmful}) == 1 else None
+
+
+def _is_busy(call: Call) -> bool:
     return any(_BUSY.search(each.step.result) for each in call.writes())
 
 
-def _kind(call: _Call, read: _Access, other: _Call, between: _Access) -> str:
+def _kind(call: Call, read: Access, other: Call, between: Access) -> str:
     if _is_busy(call):
         return "read before the write lock"
     writes = [each for each in call.writes() if each.number > read.number]
-    updates = [each for each in writes if each.verb == "update"]
-    if between.verb == "update" and any(each.rows == between.rows for each in updates):
+    if any(each.overwrites(between) for each in writes):
         return "lost update"
-    theirs = {table for each in other.accesses if not each.verb for table in each.tables}
-    elsewhere = all(
-        not each.tables & between.tables or "update" == each.verb == between.verb for each in writes
+    are_apart = all(each.is_apart_from(theirs) for each in writes for theirs in other.writes())
+    is_mutual = any(
+        not each.is_apart_from(theirs) and (each.moment or call.end) > theirs.moment
+        for each in writes
+        for theirs in other.reads()
     )
-    if elsewhere and any(each.tables & theirs for each in writes):
-        return "write skew"
-    return "check then write"
+    return "write skew" if are_apart and is_mutual else "check then write"

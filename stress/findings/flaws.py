@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ...models.result import RACE
+from ...models.result import RACE, DifferingRows
 
 
 class Rank(IntEnum):
@@ -36,6 +36,8 @@ class Flaw:
     #: Orders the flaws of one rank, the worst first.
     mildness: tuple[int, ...] = ()
     invariant: str = RACE
+    #: Gives the rows that differ from a serial order's, the most important table first.
+    rows: Callable[[], list[DifferingRows]] = list
 
     @property
     def severity(self) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ class CallsOracle(Oracle[CallsTrial]):
     def _flaw_in_outcome(self, trial: CallsTrial) -> Flaw | None: ...
 
     def flaws(self, trial: CallsTrial) -> list[Flaw]:
+        trial.serial_orders = self._first
         if trial.stuck:
             flaw: Flaw | None = _never_ended(trial)
         else:
@@ -73,4 +74,5 @@ def kind_of_crash(trial: CallsTrial, actor: str) -> str:
             code = statement.error.partition(":")[0]
             # Which statement of a deadlock is its victim depends only on the schedule.
             return "a deadlock" if trial.cycle else f"{code} in {statement.parsed.shape[:80]}"
-    return f"{type(trial.results[actor]).__name__} from {trial.labels[actor]}"
+    kind = "a crash" if trial.is_of_a_service else type(trial.results[actor]).__name__
+    return f"{kind} from {trial.labels[actor]}"

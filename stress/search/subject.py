@@ -40,10 +40,10 @@ def tracing(act: Act, traced: bool) -> Act:
     """If `traced`, the act also spends time on what only a report needs, such as source lines."""
 
     def traced_act(scheduler: Scheduler) -> Schedule:
-        scheduler.tracing = traced
+        scheduler.trace(traced)
         try:
             return act(scheduler)
         finally:
-            scheduler.tracing = False
+            scheduler.trace(False)
 
     return traced_act

@@ -11,12 +11,16 @@ from msgspec.structs import replace
 
 from ...models.result import Fault, Finding, Step
 from ...models.scenario import actor_name
-from ...targets.secrets import hide
+from ...targets.secrets import LONGEST_SECRET, hide
 from ...targets.stepping.stepped_actor import Entry
-from ..findings.cause import mark_cause
+from ..findings.cause import Clues, mark_cause
 from ..findings.flaws import Flaw
+from ..findings.key_steps import key_steps
+from ..findings.query_tags import without_tags
 from .schedule import Schedule
 from .tree import preemptions
+
+_LONGEST_SQL = 3800
 
 
 @dataclass(kw_only=True)
@@ -63,11 +67,26 @@ class Trial(ABC):
     def finding(self, flaw: Flaw, where: str) -> Finding:
         engine = "faults" if self.fault else "explore" if self.order else "contend"
         finding = Finding(flaw.invariant, engine, flaw.describe(), None, where=where)
-        finding.steps = [step for entry in self.log for step in self._steps(entry)]
+        finding.rows, numbers = flaw.rows(), {}
+        for entry in self.log:
+            if _goes_straight_on(entry, finding.steps):
+                del finding.steps[-1]
+            numbers[entry] = len(finding.steps) + 1
+            finding.steps += self._steps(entry)
         finding.schedule = list(map(actor_name, self.order))
         finding.fault = self.fault
-        finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault)
+        harmed = [each.table.rpartition(".")[2].strip('"').lower() for each in finding.rows]
+        departures = self.departures()
+        clues = (
+            None if departures is None else Clues(harmed, {e.actor: numbers[e] for e in departures})
+        )
+        finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault, clues)
+        finding.key_steps = key_steps(finding.steps, finding.cause, harmed)
         return finding
+
+    def departures(self) -> list[Entry] | None:
+        """Where each actor first acts otherwise than in a serial order, if any were run."""
+        return None
 
     def _steps(self, entry: Entry) -> list[Step]:
         """A line of the scheduler's log, as cells of a finding's lanes."""
@@ -78,20 +97,34 @@ class Trial(ABC):
             if entry.resumed:
                 step.sql = "(goes on)"
             else:
-                self._show(step, statement.sql, statement.parameters())
                 step.source = statement.source or step.source
+                self._show(step, statement.sql, statement.parameters())
             if not entry.waits_for:
                 step.result = self.plain(statement.result_text())
                 for each in statement.followers:
                     steps.append(replace(each, actor=step.actor, operation=step.operation))
+                    steps[-1].result = self.plain(each.result)
                     self._show(steps[-1], each.sql, each.parameters)
         step.result = entry.note or step.result
         steps[-1].returned = self.returned_text(entry) if entry.returned else ""
         return steps
 
     def _show(self, step: Step, sql: str, parameters: Sequence[str]) -> None:
-        step.sql = self.plain(sql.strip()[:2000].encode(errors="replace").decode())
+        sql, tagged = without_tags(sql)
+        step.source = step.source or hide(tagged)
+        if len(sql) > _LONGEST_SQL:
+            # An ORM lists every column first, and the table and the conditions come at the end.
+            start, end = hide(sql[:LONGEST_SECRET]), hide(sql[-LONGEST_SECRET:])
+            sql = f"{start[: _LONGEST_SQL // 2]} … {end[-_LONGEST_SQL // 2 :]}"
+        step.sql = self.plain(sql.encode(errors="replace").decode())
         step.parameters = list(map(self.plain, parameters[:24]))
+
+
+def _goes_straight_on(entry: Entry, steps: Sequence[Step]) -> bool:
+    """One statement of a program may take several locks. With nothing between, it is shown once."""
+    if not (steps and entry.statement and entry.statement.continues) or entry.resumed:
+        return False
+    return steps[-1].actor == entry.actor and not (steps[-1].result or steps[-1].waits_for)
 
 
 T = TypeVar("T", bound=Trial)

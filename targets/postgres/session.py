@@ -29,6 +29,7 @@ _TIMEOUTS = ("55P03", "57014")
 #: The type bytes of the client's messages, and then of the server's.
 _PARSE, _BIND, _EXECUTE, _SYNC, _FLUSH, _QUERY, _CALL = b"PBESHQF"
 _READY, _ERROR, _COMPLETE, _ROW, _KEY, _AUTH, _COPY_IN, _NOTICE = b"ZECDKRGN"
+_COLUMNS = ord("T")
 _ENDS_A_REQUEST = frozenset(b"ESHQFX")
 #: The extended messages that get an answer, and the messages that complete such an answer.
 _IS_ANSWERED = frozenset(b"PBDCE")
@@ -68,6 +69,10 @@ class PostgresSession(WireSession):
         self._request: tuple[list[bytes], Statement | None] | None = None
         self._prepared: dict[bytes, str] = {}
         self._portals: dict[bytes, tuple[str, bytes]] = {}
+        #: The shape of the latest statement, and by shape the column of those that give just one.
+        #: A driver that keeps a statement prepared asks for its columns only once.
+        self._shape = ""
+        self._only_columns: dict[str, tuple[str, int]] = {}
         #: What the server still owes: answers to extended messages, and ReadyForQuery messages.
         self._answers_due = self._readies_due = 0
         #: Whether an autocommit statement awaits its Sync, and whether the server is ignoring
@@ -122,6 +127,7 @@ class PostgresSession(WireSession):
     def _parse(self, sql: str) -> ParsedSql:
         """What the statement is to be stepped as."""
         parsed = parse_sql(sql)
+        self._shape = parsed.shape
         if self._stepping:
             return self._inspector.classify(parsed, self.pid)
         return parsed._replace(kind="session") if parsed.kind in ("lookup", "unlock") else parsed
@@ -191,7 +197,7 @@ class PostgresSession(WireSession):
         if found is None:
             return None
         parsed = self._parse(found[0])
-        return _WireStatement(found[0], parsed, found[1], commits=parsed.is_commit)
+        return _WireStatement(found[0], parsed, found[1], parsed.is_commit, session=self.pid)
 
     def _after_execute(self, statement: Statement) -> int:
         """Also send a Sync that follows, unless it is a step. Return the last type byte sent."""
@@ -218,7 +224,7 @@ class PostgresSession(WireSession):
             return True
         sql = self._simple_query[0]
         parsed = self._parse(sql)
-        if not self._take_turn(Statement(sql, parsed, commits=parsed.is_commit)):
+        if not self._take_turn(Statement(sql, parsed, commits=parsed.is_commit, session=self.pid)):
             return False
         self._simple_query.popleft()
         text, self._readies_due = sql.encode(errors="surrogateescape"), 1
@@ -256,10 +262,14 @@ class PostgresSession(WireSession):
             if kind == _ROW:
                 if statement is not None:
                     statement.digest = hash((statement.digest, message))
+                    if self._state.tracing:
+                        self._note_value(statement, message)
             elif kind == _COMPLETE and self._hides_answer:
                 continue
             elif kind in _ANSWERS:
                 self._answers_due -= self._answers_due > 0
+                if kind == _COLUMNS and (column := wire.only_column(message)):
+                    self._only_columns[self._shape] = column
                 count = message[5:-1].rpartition(b" ")[2] if kind == _COMPLETE else b""
                 if statement is not None and count.isdigit():
                     statement.rows = int(count)
@@ -285,6 +295,13 @@ class PostgresSession(WireSession):
         if not self.busy:
             self._finish_statement()
         self.advance()
+
+    def _note_value(self, statement: Statement, row: bytes) -> None:
+        # A client that asks for only so many rows gets no count.
+        statement.fetched = (statement.fetched or 0) + 1
+        column, bind = self._only_columns.get(statement.parsed.shape), statement.values
+        if column and statement.parsed.shape.lstrip("(").startswith("select"):
+            statement.value = wire.only_value(row, column, bind if isinstance(bind, bytes) else b"")
 
     def _on_error(self, message: bytes) -> None:
         fields = wire.error_fields(message)

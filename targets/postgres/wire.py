@@ -6,15 +6,19 @@ import struct
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from ..proxy.wire_session import WireError
-from ..stepping.statements import LONGEST_VALUE
+from ..stepping.statements import LONGEST_VALUE, value_text
 
 #: The server's own limit.
 MAX_FRAME = 2**30
 MAX_STARTUP = 10_000
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 FLUSH, SYNC = b"H\0\0\0\x04", b"S\0\0\0\x04"
+#: The ids of built-in types.
+_BOOLEAN, _BYTES, _VOID = 16, 17, 2278
+_INTEGERS, _FRACTIONS, _TEXTS = (20, 21, 23), (700, 701, 1700), (19, 25, 1042, 1043)
 
 
 class Frames:
@@ -108,6 +112,31 @@ def parameters(bind: bytes) -> list[str]:
             )
             shown.append("NULL" if size < 0 else text[:LONGEST_VALUE])
     return shown
+
+
+def only_column(description: bytes) -> tuple[str, int] | None:
+    """The name and the type of a RowDescription's column, if it has just one."""
+    if description[5:7] != b"\0\1":
+        return None
+    return description[7:-19].decode(errors="replace"), int.from_bytes(description[-12:-8])
+
+
+def only_value(row: bytes, column: tuple[str, int], bind: bytes) -> str:
+    """The value of a DataRow with that one column, for a report. Empty if it cannot be read."""
+    (name, kind), data = column, row[11:]
+    # A Bind ends with the format of the results, or with a count of no formats.
+    is_binary, text = bind.endswith(b"\0\1"), data[: 4 * LONGEST_VALUE].decode(errors="replace")
+    if row[5:7] != b"\0\1" or kind in (_VOID, _BYTES):
+        return ""
+    if row[7:11] == b"\xff" * 4:
+        return value_text(name, None)
+    if kind == _BOOLEAN:
+        return value_text(name, data in (b"t", b"\1"))
+    if is_binary and kind in _INTEGERS:
+        return value_text(name, int.from_bytes(data, signed=True))
+    if not is_binary and kind in _INTEGERS + _FRACTIONS:
+        return value_text(name, Decimal(text))
+    return value_text(name, text) if kind in _TEXTS or not is_binary else ""
 
 
 def _binary_as_text(value: bytes) -> str:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar
 
+from ..stepping.statements import value_text
 from .holder import ConnectionState
 
 T = TypeVar("T")
@@ -111,15 +112,18 @@ class HeldCursor(sqlite3.Cursor):
 
     def _fetch(self, fetch: Callable[[], T], count: Callable[[T], int]) -> T:
         fetched = self.connection.deadheat.call(fetch, retry=False)
-        self._report_rows(count(fetched))
+        self._report_rows(count(fetched), fetched)
         return fetched
 
-    def _report_rows(self, count: int) -> None:
+    def _report_rows(self, count: int, fetched: Any = None) -> None:
         """Rows are counted as the store takes them: reading ahead would end its snapshot early."""
         holder = self.connection.deadheat.holder
         is_last_query = id(self) == holder.last_cursor and self.description is not None
         if holder.holding and holder.traced and is_last_query:
-            holder.channel.send("rows", int(count))
+            row = fetched[0] if isinstance(fetched, list) and fetched else fetched
+            is_one = isinstance(row, tuple | sqlite3.Row) and len(self.description) == len(row) == 1
+            value = value_text(self.description[0][0], row[0]) if is_one else ""
+            holder.channel.send("rows", int(count), value)
 
 
 def _split_script(script: str) -> Iterator[str]:

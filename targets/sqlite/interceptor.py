@@ -110,8 +110,9 @@ class SqliteInterceptor(Interceptor):
                 )
                 progress.phase, actor.waits_for = "held", ()
                 self.release(actor)
-            case ("action", name, steps_since_failure, cause):
+            case ("action", name, steps_since_failure, cause, continues):
                 progress.statement = _statement_of(Action[name], steps_since_failure, cause)
+                progress.statement.continues = continues
                 progress.phase, progress.sees_locks, actor.waits_for = "held", True, ()
                 self.release(actor)
             case ("visible",) if progress.statement is not None:
@@ -153,8 +154,9 @@ class SqliteInterceptor(Interceptor):
                 self._state.calls_share_sessions = True
             case ("gap", text):
                 self._state.unseen.gap(text)
-            case ("rows", count) if progress.statement is not None:
+            case ("rows", count, value) if progress.statement is not None:
                 progress.statement.fetched = (progress.statement.fetched or 0) + count
+                progress.statement.value = value or progress.statement.value
             case _:
                 super().on_message(actor, message)
 

@@ -17,6 +17,16 @@ from .stepped_actor import Entry, SteppedActor
 from .unseen import Unseen
 
 
+class Tracer:
+    """Tells which line has sent a statement. This one asks the actor, which runs that line."""
+
+    def record(self, on: bool) -> None:
+        """A traced schedule begins or ends."""
+
+    def source_of(self, actor: SteppedActor, statement: Statement) -> str:
+        return actor.process.where()
+
+
 class SchedulerState:
     policy: Policy
 
@@ -29,7 +39,7 @@ class SchedulerState:
         #: Whether to merge a step with its neighbour where no other actor could tell.
         self.reduce = True
         #: Whether to collect source lines and row counts, which only a report needs.
-        self.tracing = False
+        self.tracing, self.tracer = False, Tracer()
         #: Whether to spend time on making each deadlock end with the same victim.
         self.pins_deadlock_victim = False
         #: Whether timing or the database decided something in the last step, which may not repeat.
@@ -63,6 +73,11 @@ class SchedulerState:
     def shares_connections(self) -> bool:
         return self.policy.shares_connections
 
+    def trace(self, on: bool) -> None:
+        if on != self.tracing:
+            self.tracing = on
+            self.tracer.record(on)
+
     def is_alone(self, actor: SteppedActor) -> bool:
         return not any(other.acting for other in self.actors if other is not actor)
 
@@ -75,7 +90,8 @@ class SchedulerState:
         """The statement has gone to the database, which uses up the actor's step."""
         actor.may_step, actor.sent_during_others = False, not self.is_alone(actor)
         actor.has_sent = True
-        self.note(actor, statement=statement, source=actor.process.where() if self.tracing else "")
+        source = self.tracer.source_of(actor, statement) if self.tracing else ""
+        self.note(actor, statement=statement, source=source)
         self.policy.on_move(actor, statement)
 
     def note_reply(self, actor: SteppedActor, reply: Reply) -> None:

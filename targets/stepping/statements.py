@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ...models.result import Step
+from ..credentials import is_credential, kind_of
 from .footprint import UNKNOWN, Footprint
 
 #: Strings, quoted names, comments and dollar-quoted bodies. A block comment can nest, so only its
@@ -69,6 +71,8 @@ _HARMLESS = re.compile(
 
 #: A statement's values are cut to this many characters.
 LONGEST_VALUE = 200
+#: A longer value than this is shown only as "1 row".
+_LONGEST_RESULT = 40
 
 #: `session` touches only its own session, and is no step. `lookup` reads `pg_type`, as drivers do.
 #: `unlock` is a pool's reset, which frees advisory locks. `read` is a plain SELECT that names no
@@ -130,11 +134,17 @@ class Statement:
     timed_out: bool = False
     #: A hash of the rows that came back.
     digest: int = field(default=0, repr=False)
+    #: The server's id for the session that it came on, where there is a server.
+    session: int = 0
+    #: In a traced schedule: the value of a read that gave just one, from `value_text`.
+    value: str = ""
     #: Where a step is not one statement, what a traced program has told of it: its line, its
     #: result, and the statements that ran after it within the same step.
     source: str = ""
     result: str = ""
     followers: Sequence[Step] = ()
+    #: Whether it is a further step of the statement that the actor's last step was of.
+    continues: bool = False
 
     def parameters(self) -> Sequence[str]:
         """As text, for a report."""
@@ -144,7 +154,20 @@ class Statement:
         rows = self.rows if self.fetched is None else self.fetched
         if self.error is not None:
             return f"error {self.error}"
+        if rows == 1 and self.value:
+            return self.value
         return f"{rows} row{'s' * (rows != 1)}" if rows >= 0 else self.result
+
+
+def value_text(column: str, value: object) -> str:
+    """A value that was read, as SQL writes it. Empty if it is not fit to stand beside its query."""
+    if value is None or isinstance(value, bool):
+        return {None: "NULL", True: "true", False: "false"}[value]
+    if not isinstance(value, str | int | float | Decimal) or len(str(value)) > _LONGEST_RESULT:
+        return ""
+    if kind_of(column) == "password" or is_credential(column, str(value)):
+        return "***"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
 
 
 @lru_cache(maxsize=4096)
@@ -194,6 +217,16 @@ def _without_literals(sql: str) -> str:
         pieces += [sql[at : match.start()], blank]
         at = end
     return "".join(pieces) + sql[at:]
+
+
+def comments_in(sql: str) -> Iterator[tuple[int, int]]:
+    """Where each block comment starts and ends."""
+    at = 0
+    while match := _QUOTED.search(sql, at):
+        at = match.end()
+        if match[0] == "/*":
+            at = _end_of_comment(sql, match.start())
+            yield match.start(), at
 
 
 def _end_of_comment(sql: str, start: int) -> int:

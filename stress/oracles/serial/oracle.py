@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cache, partial
 
 from ...findings.flaws import Flaw, Rank
 from ...subjects.calls.subject import CallsSubject
@@ -12,12 +12,11 @@ from ...subjects.calls.trial import CallsTrial
 from ..calls import CallsOracle, kind_of_crash
 from .answers import answer_in
 from .equivalence import View
-from .explanation import Nearest, differing_rows, explanation, nearest_order
+from .explanation import Explanation, differing_rows
 from .orders import Round, SerialOutcomes
 from .outcome import FLOAT_DIGITS
 
 _AGGREGATES = re.compile(r"_agg\b|\bgroup_concat\b|\bjson_group_|\barray ?\(")
-_MOST_NAMED = 4
 #: The harm, when no column differs but for which generated values equal which others.
 _GENERATED = "generated values"
 _WHOLE = View()
@@ -147,14 +146,14 @@ class SerialOracle(CallsOracle):
             serial = self._serial
         comparison = serial.closest_comparison(trial, view)
 
-        def describe() -> str:
-            nearest = nearest_order(comparison, View(without=view.without))
-            return explanation(trial, nearest, _reason(trial, rank, crashed, nearest))
-
+        explained = cache(partial(Explanation, trial, comparison, View(without=view.without)))
+        flaw = partial(
+            Flaw, rank, lambda: explained().text(rank, crashed), rows=lambda: explained().tables()
+        )
         if rank == Rank.CRASH:
-            return Flaw(rank, describe, frozenset(kind_of_crash(trial, actor) for actor in crashed))
+            return flaw(frozenset(kind_of_crash(trial, actor) for actor in crashed))
         if rank != Rank.ROWS:
-            return Flaw(rank, describe, frozenset(["the answers"]))
+            return flaw(frozenset(["the answers"]))
         rows = differing_rows(comparison)
         harms = frozenset(each.place for each in rows) or frozenset([_GENERATED])
         whole_rows = {each.place for each in rows if each.is_whole_row}
@@ -167,7 +166,7 @@ class SerialOracle(CallsOracle):
             -len(whole_rows),
             -len(harms),
         )
-        return Flaw(rank, describe, harms, mildness)
+        return flaw(harms, mildness)
 
     def _only_reads(self, trial: CallsTrial, actor: str) -> bool:
         trials = [each for each in (trial, *self._first) if each.statements(actor)]
@@ -233,19 +232,3 @@ def _query_with_no_order(trial: CallsTrial, actor: str) -> str:
         if is_query and many and "order by" not in shape:
             return shape
     return ""
-
-
-def _reason(trial: CallsTrial, rank: Rank, crashed: Sequence[str], nearest: Nearest) -> str:
-    if trial.fault is not None:
-        failed = f", with {' and '.join(trial.errors)} once or not at all" if trial.errors else ""
-        return f"The outcome is not that of running each call once{failed}."
-    if rank == Rank.CRASH:
-        return f"No serial order has this crash: {crashed[0]} {trial.result_text(crashed[0])}"
-    if rank == Rank.HALF_DONE:
-        return "No serial order gives this answer: a call that only reads saw another half done."
-    if rank == Rank.ANSWERS:
-        return "No serial order gives these answers."
-    places = list(dict.fromkeys(each.place for each in nearest.rows))
-    more = f" and {len(places) - _MOST_NAMED} more" * (len(places) > _MOST_NAMED)
-    named = f": {', '.join(places[:_MOST_NAMED])}{more}" if places else ""
-    return f"No serial order leaves these rows{named}."

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 from ....models.result import Finding
 from ....models.user_code import summary, users_line
 from ....reports.text import clipped
+from ....reports.tracebacks import traceback_in
 from ....targets.secrets import LONGEST_SECRET, hide, remember_statement
 from ....targets.snapshot import Change
 from ....targets.stepping.statements import Statement
@@ -20,7 +24,7 @@ from ...findings.flaws import Flaw
 from ...oracles.serial.outcome import Outcome
 from ...search.trial import Trial
 
-_MOST_TEXT = 200
+_MOST_TEXT, _MOST_OF_A_LABEL = 200, 60
 _ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
 
 
@@ -49,6 +53,14 @@ class CallsTrial(Trial):
     has_moved_ids: bool = False
     #: The same schedule with its ids moved, once that has been played.
     twin: CallsTrial | None = None
+    #: A run of each serial order, once an oracle has judged it.
+    serial_orders: Sequence[CallsTrial] = field(default=(), repr=False, compare=False)
+    #: For a service: reads what that has logged during the trial.
+    service_log: Callable[[], str] | None = None
+
+    @property
+    def is_of_a_service(self) -> bool:
+        return self.service_log is not None
 
     def statements(self, actor: str | None = None) -> list[Statement]:
         """Those of one actor, or of all."""
@@ -87,10 +99,48 @@ class CallsTrial(Trial):
     def finding(self, flaw: Flaw, where: str) -> Finding:
         for statement in self.statements():
             remember_statement(statement.sql, statement.parameters())
+            for each in statement.followers:
+                remember_statement(each.sql, each.parameters)
         finding = super().finding(flaw, where)
         finding.summary = "\n".join(filter(None, (finding.summary, self.cycle)))
         finding.rank, finding.harms = int(flaw.rank), sorted(flaw.harms)
+        if self.service_log is not None and self.errors:
+            finding.traceback = traceback_in(self.service_log())
         return finding
+
+    def departures(self) -> list[Entry]:
+        """Against the order in which the actor comes last, and so misses no write."""
+        found = []
+        for actor in self.labels:
+            ours = self._sent_by(actor)
+            paths = (it._sent_by(actor) for it in self.serial_orders if it.callers[-1:] == [actor])
+            same = (
+                sum(takewhile(bool, map(operator.eq, ours.values(), it.values()))) for it in paths
+            )
+            found += list(ours)[max(same, default=len(ours)) :][:1]
+        return found
+
+    def _sent_by(self, actor: str) -> dict[Entry, str]:
+        own = (entry for entry in self.log if entry.actor == actor and not entry.resumed)
+        return {entry: entry.statement.parsed.outline for entry in own if entry.statement}
+
+    def calls_text(self) -> str:
+        """The subject of a sentence, such as "POST /checkout, sent twice,"."""
+        labels = [
+            it.partition(": ")[2] if self.is_of_a_service else it for it in self.labels.values()
+        ]
+        first, *others = (clipped(each, _MOST_OF_A_LABEL) for each in labels)
+        is_request = re.match(r"[A-Z]+ [/$]", first)
+        verb = "called" if not self.is_of_a_service else "sent" if is_request else "run"
+        if len(set(labels)) > 1:
+            return f"{first}, {verb} together with {' and '.join(others)},"
+        times = {1: "once", 2: "twice"}.get(len(labels), f"{len(labels)} times")
+        return f"{first}, {verb} {times},"
+
+    def ending_text(self, actor: str) -> str:
+        """It follows the actor's name, such as "got HTTP 500"."""
+        text = self.result_text(actor)
+        return text if text.startswith("raised") else f"got {text}"
 
     def call_text(self, entry: Entry) -> str:
         return self.labels[entry.actor]
@@ -105,6 +155,8 @@ class CallsTrial(Trial):
             return brief(self.results[actor])
         text = " ".join([str(error), *getattr(error, "__notes__", ())])
         first = hide(text).strip().partition("\n")[0][:_MOST_TEXT]
+        if self.is_of_a_service:
+            return first
         return f"raised {type(error).__name__}{f': {first}' * bool(first)}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....models.result import Finding, Run
+from ....models.result import MASKED, Finding, Run
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Coverage:
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        masked = [f"Masked as generated: {', '.join(self.generated)}."] * bool(self.generated)
+        masked = [f"{MASKED}{', '.join(self.generated)}."] * bool(self.generated)
         return (*masked, *self.notes)
 
     def as_run(self) -> Run:

@@ -53,6 +53,10 @@ class Isolation:
         why = self._shared or (f"listens on port {ports[0]} besides $PORT" if ports else None)
         return why and f"the application {why}"
 
+    def ignore(self, path: Path) -> None:
+        """A file that deadheat has the application write."""
+        self._own_files.add(path)
+
     def guarding(self, allow: Allow) -> AbstractContextManager[Guard]:
         """A guard that also shows us the calls that it lets through."""
         return guarding(allow, _RULES, self._see) if self._watches else guarding(allow)

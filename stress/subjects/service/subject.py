@@ -18,12 +18,15 @@ from ....targets.database_source import DatabaseSource
 from ....targets.guard.allow import parse_allow
 from ....targets.guard.guard import guarding
 from ....targets.guard.refusals import Refusals
+from ....targets.preload.tracer import ServiceTracer
 from ....targets.scratch_database import Database
 from ....targets.seccomp import Listener, SystemCall
 from ....targets.stepping.idle_detection import Processes
 from ....targets.stepping.statements import ParsedSql
 from ....targets.stepping.stepped_actor import SteppedActor
 from ....targets.stepping.unseen import CLIENT_WAIT
+from ....targets.workspace import workspace
+from ...findings.service_log import ServiceLog
 from ...oracles.serial.answers import Answer
 from ...search.faults import NOTES
 from ...search.schedule import Schedule, play
@@ -85,6 +88,10 @@ class ServiceSubject(CallsSubject):
         self._sql = stack.enter_context(closing(source.sql_session(database)))
         self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
         self.invariants = Invariants(file.invariants, self._sql)
+        log = stack.enter_context(workspace()).resolve() / "sql.jsonl"
+        scheduler.tracer = self._tracer = ServiceTracer(log, folder)
+        isolation.ignore(log)
+        self._log = ServiceLog(stack.enter_context(tempfile.TemporaryFile("a+b")))  # noqa: SIM115
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)
         allow = parse_allow(file.allow, folder)
         rules = source.service_holder.guard_rules if file.instances > 1 else ()
@@ -95,10 +102,10 @@ class ServiceSubject(CallsSubject):
         self.application = Application(
             file,
             folder,
-            stack.enter_context(tempfile.TemporaryFile("a+b")),  # noqa: SIM115
+            self._log.file,
             guard,
             settings.timeout,
-            variables_of=lambda actor: self._threads[actor].variables,
+            variables_of=lambda actor: self._threads[actor].variables | self._tracer.variables,
             watch=scheduler.processes.watch,
             alone=self._alone,
             on_port=isolation.given_ports.add,
@@ -229,8 +236,10 @@ class ServiceSubject(CallsSubject):
     def run(
         self, act: Act, shift: int = 0, trusted: bool = True, logged: bool = True
     ) -> CallsTrial:
+        written = self._log.begin_part()
         # A step that is a lock call does not tell which tables were written.
         trial = super().run(act, shift, trusted, logged and self.source.steps_shared_connections)
+        trial.service_log = written
         self._answers.add(self.calls, trial)
         if not self._struck:
             self.meetings.add(self.calls, trial, CLIENT_WAIT in self.scheduler.unseen.gaps)
@@ -250,7 +259,12 @@ class ServiceSubject(CallsSubject):
         self.scheduler.cut(actor)
 
     def _new_thread(self, name: str, database: Database) -> ActorThread:
-        return ActorThread(name, replace(database, holder=self.source.service_holder))
+        thread = ActorThread(name, replace(database, holder=self.source.service_holder))
+        log, folder = self._tracer.log, self._tracer.folder
+        thread.holder.read_sql_from(
+            log, folder, lambda it: self.application.actor_of.get(it) == name
+        )
+        return thread
 
     def _pass_on(self, listener: Listener, call: SystemCall, command: str) -> bool:
         actor = self.application.actor_of.get(command)

@@ -191,7 +191,9 @@ class ProgramHolder(StatementHolder):
         self._failed, self._repeats, self._really_waits = None, [], False
         self._steps += 1
         self._steps_since_failure += 1
-        self._send(("action", action.name, self._steps_since_failure, self._sql.running()))
+        self._send(
+            ("action", action.name, self._steps_since_failure, *self._sql.running(call.thread))
+        )
 
     def _obey(self, held: _Held, order: str) -> None:
         """The order `go` runs a step, `wait` lets a busy handler sleep, and others end stepping."""

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from select import POLLIN
 from typing import Any
 
@@ -68,6 +69,9 @@ class ServiceHolder(ProgramHolder):
         self._listening = True
         self._while_held.register(self._passed_on, POLLIN)
         self._lock, self._takes_calls = threading.Lock(), False
+
+    def read_sql_from(self, log: Path, folder: Path, is_ours: Callable[[str], bool]) -> None:
+        self._sql.share(log, folder, is_ours)
 
     def take(self, listener: Listener, call: SystemCall) -> bool:
         with self._lock:

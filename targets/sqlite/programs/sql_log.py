@@ -1,76 +1,68 @@
-"""The SQL behind a program's steps, which preload.cjs reports from inside Node and Bun.
-
-The preload appends to a file for as long as that exists, which is only while a finding is traced.
-"""
+"""The SQL behind a program's steps, which a preload reports from inside Node, Bun and Python."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
-from ....models import jsontext
 from ....models.result import Step
-
-_PRELOAD = Path(__file__).with_name("preload.cjs")
-
-
-class _Line(msgspec.Struct):
-    """A statement begins with a line that has its `sql`, and ends with one that has none."""
-
-    sql: str | None = None
-    values: list[str] = []
-    source: str = ""
-    result: str = ""
+from ...preload.log import VARIABLE, LogReader, preloading
+from ...stepping.statements import value_text
 
 
 class SqlLog:
     def __init__(self, database: Path, actor: str) -> None:
         self._path = database.with_name(f"sql-{os.getpid()}{actor}.jsonl")
-        #: How much of the file has been read. None while there is no file.
-        self._read: int | None = None
-        #: The statement that has begun and not ended, and whether a step already shows it.
-        self._running: Step | None = None
-        self._shown = False
+        self._folder = Path.cwd()
+        #: For a file that several programs write: whether a sender is at work for this actor.
+        self._is_ours: Callable[[str], bool] | None = None
+        #: None while there is no file.
+        self._reader: LogReader | None = None
+        #: By thread, the statement that has begun and not ended.
+        self._running: dict[int, Step] = {}
+        #: The statement that the last step shows.
+        self._shown: Step | None = None
+
+    def share(self, path: Path, folder: Path, is_ours: Callable[[str], bool]) -> None:
+        """Read a file that somebody else makes and removes."""
+        self._path, self._folder, self._is_ours = path, folder, is_ours
 
     def preloading(self, environment: dict[str, str]) -> dict[str, str]:
-        options = {"NODE_OPTIONS": "--require", "BUN_OPTIONS": "--preload"}
-        return {**environment, "DEADHEAT_SQL_LOG": str(self._path)} | {
-            name: f'{environment.get(name, "")} "{flag}={_PRELOAD}"'.lstrip()
-            for name, flag in options.items()
-        }
+        return preloading({**environment, VARIABLE: str(self._path)})
 
     def record(self, on: bool) -> None:
-        if on:
+        if self._is_ours is None and on:
             self._path.write_bytes(b"")
-        elif self._read is not None:
+        elif self._is_ours is None and self._reader is not None:
             self._path.unlink()
-        self._read, self._running = 0 if on else None, None
+        self._reader = LogReader(self._path, self._folder) if on else None
+        self._running, self._shown = {}, None
 
     def ended(self) -> tuple[str, list[Step]] | None:
         """Since the last call: the result of the statement that a step showed, if that has ended,
         and the statements that began and ended with no step of their own."""
-        if self._read is None:
+        if self._reader is None:
             return None
-        lines, _, _ = self._path.read_bytes()[self._read :].rpartition(b"\n")
-        self._read += len(lines)
-        result, others = "", []
-        for line in (
-            msgspec.convert(jsontext.loads(each), _Line) for each in lines.split(b"\n") if each
-        ):
+        ended: list[Step] = []
+        latest: dict[int, Step] = {}
+        for line in self._reader.new_lines():
+            if self._is_ours is not None and not self._is_ours(line.sender):
+                continue
             if line.sql is not None:
-                self._running = Step("", "", line.sql, line.values, source=line.source)
-                self._shown = False
-            elif self._running is not None:
-                if self._shown:
-                    result = line.result
-                else:
-                    others.append(msgspec.structs.replace(self._running, result=line.result))
-                self._running = None
-        return result, others
+                self._running[line.thread] = Step("", "", line.sql, line.values, source=line.source)
+                continue
+            if line.thread in self._running:
+                ended.append(self._running.pop(line.thread))
+                latest[line.thread] = ended[-1]
+            # Python's rows are fetched after the statement has ended, and are told of then.
+            if (step := latest.get(line.thread)) is not None:
+                cell = next(iter(line.cell.items()), None)
+                step.result = (cell and value_text(*cell)) or line.result
+        result = next((step.result for step in ended if step is self._shown), "")
+        return result, [step for step in ended if step is not self._shown]
 
-    def running(self) -> Step | None:
-        """The statement that has caused the next step, unless an earlier step shows it."""
-        shown, self._shown = self._shown, True
-        return None if shown else self._running
+    def running(self, thread: int) -> tuple[Step | None, bool]:
+        """The statement that has caused the thread's step, and whether it caused the last too."""
+        last, self._shown = self._shown, self._running.get(thread) or self._running.get(0)
+        return self._shown, last is not None and last is self._shown
