@@ -129,10 +129,9 @@ function report(owner, methods, statement) {
 }
 
 /** postgres.js may be an ES module, which cannot be patched. But its queries are promises, and as it
- * sends one it sets its `state` to the connection's, and before version 4 then its `statement`. */
+ * sends one it gives that the connection's `state`. Before version 4 it sets a `statement` too. */
 function watchPostgresJs(query, from) {
-  const texts = { state: () => query.wire?.built?.text, statement: () => query.statement?.string };
-  for (const [field, text] of Object.entries(texts)) {
+  for (const field of ["state", "statement"]) {
     let held;
     Object.defineProperty(query, field, {
       configurable: true,
@@ -140,7 +139,8 @@ function watchPostgresJs(query, from) {
       get: () => held,
       set(value) {
         held = value;
-        if (value && text()) write(() => ({ session: query.state.pid, sql: text(), source: source(from) }));
+        const [session, sql] = [query.state?.pid, query.wire?.built?.text ?? query.statement?.string];
+        if (session && sql) write(() => ({ session, sql, source: source(from) }));
       },
     });
   }

@@ -89,7 +89,7 @@ def test_a_setup_a_check_and_faults(race):
 
 def test_the_client(race, client, async_client):
     for each in (client, async_client):
-        with pytest.raises(RaceFound, match="No serial order"):
+        with pytest.raises(RaceFound, match="one after the other"):
             race(None, [lambda: each.post("/spend")] * 2)
         assert race(None, [lambda: each.post("/safely")] * 2).exhaustive
 

@@ -122,7 +122,9 @@ def test_a_long_finding_shows_its_two_ends():
 
 def test_any_number_of_lanes_keep_their_order():
     steps = [Step(f"a{n:02}", "claim(m1)", "SELECT 1", result="1 row") for n in range(20)]
-    starts = [line.index("SELECT") for line in lanes(steps, 80)[1:]]
+    starts = [
+        line.index("SELECT") for line in lanes(Finding("race", "", "", None, steps=steps), 80)[1:]
+    ]
     assert len(starts) == 20 and starts == sorted(set(starts))
 
 

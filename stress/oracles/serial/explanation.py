@@ -30,7 +30,7 @@ _MOST_WHOLE_ROWS, _MOST_LINES = 2, 5
 _MOST_ROWS, _MOST_TEXT = 20, 40
 _ONLY_GENERATED = "generated values differ in which others they equal, as when ids are mixed up"
 _OUTSIDE = re.compile(r"\(outside (.+)\)")
-_NOTIFICATIONS = "(notifications)"
+_NOTIFICATIONS, _SCHEMA = "(notifications)", "(schema)"
 
 
 def differing_rows(comparison: Comparison) -> list[Difference]:
@@ -114,7 +114,8 @@ class Explanation:
         lines = [*lines, *results][:_MOST_LINES]
         if more := len(rows) + len(results) - len(lines):
             lines.append(f"(and {_counted(more, 'more difference')})")
-        lines = [f"  {line}" for line in lines or [_ONLY_GENERATED]]
+        endings = (f"{it} ⇒ {self._trial.result_text(it)}" for it in sorted(self._trial.callers))
+        lines = [f"  {line}" for line in lines or [_ONLY_GENERATED, ", ".join(endings)]]
         return hide("\n".join([self._harm(rank, crashed), *lines]))
 
     def _harm(self, rank: Rank, crashed: Sequence[str]) -> str:
@@ -133,6 +134,8 @@ class Explanation:
         if not self._rows:
             return f"{calls} leaves rows that no serial order leaves."
         worst = self._rows[0]
+        if worst.table == _SCHEMA:
+            return f"{calls} leaves a schema that no serial order leaves."
         if not worst.is_whole_row and _went_out(worst.table):
             return f"{calls} sends {_what_went_out(worst.table, None)} than any serial order does."
         if not worst.is_whole_row and len(worst.here + worst.there) > 2 * _MOST_TEXT:
@@ -169,6 +172,8 @@ class Explanation:
             return f"{each.path} is {each.here}{where}; {self._order} leaves {each.there}"
         here, there = self._gains(each.table)
         row = each.here or each.there
+        if each.table == _SCHEMA:
+            return f"the schema {'has' if each.here else 'lacks'} {row}"
         is_shown = len(row) <= _MOST_TEXT or _went_out(each.table)
         row = f". {'Extra' if each.here else 'Missing'}: {row}" * is_shown
         if _went_out(each.table):

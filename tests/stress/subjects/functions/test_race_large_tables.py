@@ -30,7 +30,7 @@ def test_a_write_that_only_a_race_brings_is_seen_and_undone(db, write):
             if run("select n from counter") != run("select n from counter"):
                 run(write)
 
-    with pytest.raises(RaceFound, match="item has a row only there") as caught:
+    with pytest.raises(RaceFound, match="too few in item") as caught:
         race(script(*TABLES), look_twice, script("update counter set n = 1"), db=db)
     assert caught.value.repeated == (10, 10) and "AssertionError" not in str(caught.value)
 
@@ -50,7 +50,7 @@ def sell(url):
 
 
 def test_a_lost_update_in_a_large_table_is_found(db):
-    with pytest.raises(RaceFound, match=r"product \+ id=700, name='number 700', stock=4") as caught:
+    with pytest.raises(RaceFound, match="product.stock is 4 where id = 700") as caught:
         race(script(*PRODUCTS), sell, sell, db=db)
     assert caught.value.repeated == (10, 10)
 

@@ -229,7 +229,7 @@ def test_a_race_through_a_kept_sqlalchemy_engine_is_caught(db):
             n = connection.scalar(sqlalchemy.text("select n from counter"))
             connection.execute(sqlalchemy.text("update counter set n = :n"), {"n": n + 1})
 
-    with pytest.raises(RaceFound, match="No serial order") as caught:
+    with pytest.raises(RaceFound, match="one after the other") as caught:
         race(counter, bump, bump, db=db)
     assert caught.value.repeated == (10, 10)
     for engine in engines.values():

@@ -57,7 +57,7 @@ def verdict(*arguments, **options):
     try:
         race(*arguments, **options)
     except RaceFound as found:
-        assert found.repeated == (10, 10) and "No serial order" in str(found)
+        assert found.repeated == (10, 10) and "one after the other" in str(found)
         return "fail"
     return "pass"
 
@@ -134,7 +134,7 @@ def test_a_transaction_on_a_connection_that_both_functions_use(server_url, app):
 
         return run
 
-    with pytest.raises(RaceFound, match="No serial order"):
+    with pytest.raises(RaceFound, match="one after the other"):
         race(setup, transaction("commit"), transaction("rollback"), db=server_url)
     connect().close()
 

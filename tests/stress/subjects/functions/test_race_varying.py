@@ -76,9 +76,7 @@ def test_a_lost_month_is_told_as_an_offset_from_the_clock(server_url):
         with session(url) as run:
             run("update account set paid_until = %s", *run(f"select {until} from account")[0])
 
-    with pytest.raises(
-        RaceFound, match=r"is \(now \+ 30 days\) here, and \(now \+ 60 days\) there"
-    ):
+    with pytest.raises(RaceFound, match=r"is \(now \+ 30 days\); one after .* \(now \+ 60 days\)"):
         race(setup, renew, renew, db=server_url)
     assert race(setup, [script(f"update account set paid_until = {until}")] * 2, db=server_url)
 
@@ -98,7 +96,7 @@ def test_a_header_is_part_of_a_response():
         place = {"X-Place": str(count(url)), "X-Request-Id": str(uuid.uuid4())}
         return httpx.Response(200, headers=place)
 
-    with pytest.raises(RaceFound, match=r"headers\.x-place is '2' here, and '1' there"):
+    with pytest.raises(RaceFound, match=r"headers\.x-place is '2'; one after .* '1'"):
         race(counter, enter, enter, db="sqlite")
 
 
@@ -129,7 +127,7 @@ def test_a_notification_that_is_sent_twice_is_a_finding(server_url, way):
                 db.execute(notify)
 
     setup = script(*COUNTER, *definitions)
-    with pytest.raises(RaceFound, match=r"\(notifications\) has a row only here.*ship it"):
+    with pytest.raises(RaceFound, match="2 notifications went out; .* sends 1.*ship it"):
         race(setup, ship, ship, db=server_url)
     assert race(setup, [lambda url: ship(url, "for update")] * 2, db=server_url)
     assert notices == []
@@ -177,7 +175,7 @@ def test_a_random_answer_hides_no_lost_update():
         read_then_write(url)
         return [draw.random() < 0.5 for _ in range(8)]
 
-    with pytest.raises(RaceFound, match=r"counter\.n is 1 here"):
+    with pytest.raises(RaceFound, match=r"counter\.n is 1;"):
         race(counter, call, call, db="sqlite")
 
 
@@ -189,7 +187,7 @@ def test_rows_come_in_any_order_unless_the_query_asks_for_one(server_url):
         return script("update t set n = 1 where id = 2", f"select id from t {order}")
 
     assert "has no ORDER BY" in str(race(setup, first, second(""), db=server_url))
-    with pytest.raises(RaceFound, match="these answers"):
+    with pytest.raises(RaceFound, match="gives answers that no"):
         race(setup, first, second("order by ctid"), db=server_url)
 
 

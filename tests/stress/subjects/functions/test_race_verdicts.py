@@ -26,7 +26,12 @@ def test_a_lost_update_fails_with_its_lanes_and_can_be_pinned(db):
         race(counter, read_then_write, read_then_write, db=db)
     found, text = caught.value, str(caught.value)
     assert found.repeated == (10, 10)
-    for part in ("a: read_then_write", "select n from counter", "racing.py:", "+ n=1", "+ n=2"):
+    for part in (
+        "a: read_then_write",
+        "select n from counter",
+        "racing.py:",
+        "n at 1 instead of 2",
+    ):
         assert part in text
     assert f'schedule="{found.schedule}"' in text
     assert pickle.loads(pickle.dumps(found)).schedule == found.schedule
@@ -49,9 +54,9 @@ def test_a_finding_names_the_fields_and_columns_that_differ():
     with pytest.raises(RaceFound) as caught:
         race(setup, deposit, deposit, db="sqlite")
     assert str(caught.value).splitlines()[2:5] == [
-        "  Against the nearest order (a then b):",
-        "      result of b.account.balance is 10 here, and 20 there",
-        "      account.balance is 10 here, and 20 there, where id=7",
+        "  account.balance is 10 where id = 7; one after the other leaves 20",
+        "  result of b.account.balance is 10; one after the other gives 20",
+        "",
     ]
 
 
@@ -176,7 +181,7 @@ def test_aiosqlite_races_a_function_that_imported_connect_by_name():
             db.execute("update counter set n = n + 1")
         db.close()
 
-    with pytest.raises(RaceFound, match="No serial order"):
+    with pytest.raises(RaceFound, match="one after the other"):
         race(counter, bump, plain, db="sqlite")
     assert connect.__module__ == "_sqlite3"
 

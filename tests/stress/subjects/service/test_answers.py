@@ -26,8 +26,8 @@ def race(deadheat, tmp_path, server_url):
 @pytest.mark.parametrize(
     ("route", "rank", "told"),
     [
-        ("hints", 2, "body is '2' here, and '1' there"),
-        ("long", 2, "xx2' here"),
+        ("hints", 2, 'body is "2"; one after the other gives "1"'),
+        ("long", 2, 'xx2"; one after'),
         ("cut_short", 3, "HTTP 200, cut short"),
     ],
 )

@@ -40,7 +40,8 @@ def test_the_recipe_finds_the_double_spend(framework, deadheat, tmp_path, server
     found = deadheat("race", "app/race.toml", "--preemptions", 1, *flags)
     assert found.code == 1, found.out + found.err
     finding = found.json["findings"][0]
-    assert re.search("a ⇒ 201 .* b ⇒ 201", finding["summary"])
+    assert re.search("sent twice, adds 2 rows to .*redemption instead of 1", finding["summary"])
+    assert all(file in step["source"] for step in finding["steps"] if step.get("mark"))
     assert finding["repeated"] == [10, 10]
 
     source = (copy / file).read_text()
