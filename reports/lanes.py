@@ -61,9 +61,10 @@ def _in_empty_transactions(steps: Sequence[Step]) -> set[int]:
 
 
 def chosen(finding: Finding, most: int) -> list[Row | int]:
-    """Of too many rows, both ends and the cited ones. A number stands for so many left out."""
+    """Of too many rows, both ends and the key steps. A number stands for so many left out."""
     every = rows(finding.steps)
-    kept = {row.number for row in both_ends(every, most) if isinstance(row, Row)} | _cited(finding)
+    kept = {row.number for row in both_ends(every, most) if isinstance(row, Row)}
+    kept |= {*_cited(finding), *finding.key_steps[: most // 6]}
     shown: list[Row | int] = []
     for is_kept, group in groupby(every, lambda row: row.number in kept):
         run = list(group)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import rich.table
@@ -26,6 +26,7 @@ MARKS = {
 }
 _MOST_ROWS = 200
 #: How `conclude` words a note or a reason of one run.
+_OF_A_PAIR = re.compile(r"([^:.]+ with [^:.]+): (.*)", re.DOTALL)
 _OF_A_RUN = re.compile(rf"({'|'.join(ENGINES)}) \((\w+), (\w+)\): (.*)", re.DOTALL)
 _FIGURE = re.compile(r"([-+]?[\d,.]+%?( \(max \d+\))?)?")
 
@@ -207,7 +208,7 @@ def notes(result: Result) -> list[str]:
 def each_once(remarks: Iterable[str]) -> list[str]:
     """Notes or reasons. What several runs of one engine say alike becomes one, which names them."""
     places: dict[tuple[str, str], list[tuple[str, str]]] = {}
-    for remark in remarks:
+    for remark in _pairs_together(remarks):
         if of_a_run := _OF_A_RUN.fullmatch(remark):
             engine, contract, database, text = of_a_run.groups()
             places.setdefault((engine, text), []).append((contract, database))
@@ -217,6 +218,14 @@ def each_once(remarks: Iterable[str]) -> list[str]:
         f"{engine} ({_places(runs)}): {text}" if runs else text
         for (engine, text), runs in places.items()
     ]
+
+
+def _pairs_together(remarks: Iterable[str]) -> Iterator[str]:
+    """What is said alike of several pairs of requests is said once, after all their names."""
+    parts = [it.groups() if (it := _OF_A_PAIR.fullmatch(each)) else ("", each) for each in remarks]
+    for same in grouped_by(parts, lambda part: part[1]):
+        names = "; ".join(dict.fromkeys(name for name, _ in same if name))
+        yield f"{names}: {same[0][1]}" if names else same[0][1]
 
 
 def _places(runs: Sequence[tuple[str, str]]) -> str:

@@ -50,7 +50,7 @@ class Access:
     def _key(self) -> dict[str, str]:
         """The columns that all of its rows have one value in."""
         where = self._parts[1]
-        if len(self.tables) > 1 or _NOT_ONLY_AND.search(where):
+        if len(self.tables) > 1 or self.verb == "insert" or _NOT_ONLY_AND.search(where):
             return {}
         return {column: value.strip("'") for column, value in _EQUALS.findall(where)}
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ...models.result import Step
 from .accesses import calls_in
+from .tables import is_bookkeeping
 
 
 def key_steps(steps: Sequence[Step], cause: str, harmed: Sequence[str]) -> list[int]:
@@ -39,4 +40,5 @@ def key_steps(steps: Sequence[Step], cause: str, harmed: Sequence[str]) -> list[
     worst, *others = [*map(first_writes, harmed)] or [[]]
     cited = map(int, re.findall(r"\bstep (\d+)", cause))
     rest = [number for each in others for number in each]
+    rest += [it.number for it in accesses if it.verb and not any(map(is_bookkeeping, it.tables))]
     return list(dict.fromkeys([*marked, *cited, *failed, *ends, *worst, *twins, *waits, *rest]))

@@ -46,7 +46,7 @@ def preloading(environment: Mapping[str, str], sender: str = "") -> dict[str, st
         name: f'{environment.get(name, "")} "{flag}={FOLDER / "preload.cjs"}"'.lstrip()
         for name, flag in options.items()
     }
-    path = os.pathsep.join(filter(None, (str(FOLDER), environment.get("PYTHONPATH"))))
+    path = os.pathsep.join(filter(None, (str(FOLDER / "python"), environment.get("PYTHONPATH"))))
     return {**environment, **added, "PYTHONPATH": path, "DEADHEAT_SENDER": sender}
 
 

@@ -18,6 +18,7 @@ const DRIVERS = new RegExp(
 const SERVERS = /^(express|router|koa(-compose)?|fastify|hono|h3|@(hapi|hono|koa|nestjs))\//;
 /** Work that goes on from where it was made. A socket, by contrast, serves one caller after another. */
 const CONTINUATIONS = new Set(["PROMISE", "TickObject", "Microtask", "Immediate", "Timeout"]);
+const FRAME = /(?:at (?:async )?|\()(file:\/\/)?(\/.*?):(\d+):\d+\)?$/;
 const MOST_FRAMES = 50;
 const MOST_CONTINUATIONS = 200;
 
@@ -25,6 +26,8 @@ const MOST_CONTINUATIONS = 200;
 const origins = new WeakMap();
 /** Set while a pool calls back a caller that had to wait, on the stack of another. */
 let waiter = null;
+/** The hook that notes origins, while it is on. Bun has no such hooks. */
+let following = null;
 
 function origin() {
   if (waiter) return waiter;
@@ -32,18 +35,20 @@ function origin() {
   Reflect.set(Error, "stackTraceLimit", MOST_FRAMES);
   const error = new Error();
   Reflect.set(Error, "stackTraceLimit", limit);
-  return { error, earlier: origins.get(executionAsyncResource()) };
+  return { error, earlier: following && origins.get(executionAsyncResource()) };
 }
 
 /** The lines of a stack that may be shown, innermost first. */
 function placesIn(error) {
   const places = [];
   for (const frame of String(error.stack).split("\n")) {
-    const [, url, path, line] = /(?:at (?:async )?|\()(file:\/\/)?(\/.*?):(\d+):\d+\)?$/.exec(frame) ?? [];
+    const [, url, path, line] = FRAME.exec(frame) ?? [];
     if (!path || path === __filename) continue;
     const file = url ? decodeURIComponent(path.split("?")[0]) : path;
     const installed = /.*\/node_modules\/(.*)/.exec(file)?.[1];
     if (SERVERS.test(installed)) return { places, isWhole: true };
+    // Beyond a driver that has called back, there may be another request's code.
+    if (DRIVERS.test(installed) && places.some((place) => !place.installed)) break;
     const near = relative(process.cwd(), file);
     const shown = installed ?? (near.startsWith("..") || isAbsolute(near) ? basename(file) : near);
     if (!DRIVERS.test(installed)) places.push({ text: `${shown}:${line}`, installed });
@@ -55,7 +60,8 @@ function placesIn(error) {
 function source(from) {
   let found = [];
   for (let count = 0; from && count < MOST_CONTINUATIONS; from = from.earlier, count++) {
-    const { places, isWhole } = (from.read ??= placesIn(from.error));
+    from.read = from.read ?? placesIn(from.error);
+    const { places, isWhole } = from.read;
     const own = places.filter((place) => !place.installed);
     if (own.length || !found.length) found = own.length ? own : places;
     if (own.length || isWhole) break;
@@ -139,7 +145,8 @@ function watchPostgresJs(query, from) {
       get: () => held,
       set(value) {
         held = value;
-        const [session, sql] = [query.state?.pid, query.wire?.built?.text ?? query.statement?.string];
+        const session = query.state?.pid;
+        const sql = query.built?.text ?? query.statement?.string;
         if (session && sql) write(() => ({ session, sql, source: source(from) }));
       },
     });
@@ -147,23 +154,22 @@ function watchPostgresJs(query, from) {
 }
 
 /** An ORM sends its SQL some promises later, when its caller is no longer on the stack. */
-const continuations = createHook({
-  init(_, type, __, resource) {
-    if (!CONTINUATIONS.has(type)) return;
-    origins.set(resource, origin());
-    if (resource.constructor?.name === "Query" && resource.cursor && resource.describe) {
-      watchPostgresJs(resource, origins.get(resource));
-    }
-  },
-});
-let isFollowing = false;
+function noteOrigin(_, type, __, resource) {
+  if (!CONTINUATIONS.has(type)) return;
+  origins.set(resource, origin());
+  if (type === "PROMISE" && resource.constructor?.name === "Query" && resource.describe) {
+    watchPostgresJs(resource, origins.get(resource));
+  }
+}
 
 /** Following continuations slows every promise down, so it is switched with the tracing. */
 function isTraced() {
   const traced = existsSync(log);
-  if (traced !== isFollowing && !process.versions.bun) {
-    isFollowing = traced;
-    continuations[traced ? "enable" : "disable"]();
+  if (traced && !following && !process.versions.bun) {
+    following = createHook({ init: noteOrigin }).enable();
+  } else if (!traced && following) {
+    following.disable();
+    following = null;
   }
   return traced;
 }
@@ -171,8 +177,9 @@ function isTraced() {
 function watchPg(file, { prototype }) {
   if (file.endsWith("/pg/lib/client.js")) {
     wrap(prototype, "query", (client, [query], run) => {
-      if (isTraced()) {
-        write(() => ({ session: client.processID ?? 0, sql: query.text ?? query, source: source(origin()) }));
+      const session = client.processID;
+      if (session && isTraced()) {
+        write(() => ({ session, sql: query.text ?? query, source: source(origin()) }));
       }
       return run();
     });

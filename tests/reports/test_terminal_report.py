@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import sample_results as samples
 
-from deadheat.models.result import Step
+from deadheat.models.result import Finding, Step, conclude_race
 from deadheat.reports.lanes import lanes, rows
 from deadheat.reports.sqltext import abridged, with_values
 from deadheat.reports.tables import aligned
@@ -165,3 +165,13 @@ def test_an_orms_sql_keeps_what_it_writes():
 def test_empty_transactions_are_left_out_of_the_lanes():
     sent = ["BEGIN", "ROLLBACK", "BEGIN", "select 1", "COMMIT"]
     assert [row.number for row in rows([Step("a", "f()", sql) for sql in sent])] == [3, 4, 5]
+
+
+def test_what_several_pairs_note_alike_is_noted_once():
+    notes = [f"Masked as generated: t.at, t.c{n}." for n in range(9)]
+    notes += [f"ann with {other}: The search ended." for other in ("ann", "bob")]
+    text = render(conclude_race("race", "race.toml", notes=notes), io.StringIO())
+    assert [line for line in text.splitlines() if line.startswith("Note")] == [
+        "Note: Masked as generated: t.at, t.c0, t.c1, t.c2 and 6 more.",
+        "Note: ann with ann; ann with bob: The search ended.",
+    ]

@@ -3,7 +3,7 @@
 import pytest
 
 from deadheat.models.result import Fault, Step
-from deadheat.stress.findings.cause import mark_cause
+from deadheat.stress.findings.cause import Clues, mark_cause
 
 BALANCE = "select balance from account where id = 1"
 ON_CALL = 'select count(*) from "public"."doctor" where on_call'
@@ -37,6 +37,39 @@ def test_a_race_is_marked_and_named(kind, read, mine, theirs):
     found = steps(f"a {read}", f"b {read}", f"b {theirs}!", f"a {mine}!")
     assert mark_cause(found, deadlock=False).startswith(f"Likely cause: {kind}. a ")
     assert marked(found) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [
+        # Nothing is lost of an update that computes its value.
+        ["update account set balance = balance - 1 where id = 1"] * 2,
+        # These may well be the same row, so it is no write skew.
+        [f"update account set balance = 0 where {it}" for it in ("id in (1, 2)", "id = 1")],
+    ],
+)
+def test_a_narrower_kind_is_named_only_if_it_is_sure(mine, theirs):
+    found = steps(f"a {BALANCE}", f"b {BALANCE}", f"b {theirs}!", f"a {mine}!")
+    assert "check then write" in mark_cause(found, deadlock=False)
+
+
+def test_a_write_to_another_row_or_a_read_that_waited_is_no_race():
+    write = "update account set balance = 1 where id ="
+    apart = steps(f"a {BALANCE}", f"b {write} 2!", f"a {write} 1!")
+    locked = f"a {BALANCE} for update"
+    waited = steps("b begin", f"b {write} 1", locked, "b commit!", "a (goes on)", f"a {write} 1!")
+    assert mark_cause(apart, deadlock=False) == mark_cause(waited, deadlock=False) == ""
+
+
+@pytest.mark.parametrize(
+    ("clues", "marks"),
+    [(Clues(), []), (Clues(["stock"]), [1, 3]), (Clues(["sale", "stock"], {"a": 2}), [1, 3])],
+)
+def test_of_several_races_only_the_one_that_did_the_harm_is_marked(clues, marks):
+    writes = ["update stock set n = n - 1", "insert into sale values (1)!"]
+    reads = ["a select n from stock", "a select from sale"]
+    found = steps(*reads, *(f"{actor} {sql}" for actor in "ba" for sql in writes))
+    assert (bool(mark_cause(found, False, None, clues)), marked(found)) == (bool(marks), marks)
 
 
 def test_a_write_counts_from_its_commit():

@@ -167,7 +167,7 @@ def test_a_difference_in_the_schema_is_a_difference(server_url):
             if not run("select 1 from pg_indexes where tablename = 'counter'"):
                 run("create index on counter (n)")
 
-    with pytest.raises(RaceFound, match="the schema has .*INDEX"):
+    with pytest.raises(RaceFound, match=r"the schema has .*INDEX"):
         race(counter, index, index, db=server_url)
 
 
@@ -191,5 +191,5 @@ def test_sqlites_schema_is_raced_as_it_was_written():
         "insert into job (name) values ('first')",
     )
     swap = script("begin", "delete from job", "insert into job (name) values ('next')", "commit")
-    with pytest.raises(RaceFound, match="job.done is 1 where id = 1"):
+    with pytest.raises(RaceFound, match=r"job.done is 1 where id = 1"):
         race(setup, finish, swap, db="sqlite")

@@ -55,7 +55,7 @@ def test_ids_tokens_and_times_raise_no_alarm(db):
 
 
 def test_a_lost_update_among_them_is_caught_though_its_value_could_be_an_id(db):
-    with pytest.raises(RaceFound, match="counter.n is 1;") as caught:
+    with pytest.raises(RaceFound, match=r"counter.n is 1;") as caught:
         race(ORDERS, order("x", read_then_write), order("y", read_then_write), db=db)
     # The ids are those that the user would see, not the large ones that tell ids from counts.
     assert set(re.findall(r"\bid=(\d+)", str(caught.value))) <= {"1", "2", "3"}

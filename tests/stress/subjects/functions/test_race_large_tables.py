@@ -50,7 +50,7 @@ def sell(url):
 
 
 def test_a_lost_update_in_a_large_table_is_found(db):
-    with pytest.raises(RaceFound, match="product.stock is 4 where id = 700") as caught:
+    with pytest.raises(RaceFound, match=r"product.stock is 4 where id = 700") as caught:
         race(script(*PRODUCTS), sell, sell, db=db)
     assert caught.value.repeated == (10, 10)
 

@@ -127,7 +127,7 @@ def test_a_notification_that_is_sent_twice_is_a_finding(server_url, way):
                 db.execute(notify)
 
     setup = script(*COUNTER, *definitions)
-    with pytest.raises(RaceFound, match="2 notifications went out; .* sends 1.*ship it"):
+    with pytest.raises(RaceFound, match=r"2 notifications went out; .* sends 1.*ship it"):
         race(setup, ship, ship, db=server_url)
     assert race(setup, [lambda url: ship(url, "for update")] * 2, db=server_url)
     assert notices == []

@@ -1,0 +1,1 @@
+"""This folder is put on an application's PYTHONPATH, so it must hold no other module."""
