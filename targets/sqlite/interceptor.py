@@ -111,8 +111,11 @@ class SqliteInterceptor(Interceptor):
                 progress.phase, actor.waits_for = "held", ()
                 self.release(actor)
             case ("action", name, steps_since_failure, cause, continues):
-                progress.statement = _statement_of(Action[name], steps_since_failure, cause)
-                progress.statement.continues = continues
+                action = Action[name]
+                # The steps that end a statement need not show its SQL once more.
+                cause = None if continues and action not in (Action.READ, Action.WRITE) else cause
+                progress.statement = _statement_of(action, steps_since_failure, cause)
+                progress.statement.continues = continues and cause is not None
                 progress.phase, progress.sees_locks, actor.waits_for = "held", True, ()
                 self.release(actor)
             case ("visible",) if progress.statement is not None:

@@ -37,7 +37,7 @@ def test_the_bun_store_passes_all_four_engines(run):
     [
         ("deferred", "no-leaked-error", "asks for the write lock: REPLACE INTO claim"),
         ("stale-membership", "eligibility", "begins to read: SELECT 1 FROM member"),
-        ("bare-release", "release-rights", "begins to read: DELETE FROM claim"),
+        ("bare-release", "release-rights", "asks for the write lock: DELETE FROM claim"),
     ],
 )
 def test_each_race_is_explored_and_replays_until_it_is_fixed(run, variant, invariant, sql):
