@@ -16,6 +16,8 @@ _WRITES = re.compile(
     rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+)?"
     rf"(?:into\s+|from\s+)?(?:only\s+)?{_NAME}"
 )
+#: A call to a stand-in cannot be taken back, so it counts as a write that is visible at once.
+_OUTSIDE = re.compile(r"\(outside [^)]+\)")
 _COMMITS = re.compile(r"(commits?|end)\b")
 _EQUALS = re.compile(rf"{_NAME} ?= ?('[^']*'|-?\d+\b)(?=(?:::\w+)?\)*(?: [a-z]|;|$))")
 _NOT_ONLY_AND = re.compile(r"\b(or|not|select|case)\b")
@@ -93,7 +95,9 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
         call, sql = current[step.actor], re.sub(r"'[^']*'", "''", step.sql.lower())
         if sql.startswith("begin"):
             in_transaction.add(step.actor)
-        if written := _WRITES.findall(sql):
+        if outside := _OUTSIDE.match(sql):
+            call.accesses.append(Access(number, step, {outside[0]}, "call", number))
+        elif written := _WRITES.findall(sql):
             call.accesses.append(Access(number, step, {t for _, t in written}, written[0][0]))
             call.accesses[-1].moment = 0 if step.actor in in_transaction else number
         elif tables := _READS.findall(sql):

@@ -4,6 +4,7 @@ import pytest
 
 from deadheat.models.result import Fault, Step
 from deadheat.stress.findings.cause import Clues, mark_cause
+from deadheat.stress.findings.key_steps import key_steps
 
 BALANCE = "select balance from account where id = 1"
 ON_CALL = 'select count(*) from "public"."doctor" where on_call'
@@ -100,3 +101,10 @@ def test_deadlocks_and_faults_have_their_own_kinds():
     assert "committed at step 3" in mark_cause(torn, False, Fault("kill", 5))
     assert "retry after a commit" in mark_cause(torn[:3], False, Fault("lose-reply", 3))
     assert mark_cause(torn[:2], False, Fault("kill", 3)) == ""
+
+
+def test_a_call_that_went_out_is_a_key_step():
+    charge, write = "(outside pay) POST /from x", "update account set paid = true"
+    found = steps(f"a {BALANCE}", f"b {charge}", f"b {write}!", f"a {charge}", "a select 1!")
+    cause = mark_cause(found, deadlock=False)
+    assert key_steps(found, cause, ["(outside pay)"]) == [1, 3, 5, 4, 2]
