@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from .guard.file_use import FileUse
 from .guard.guard import Guard
+from .preload.log import preloading
 from .processes import Program, free_port
 
 HOST = "127.0.0.1"
@@ -34,7 +35,7 @@ def shell_command(
 ) -> Program:
     """`name` and `use` are for the guard. `options` are those of Popen."""
     # Python would hold back what it prints, and the end of the log would lack the last lines.
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **variables}
+    environment = preloading({"PYTHONUNBUFFERED": "1", **os.environ, **variables}, name)
     if use is not None:
         # This makes Popen use fork. After vfork, some versions of Python keep the interpreter's
         # lock until the child's exec, which the guard's thread could then never let through.

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from select import POLLIN
 from typing import Any
 
@@ -71,6 +72,9 @@ class ServiceHolder(ProgramHolder):
         self._lock, self._takes_calls = threading.Lock(), False
         #: By inode, the database's files that have been read.
         self._descriptors: dict[int, int] = {}
+
+    def read_sql_from(self, log: Path, folder: Path, is_ours: Callable[[str], bool]) -> None:
+        self._sql.share(log, folder, is_ours)
 
     def take(self, listener: Listener, call: SystemCall) -> bool:
         with self._lock:
