@@ -58,7 +58,7 @@ def _django(folder: Path) -> Project | None:
         "Django",
         "python manage.py runserver --noreload $PORT",
         "python manage.py migrate",
-        [("post", path) for path in _DJANGO_ROUTE.findall(urls)],
+        [("POST", path) for path in _DJANGO_ROUTE.findall(urls)],
         "\n".join(text for path, text in files.items() if "settings" in str(path)),
         on_the_database=_DJANGO_DATABASE,
     )
@@ -74,7 +74,7 @@ def _rails(folder: Path) -> Project | None:
         # Each instance needs a pid file of its own.
         'bin/rails server -b 127.0.0.1 -p $PORT --pid "tmp/pids/deadheat-$PORT.pid"',
         f"bin/rails {'db:schema:load' if has_schema else 'db:migrate'}",
-        [*_ROUTE.findall(text), *(("post", name) for name in _RESOURCES.findall(text))],
+        [*_ROUTE.findall(text), *(("POST", name) for name in _RESOURCES.findall(text))],
         _text(folder / "config/database.yml"),
     )
 
@@ -182,7 +182,7 @@ def race_file_for(project: Project, database: str | None) -> str:
         "# These paths are guesses from the source. Add any prefix, and real values for the 1s.",
     ]
     routes = dict.fromkeys((method, _PARAMETER.sub("1", path)) for method, path in project.routes)
-    for method, path in list(routes)[:_MOST_REQUESTS] or [("post", "/orders")]:
+    for method, path in list(routes)[:_MOST_REQUESTS] or [("POST", "/orders")]:
         lines += [
             "[[request]]",
             line("method", method.upper()),

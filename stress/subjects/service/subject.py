@@ -46,8 +46,8 @@ from .setup_cache import SetupCache
 from .stand_ins import StandIns
 
 _ACTORS = (*map(actor_name, range(3)), SETUP)
-#: When two of three calls wait for one lock, the server picks who goes on. So some sampling is usual
-#: for three, and is no sign of a service that does not repeat itself.
+#: When two of three calls wait for one lock, the server picks who goes on. So some sampling is
+#: usual for three, and is no sign of a service that does not repeat itself.
 _SAMPLES_OF_THREE = 40
 #: How long a service that has dropped a connection may take to be seen to have died.
 _DYING_SECONDS = 0.5
