@@ -23,13 +23,15 @@ from ....targets.workspace import workspace
 from ..calls.subject import SETUP
 from .application import Application
 from .race_file import RaceFile
-from .references import DATABASE
+from .references import DATABASE, references_in, same_spelling
 from .setup_cache import FORMAT, Manifest, SetupCache, refuse_too_large
 from .setup_rows import good_until, refuse_values_in
 from .shell import references_in_command
 
 #: A shell changes these from one command to the next.
 _VOLATILE = ("_", "OLDPWD", "SHLVL")
+#: The parts by which one scratch database is told from another.
+_OWN = ("name", "password")
 
 
 class SetupReuse:
@@ -129,10 +131,7 @@ class SetupReuse:
         if application.stand_ins.count != calls:
             return "it called a stand-in"
         for reference in references_in_command(self._file.setup):
-            if (
-                reference == "PORT"
-                or reference.rpartition(".")[0] in application.stand_ins.addresses
-            ):
+            if self._port_in(reference):
                 return f"it uses ${{{reference}}}, which is new in each run"
         if self._surroundings() != surroundings:
             return (
@@ -141,13 +140,21 @@ class SetupReuse:
         return None
 
     def _values_of_this_run(self) -> dict[str, str]:
-        """Each with its name."""
-        values = {self._scope.variables["PORT"]: "${PORT}"}
-        for name in (DATABASE, *self._application.stand_ins.addresses):
-            for part, value in self._scope.things[name].items():
-                if part == "port" or (part in ("name", "password") and not is_ordinary(value)):
-                    values[value] = f"${{{name}.{part}}}"
+        """Each with its name. A port may equal some row's id, so only those of `env` count."""
+        scope, database = self._scope, self._scope.things[DATABASE]
+        values = {it: f"${{{DATABASE}.{part}}}" for part in _OWN if (it := database.get(part))}
+        values = {value: name for value, name in values.items() if not is_ordinary(value)}
+        for reference in references_in([*self._file.env.values()]):
+            if port := self._port_in(reference):
+                values[str(scope.value(port))] = f"${{{port}}}"
         return values
+
+    def _port_in(self, reference: str) -> str | None:
+        """The reference to the port of the instance or the stand-in that this one is about."""
+        name = same_spelling(reference.rpartition(".")[0])
+        if name in self._application.stand_ins.addresses:
+            return f"{name}.port"
+        return reference if reference == "PORT" else None
 
     def _unkept(self) -> dict[str, str]:
         """Those, and the credentials of the environment."""
