@@ -78,6 +78,7 @@ class Outcome:
 
     @property
     def json(self):
+        assert self.out, self.err
         return json.loads(self.out)
 
     @property

@@ -177,6 +177,8 @@ class ServiceSubject(CallsSubject):
             self._keeps_rows = True
             try:
                 trial = self.run_serially([0])
+                if not self._keeps_rows:
+                    raise StartAgain
             finally:
                 self._keeps_rows = False
             yield trial
@@ -204,7 +206,8 @@ class ServiceSubject(CallsSubject):
 
     def lone_calls(self) -> Iterator[tuple[str, Callable[[], None]]]:
         """Of all the calls so far, since SQL may arrive long after its call's own race."""
-        current = self.group
+        # These calls restore the rows, so a call that was being repeated has to start again.
+        current, self._keeps_rows = self.group, False
         try:
             for call in list(self._chosen.values()):
                 self._give_to_actors(CallGroup((call,)))
