@@ -74,7 +74,7 @@ def on_a_thread():
     "function", [deposit, deposit_async, on_a_thread, lambda: asyncio.run(deposit_async())]
 )
 def test_lost_update(race, function):
-    with pytest.raises(RaceFound, match="balance=110"):
+    with pytest.raises(RaceFound, match="balance is 110"):
         race(None, function, function)
     assert Account.objects.get().balance == 100
 

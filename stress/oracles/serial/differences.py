@@ -98,6 +98,10 @@ def as_table(table: str, pairs: Sequence[RowPair]) -> DifferingRows:
     """The rows that both sides have must come first."""
     sides = [[_cells(row) for row in side if row is not None] for side in zip(*pairs, strict=True)]
     columns = list(dict.fromkeys(column for side in sides for row in side for column in row))
+    both = ((row, other) for row, other in pairs if row is not None and other is not None)
+    differing = {column for pair in both for column, _, _ in _changed_columns(*pair)}
+    # In a wide table, those that differ would be out of sight. The first is usually the key.
+    columns[1:] = sorted(columns[1:], key=lambda column: column not in differing)
     here, serial = (
         [[_cell_text(c, row.get(c, _ABSENT), _MOST_IN_A_TABLE) for c in columns] for row in side]
         for side in sides

@@ -40,7 +40,7 @@ def test_a_retry_after_a_lost_reply_deposits_twice(db):
     with pytest.raises(RaceFound, match="a lost the reply to a commit") as caught:
         race(counter, deposit, faults=True, db=db)
     assert caught.value.repeated == (10, 10)
-    assert "n=2" in str(caught.value) and "n=1" in str(caught.value)
+    assert "counter.n is 2; one after the other leaves 1" in str(caught.value)
 
 
 def test_an_idempotent_retry_passes_although_it_draws_other_ids(db):

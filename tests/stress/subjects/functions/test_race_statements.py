@@ -96,7 +96,7 @@ def test_a_lookup_of_a_type_is_a_step_once_the_functions_make_types(server_url):
 
     with pytest.raises(RaceFound, match="pg_type"):
         race(None, ensure, ensure, db=server_url)
-    with pytest.raises(RaceFound, match="b ⇒ 2"):
+    with pytest.raises(RaceFound, match="result of b is 2;"):
         race(None, ensure, look_twice, db=server_url)
 
 
