@@ -89,7 +89,9 @@ SAVED["calls"] = {"a": "f", "b": "f"}
         ({"schedule": "abz"}, "no call"),
         ({"schedule": 3}, "not a valid replay file"),
         ({"fault": {"kind": "cut", "step": 0}}, "no step"),
-        ({"format": 2}, "Upgrade"),
+        ({"format": 2, "apart": True}, "a finding of `deadheat race`"),
+        ({"format": 2, "repeats": 2}, "a finding of `deadheat race`"),
+        ({"format": 3}, "Upgrade"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused(tmp_path, change, words):
