@@ -16,7 +16,8 @@ from .private_server import find_binaries
 
 
 class PostgresCopy(DatabaseCopy):
-    # A dump holds no roles and no settings, and it fills a materialised view anew.
+    # A dump holds no roles and no settings. It fills a materialised view anew, which gives other
+    # rows if the view was out of date. `query_to_xml` is how a query can run another.
     surroundings = """
     WITH ours AS (SELECT * FROM pg_database WHERE datname = current_database())
     SELECT concat_ws(' ', version(), current_user, datcollate, datacl, datconnlimit) FROM ours
@@ -30,7 +31,12 @@ class PostgresCopy(DatabaseCopy):
     UNION ALL SELECT spcname::text FROM pg_tablespace
     UNION ALL SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database()
     UNION ALL SELECT gid FROM pg_prepared_xacts WHERE database = current_database()
-    UNION ALL SELECT matviewname::text FROM pg_matviews
+    UNION ALL SELECT matviewname::text FROM pg_matviews WHERE CASE WHEN ispopulated THEN
+        query_to_xml(concat(
+            'SELECT 1 AS differs WHERE array(SELECT ROW(v.*)::text FROM ',
+            quote_ident(schemaname), '.', quote_ident(matviewname),
+            ' v ORDER BY 1) <> array(SELECT ROW(v.*)::text FROM (', rtrim(definition, ';'),
+            ') v ORDER BY 1)'), false, true, '')::text <> '' END
     ORDER BY 1
     """
 

@@ -135,7 +135,8 @@ class SetupReuse:
                 return f"it uses ${{{reference}}}, which is new in each run"
         if self._surroundings() != surroundings:
             return (
-                "it made what a copy would lack, such as a role, a setting or a materialised view"
+                "it made what a copy would lack, such as a role, a setting or a materialised view "
+                "that is out of date"
             )
         return None
 

@@ -126,6 +126,25 @@ def test_what_a_copy_would_lack_is_made_again_on_the_private_server(run, tmp_pat
     assert not run("postgres")[0]
 
 
+@pytest.mark.parametrize(
+    ("query", "then", "reused"),
+    [
+        ("select 1 as n, v from rows", "", True),
+        ("select 1 as n, v from rows with no data", "insert into rows values ('b')", True),
+        ("select 1 as n, v from rows", "update rows set v = 'b'", False),
+        ("select random() as n, v from rows", "", False),
+    ],
+)
+def test_a_materialised_view_is_kept_only_if_filling_it_anew_gives_its_rows(
+    run, tmp_path, server_url, query, then, reused
+):
+    (tmp_path / "extra.sql").write_text(
+        f'create table rows as table t; create materialized view "A view" as {query}; {then}'
+    )
+    assert ("view that is out of date" in run(server_url)[1]) != reused
+    assert run(server_url)[0] == reused
+
+
 def test_a_setup_that_reaches_something_allowed_is_run_again(run, tmp_path):
     write = "sqlite3.connect('cache.db').execute('pragma user_version = 1')"
     (tmp_path / "migrate.py").write_text(MIGRATE + write)
