@@ -14,8 +14,9 @@ PROGRAM = f"{sys.executable} {ROOT}/tests/stores/ticket_service.py"
 
 @pytest.fixture
 def race(deadheat, tmp_path, server_url):
-    def run(route, top="", more="", db=server_url, flags=()):
+    def run(route, top="", more="", db=server_url, flags=(), instances=1):
         start = f'serve = "{PROGRAM}"\nsetup = "{PROGRAM} setup"\n{top}\n'
+        start += f"instances = {instances}\n"
         request = f'[[request]]\nname = "{route}"\nmethod = "POST"\npath = "/{route}"\n{more}'
         (tmp_path / "race.toml").write_text(start + request)
         return deadheat("race", "race.toml", "--db", db, "--json", "--preemptions", 1, *flags).json
@@ -78,12 +79,12 @@ def test_what_counts_as_a_success(path, status, location, body, wrote_to, met):
 
 @pytest.mark.parametrize("database", ["postgres", "sqlite"])
 def test_sql_that_follows_the_reply_after_a_sleep_is_raced(race, server_url, database):
-    result = race("later", db=server_url if database == "postgres" else database)
+    result = race("later", db=server_url if database == "postgres" else database, instances=2)
     assert [each["harms"] for each in result["findings"]] == [["ticket.n"]]
 
 
 def test_and_passes_once_it_is_atomic(race):
-    result = race("later_safely")
+    result = race("later_safely", instances=2)
     assert result["verdict"] == "pass"
     assert "sends SQL after its reply" in " ".join(result["notes"])
     assert "not compared" not in " ".join(result["notes"])

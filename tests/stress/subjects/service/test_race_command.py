@@ -26,9 +26,9 @@ INVARIANT = 'invariants = ["select uses >= 0 from coupon"]\n'
 
 @pytest.fixture
 def write(tmp_path):
-    def write_file(ways="", rest=REDEEM, serve=None):
+    def write_file(ways="", rest=REDEEM, serve=None, instances=1):
         start = f'serve = "{serve or PROGRAM} {ways}"\nsetup = "{PROGRAM} setup"\n'
-        (tmp_path / "race.toml").write_text(start + rest)
+        (tmp_path / "race.toml").write_text(f"{start}instances = {instances}\n{rest}")
 
     return write_file
 
@@ -37,19 +37,19 @@ def write(tmp_path):
 def race(deadheat, write, server_url):
     def run(*parts, db=server_url, flags=(), **more):
         write(*parts, **more)
-        return deadheat("race", "race.toml", "--db", db, "--json", *flags)
+        return deadheat("race", "race.toml", "--db", db, "--json", "--preemptions=1", *flags)
 
     return run
 
 
 def test_a_double_spend_is_found_and_replays_until_it_is_fixed(race, write, deadheat, server_url):
-    done = race("heartbeat")
+    done = race("heartbeat", instances=2)
     [finding] = done.json["findings"]
     assert (done.code, finding["repeated"]) == (1, [10, 10])
     assert "uses=-1" in finding["summary"]
     replay = [*finding["command"].split()[1:], "--db", server_url, "--json"]
     assert "the pinned schedule" in deadheat(*replay).json["findings"][0]["where"]
-    write("heartbeat atomic")
+    write("heartbeat atomic", instances=2)
     fixed = deadheat(*replay)
     assert fixed.code == 0
     assert "heartbeat, so it was not compared" in fixed.out
@@ -128,9 +128,7 @@ def test_a_service_that_never_answers_is_shown_its_log(race, serve, told):
 
 
 def test_a_slow_start_has_a_limit_of_its_own(race):
-    done = race(
-        serve=f"sleep 7; {PROGRAM}", rest="instances = 1\n" + REDEEM, flags=["--timeout", 2]
-    )
+    done = race(serve=f"sleep 7; {PROGRAM}", flags=["--timeout", 2])
     assert done.code == 1, done
 
 
@@ -151,7 +149,7 @@ def test_the_first_line_of_a_long_panic_is_shown(race):
     ("ways", "fault"), [("retry", "lose-reply"), ("no-transaction", "cut"), ("", None)]
 )
 def test_faults_strike_each_step(race, tmp_path, ways, fault):
-    done = race(ways, DEPOSIT)
+    done = race(ways, DEPOSIT, instances=1 if fault else 2)
     assert [each["fault"]["kind"] for each in done.json["findings"]] == [fault] * bool(fault)
     assert done.code == bool(fault), done.out
     if fault:
@@ -160,9 +158,8 @@ def test_faults_strike_each_step(race, tmp_path, ways, fault):
 
 
 def test_on_sqlite_one_instance_is_sampled_and_the_result_says_so(race):
-    one = "instances = 1\n" + REDEEM
-    assert race("", one, db="sqlite").json["findings"][0]["engine"] == "contend"
-    fixed = race("atomic", one, db="sqlite")
+    assert race(db="sqlite").json["findings"][0]["engine"] == "contend"
+    fixed = race("atomic", db="sqlite")
     assert (fixed.code, fixed.json["caveat"]) == (0, "races were only sampled")
     assert "cannot be held" in fixed.json["notes"][0]
-    assert race("own-database", db="sqlite").code == 2
+    assert race("own-database", db="sqlite", instances=2).code == 2

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,11 +26,12 @@ def write_race_file(folder, paths, ways="", top=""):
 
 @pytest.fixture
 def race(deadheat, tmp_path, server_url):
-    def run(paths, ways="", *flags, top="", db="postgres", replay=None):
+    def run(paths, ways="", *flags, top="", db="postgres", replay=None, preemptions=1):
         write_race_file(tmp_path, paths, ways, top)
         command = ["replay", replay] if replay else ["race", "--seed=1", "--workers=1"]
         where = server_url if db == "postgres" else db
-        return deadheat(*command, "race.toml", "--db", where, "--json", *flags)
+        flags = ("--db", where, "--json", f"--preemptions={preemptions}", *flags)
+        return deadheat(*command, "race.toml", *flags)
 
     return run
 
@@ -51,7 +53,9 @@ def race(deadheat, tmp_path, server_url):
     ],
 )
 def test_a_race_is_found_and_replays_until_it_is_fixed(race, tmp_path, path, ways, db, where):
-    outcome = race(path, ways, db=db)
+    # It takes two preemptions for three calls to meet.
+    race = partial(race, db=db, preemptions=2 if path in ("deposit", "export") else 1)
+    outcome = race(path, ways)
     assert outcome.code == 1, outcome
     finding = outcome.json["findings"][0]
     assert where in finding["where"] and finding["repeated"] == [10, 10]
@@ -59,9 +63,9 @@ def test_a_race_is_found_and_replays_until_it_is_fixed(race, tmp_path, path, way
     stored = json.loads((tmp_path / finding["replay"]).read_text())
     assert stored["format"] == 1 + ("across" in finding["where"] or "after" in finding["where"])
 
-    again = race(path, ways, db=db, replay=finding["replay"])
+    again = race(path, ways, replay=finding["replay"])
     assert again.code == 1 and "the pinned schedule" in again.json["findings"][0]["where"]
-    fixed = race(path, f"{ways} fixed", db=db, replay=finding["replay"])
+    fixed = race(path, f"{ways} fixed", replay=finding["replay"])
     assert (fixed.code, fixed.json["caveat"]) == (0, ""), fixed
 
 
@@ -116,7 +120,7 @@ def test_an_invariant_that_is_meant_for_two_calls_does_not_fail_more(race):
     ],
 )
 def test_requests_and_pairs_can_be_picked(race, flags, pairs):
-    outcome = race("redeem visit", "", *flags)
+    outcome = race("redeem visit", "", *flags, top="instances = 1")
     assert [run["covered"].partition(":")[0] for run in outcome.json["runs"]] == pairs
     assert (outcome.code, outcome.json["caveat"]) == (0, "only some pairs were raced")
 
@@ -151,7 +155,7 @@ sys.exit(main(sys.argv[1:]))
 
 
 def test_every_pair_gets_its_simplest_schedules_before_the_budget_ends(tmp_path, server_url):
-    write_race_file(tmp_path, "deposit redeem")
+    write_race_file(tmp_path, "deposit redeem", top="instances = 1")
     command = [sys.executable, "-c", CUT_AT_THE_SECOND_STAGE, "race", "race.toml", "--json"]
     command += ["--budget=900", "--workers=1", "--db", server_url]
     report = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)

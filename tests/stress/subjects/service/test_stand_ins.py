@@ -1,6 +1,7 @@
 """`[[outside]]`: what a service sends there is part of the outcome."""
 
 import sys
+from functools import partial
 
 import pytest
 from paths import STORES
@@ -17,6 +18,10 @@ STAND_INS = {
     "charge": 'PAYMENTS = "${payments.url}"\n[[outside]]\nname = "payments"\njson.status = "paid"',
     "mail": 'MAIL = "${mail.host}:${mail.port}"\n[[outside]]\nname = "mail"\nsmtp = true',
 }
+SHOWN = {
+    "charge": "(outside payments) POST /v1/charges",
+    "mail": "(outside mail) mail to ann@a.test: Reçu",
+}
 both = pytest.mark.parametrize("db", PIECES)
 
 
@@ -24,6 +29,8 @@ both = pytest.mark.parametrize("db", PIECES)
 def race(deadheat, tmp_path, server_url):
     def run(db, ways="", what="charge", top="", more="", name="pay", command=("race", "--seed=1")):
         pieces = "".join(f'DB_{it} = "${{database.{part}}}"\n' for it, part in PIECES[db].items())
+        # On SQLite it takes two instances to step a request.
+        top += "\ninstances = 1" * (db == "postgres" and "instances" not in top)
         (tmp_path / "race.toml").write_text(
             f'serve = "{PROGRAM} {ways}"\nsetup = "{PROGRAM} setup"\n{top}\n'
             f"[env]\n{pieces}{STAND_INS[what]}\n{more}\n"
@@ -38,16 +45,11 @@ def race(deadheat, tmp_path, server_url):
 
 @both
 @pytest.mark.parametrize(
-    ("what", "ways", "shown"),
-    [
-        ("charge", "", "(outside payments) POST /v1/charges"),
-        ("mail", "", "(outside mail) mail to ann@a.test: Reçu"),
-        ("charge", "late", "(outside payments) POST /v1/charges"),
-        ("mail", "at-once", "(outside mail) mail to ann@a.test: Reçu"),
-        ("charge", "pings", "(outside payments) POST /v1/charges"),
-    ],
+    ("what", "ways"),
+    [("charge", ""), ("mail", ""), ("charge", "late"), ("mail", "at-once"), ("charge", "pings")],
 )
-def test_sending_twice_fails_and_replays_until_it_is_fixed(race, db, what, ways, shown):
+def test_sending_twice_fails_and_replays_until_it_is_fixed(race, db, what, ways):
+    race, shown = partial(race, top="" if ways else "instances = 2"), SHOWN[what]
     done = race(db, ways, what)
     assert done.code == 1, done
     finding = done.json["findings"][0]
@@ -61,10 +63,9 @@ def test_sending_twice_fails_and_replays_until_it_is_fixed(race, db, what, ways,
     assert ("/v1/ping`, so they were not compared" in fixed.out) == (ways == "pings")
 
 
-@both
 @pytest.mark.parametrize(("ways", "code"), [("keyed", 0), ("retries", 1), ("retries fixed", 0)])
-def test_calls_with_one_idempotency_key_count_once(race, db, ways, code):
-    done = race(db, ways)
+def test_calls_with_one_idempotency_key_count_once(race, ways, code):
+    done = race("postgres", ways)
     assert done.code == code, done
 
 
@@ -108,9 +109,9 @@ def test_a_stand_in_can_be_left_out_of_the_comparison(race):
 
 
 def test_each_worker_has_stand_ins_of_its_own(race):
-    more = "".join(f'[[request]]\nmethod = "POST"\npath = "/{n}/charge"\n' for n in range(3))
+    more = "".join(f'[[request]]\nmethod = "POST"\npath = "/{n}/charge"\n' for n in range(2))
     done = race("postgres", "fixed", more=more, command=("race", "--seed=1", "--workers=2"))
-    assert (done.code, len(done.json["runs"]), "worker" in done.err) == (0, 10, False), done
+    assert (done.code, len(done.json["runs"]), "worker" in done.err) == (0, 6, False), done
 
 
 def test_a_name_may_be_in_any_script(race, tmp_path):

@@ -46,13 +46,16 @@ def yard():
 
 @pytest.fixture
 def start(yard, server_url):
-    def start(ways="", *flags, paths=("add", "read"), setup="", to_forks=False, other=0):
+    def start(
+        ways="", *flags, paths=("add", "read"), setup="", to_forks=False, other=0, instances=1
+    ):
         text = f'serve = "{PROGRAM} {ways}"\nsetup = "{PROGRAM} setup {setup}"\n'
+        text += f"instances = {instances}\n"
         for path in paths:
             text += f'[[request]]\nname = "{path}"\nmethod = "POST"\npath = "/{path}"\n'
         (yard.cwd / "race.toml").write_text(text)
         command = [sys.executable, "-c", LEFT_TO_FORKS] if to_forks else DEADHEAT
-        flags = ["--db", server_url, "--json", "--seed=1", "--workers=2", *flags]
+        flags = ["--db", server_url, "--json", "--seed=1", "--workers=2", "--preemptions=1", *flags]
         return yard.start("race", "race.toml", *flags, command=command, env={"OTHER": str(other)})
 
     return start
@@ -67,7 +70,8 @@ def test_the_report_and_the_replay_files_do_not_depend_on_who_had_which_pair(sta
     reports = []
     for workers in (1, 3):
         paths = ("add", "lose", "read")
-        code, report, err = ended(start("", f"--workers={workers}", paths=paths, to_forks=True))
+        process = start("", f"--workers={workers}", paths=paths, to_forks=True, instances=2)
+        code, report, err = ended(process)
         assert code == 1 and ("a fork races add with add" in err) == (workers > 1), err
         for run in report["runs"]:
             del run["seconds"]
@@ -143,7 +147,7 @@ def test_a_budget_that_runs_out_is_no_pass(start):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_the_command_stops_its_forked_workers(start, yard, server_url, stop):
-    process = start("overlap:hang", "--timeout=600", to_forks=True)
+    process = start("overlap:hang", "--timeout=600", to_forks=True, instances=2)
     assert any("a fork races" in line for line in process.stderr)
     urls = {each.environ().get("DATABASE_URL", "") for each in yard.processes()}
     names = {url.rpartition("/")[2].partition("?")[0] for url in urls if "deadheat" in url}
