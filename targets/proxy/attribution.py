@@ -13,6 +13,7 @@ from __future__ import annotations
 from ..stepping.state import SchedulerState
 from ..stepping.statements import Statement
 from ..stepping.stepped_actor import SteppedActor
+from .connection import ProxiedConnection
 from .connection_table import ConnectionTable, held_order
 from .moving_calls import MovingCalls
 from .wire_session import WireSession
@@ -40,7 +41,16 @@ class Attribution:
         """Give the new statements their owners. True as soon as one has gone to the server."""
         new = [c for c in self._connections.all if c.session.held and not c.session.decided]
         known, calls = self._state.unseen.background, self._calls
-        new.sort(key=lambda each: (held_order(each)[0] in known, held_order(each)))
+        outlines = [held_order(each)[0] for each in new]
+
+        def order(connection: ProxiedConnection) -> tuple[object, ...]:
+            """A call takes one statement, so the one that is likeliest to be its own goes first."""
+            shape = held_order(connection)[0]
+            is_expected = any(self._history.sends_next(each, shape) for each in calls.movers)
+            is_doubtful = shape in known and not self._continues_a_transaction(connection.session)
+            return is_doubtful, is_doubtful and not is_expected, held_order(connection)
+
+        new.sort(key=order)
         for connection in new:
             session = connection.session
             if (statement := session.held) is None or connection.delays_replies:
@@ -48,7 +58,10 @@ class Attribution:
             shape, candidates = statement.parsed.outline, [*calls.still_waiting(), *calls.movers]
             if not candidates:
                 self.learn_background(statement)
-            if shape in known and statement.parsed.kind == "begin":
+            is_sure = shape not in known
+            if shape in known and self._continues_a_transaction(session):
+                candidates, is_sure = [session.actor], True
+            elif shape in known and statement.parsed.kind == "begin":
                 # It takes no lock and no snapshot, and nothing would tell a poller's from a call's.
                 candidates = []
             elif shape in known:
@@ -57,7 +70,11 @@ class Attribution:
                 if not candidates and any(map(self._state.is_alone, calls.silent_movers())):
                     continue
             if candidates:
-                self._give(session, self._likeliest(candidates, session, shape), shape)
+                actor = self._likeliest(candidates, session, shape)
+                # A poller's statement of the same shape may be taken for the call's own.
+                is_sure |= self._history.sends_next(actor, shape) and outlines.count(shape) == 1
+                self._state.chance |= not is_sure
+                self._give(session, actor, shape)
             elif let_through:
                 session.give_to(None)
             else:
@@ -66,6 +83,11 @@ class Attribution:
                 connection.advance()
                 return True
         return False
+
+    def _continues_a_transaction(self, session: WireSession) -> bool:
+        """Whether the next statement on it is in the transaction of a call that has just moved."""
+        is_its_own = session.in_block and not session.mixes_calls
+        return is_its_own and session.owner in self._calls.silent_movers()
 
     def _waits_for(self, actor: SteppedActor, shape: str) -> bool:
         """Whether a statement that looks like background is this actor's after all."""
@@ -117,7 +139,5 @@ class Attribution:
             self._use_own_url.add(actor)
         else:
             self._lend_url.add(session.opener)
-        # A poller's statement of the same shape may have been taken for this one.
-        state.chance |= shape in state.unseen.background
         actor.waits_in_client = False
         session.give_to(actor)

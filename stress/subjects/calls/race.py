@@ -148,6 +148,7 @@ class Race:
             self._settings.preemptions,
             subject.finish_within,
             subject.alike,
+            shares_memory=subject.shares_memory,
             samples=subject.samples,
             seed=self._settings.seed,
             await_background=subject.scheduler.await_background,

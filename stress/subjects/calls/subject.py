@@ -57,6 +57,8 @@ class CallsSubject(Injectable[CallsTrial]):
     outlives_a_hang = False
     #: How many random schedules to play if the calls do not repeat themselves.
     samples = 0
+    #: Whether the calls may affect each other in a way that no footprint shows. See `Exploration`.
+    shares_memory = True
     #: How many of the first calls are interchangeable.
     alike = 0
     #: Past the bound, the search goes on to the end if that takes no more schedules than this.

@@ -75,12 +75,13 @@ class Baseline:
     def edges(self, call: Call) -> list[int]:
         """How often to make the call, to be just before each limit that it runs into."""
         subject = self._subject
-        is_apart = self.runs_apart and not subject.source.steps_shared_connections
+        sees_sql = subject.source.steps_shared_connections
+        is_apart = self.runs_apart and not sees_sql
         while call.name not in self._edges:
             with subject.may_start_again():
                 subject.choose(CallGroup((call,), (1,) * is_apart), AnswersSeen())
                 sees_writes = subject.steps or not subject.settings.has_check
-                self._edges[call.name] = edges_in(subject.repeat(), sees_writes)
+                self._edges[call.name] = edges_in(subject.repeat(), sees_sql, sees_writes)
         return self._edges[call.name]
 
     def writes(self, call: Call) -> bool:

@@ -15,7 +15,7 @@ _HIGHEST_LIMIT = 20
 _MOST_EDGES = 3
 
 
-def edges_in(repeats: Iterable[CallsTrial], sees_writes: bool) -> list[int]:
+def edges_in(repeats: Iterable[CallsTrial], sees_sql: bool, sees_writes: bool) -> list[int]:
     """`repeats` makes one call again and again, on the rows that it left the time before.
 
     For each time that the call goes in a new way, this gives the number of calls after which the
@@ -26,7 +26,9 @@ def edges_in(repeats: Iterable[CallsTrial], sees_writes: bool) -> list[int]:
     edges: list[int] = []
     earlier: CallsTrial | None = None
     for count, trial in enumerate(itertools.islice(repeats, _HIGHEST_LIMIT + 1)):
-        writes = _writes(trial, earlier)
+        # Many a limit is silent: the answer stays the same, and only the write is left out. The
+        # call's own SQL tells that best, since background work may change tables too.
+        writes = _writes(trial) | (set() if sees_sql else _changed_tables(trial, earlier))
         if count > 1 and (_kind_of_answer(trial), writes) not in seen[1:]:
             edges.append(count - 1)
         seen.append((_kind_of_answer(trial), writes))
@@ -37,13 +39,15 @@ def edges_in(repeats: Iterable[CallsTrial], sees_writes: bool) -> list[int]:
     return edges
 
 
-def _writes(trial: CallsTrial, earlier: CallsTrial | None) -> Hashable:
-    """Many a limit is silent: the answer stays the same, and only the write is left out."""
+def _writes(trial: CallsTrial) -> frozenset[str]:
+    writes = (each for each in trial.statements() if trial.is_a_write(each) and each.rows)
+    return frozenset(each.parsed.outline for each in writes if trial.wrote("a"))
+
+
+def _changed_tables(trial: CallsTrial, earlier: CallsTrial | None) -> set[str]:
     before = earlier.changes if earlier else {}
     tables = trial.changes.keys() | before.keys()
-    changed = {table for table in tables if trial.changes.get(table) != before.get(table)}
-    statements = {each.parsed.outline for each in trial.statements() if trial.is_a_write(each)}
-    return frozenset(changed | (statements if trial.wrote("a") else set()))
+    return {table for table in tables if trial.changes.get(table) != before.get(table)}
 
 
 def _kind_of_answer(trial: CallsTrial) -> Hashable:

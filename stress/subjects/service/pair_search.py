@@ -131,6 +131,13 @@ class PairSearch:
         has_hung = self._subject.stuck_trial is not None
         return worst or (bool(self._flaws) and (has_hung or self._replay is not None))
 
+    @property
+    def _met_freely_on_one_instance(self) -> bool:
+        """If so, every schedule with one preemption was played there, and would have shown what the
+        calls share outside the database. Across instances, footprints then suffice."""
+        is_stepped = self._subject.source.steps_shared_connections and self._replay is None
+        return is_stepped and bool(self._meetings) and not self._meetings[0].waited
+
     def _groups(self) -> Iterator[CallGroup]:
         if self._replay is not None and self._can_play(self._replay[1]):
             yield self._replay[1]
@@ -182,6 +189,7 @@ class PairSearch:
         subject.choose(group, self.result.answers)
         meetings, pinned = subject.meetings, self._replay and self._replay[1] == group
         is_plain = len(group.calls) == 2 and not group.repeats
+        subject.shares_memory = not (group.instances and self._met_freely_on_one_instance)
         self._meetings += [meetings] * is_plain
         if group.instances or not is_plain:
             # A fault shows the same wherever the other call runs.

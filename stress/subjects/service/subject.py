@@ -152,11 +152,11 @@ class ServiceSubject(CallsSubject):
         """Returns what chooses the current group again, with all that is known of it."""
         unseen, group, gaps = self.scheduler.unseen, self.group, dict(self.scheduler.unseen.gaps)
         known = self.settings, self._answers, self.meetings, self.usual, self.moves_ids
-        unstepped = unseen.unstepped_orders
+        unstepped, shares_memory = unseen.unstepped_orders, self.shares_memory
 
         def take_up() -> None:
             self.settings, self._answers, self.meetings, self.usual, self.moves_ids = known
-            unseen.unstepped_orders = unstepped
+            unseen.unstepped_orders, self.shares_memory = unstepped, shares_memory
             self._give_to_actors(group)
             self._set_gaps(gaps)
 
