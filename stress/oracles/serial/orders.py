@@ -156,11 +156,13 @@ class SerialOutcomes:
         """The run with its ids moved, if that did the same."""
         if trial.has_moved_ids:
             return trial
+        # Background statements may be put down to a call in one run, and not in the next.
         by_chance = any(turn.by_chance for turn in trial.schedule.turns)
+        by_chance |= bool(self._subject.scheduler.unseen.background)
         twin = trial.twin = trial.twin or self._find_twin(trial, _TRIES if by_chance else 1)
         if twin.stuck:
             return None
-        if _statements(twin) == _statements(trial):
+        if self._statements(twin) == self._statements(trial):
             same = moved.lenient.is_same_but_for_ids(twin.outcome, trial.outcome, view)
             return twin if same else None
         # The server chose another way, as it does a deadlock's victim. The twin alone then says
@@ -177,20 +179,22 @@ class SerialOutcomes:
         """Many schedules have one outcome, down to its ids, and those need only one twin."""
         ours = self._real.equivalence.fingerprint(trial.literal, View())
         for theirs, twin in self._real.twins:
-            if ours.equals(theirs) and _statements(twin) == _statements(trial):
+            if ours.equals(theirs) and self._statements(twin) == self._statements(trial):
                 return twin
         for _ in range(tries):
             if (twin := self._subject.with_moved_ids(trial)).stuck:
                 break
-            if _statements(twin) == _statements(trial):
+            if self._statements(twin) == self._statements(trial):
                 self._real.twins.append((ours, twin))
                 break
         return twin
 
-
-def _statements(trial: CallsTrial) -> Counter[tuple[str, str, int]]:
-    return Counter(
-        (entry.actor, entry.statement.parsed.shape, entry.statement.rows)
-        for entry in trial.log
-        if entry.statement is not None and not entry.resumed
-    )
+    def _statements(self, trial: CallsTrial) -> Counter[tuple[str, str, int]]:
+        """Without the reads that background work sends too."""
+        background = self._subject.scheduler.unseen.background
+        return Counter(
+            (entry.actor, sent.parsed.shape, sent.rows)
+            for entry in trial.log
+            if (sent := entry.statement) is not None and not entry.resumed
+            if sent.parsed.kind != "read" or sent.parsed.outline not in background
+        )
