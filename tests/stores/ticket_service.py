@@ -53,6 +53,13 @@ def flush():
             run(f"insert into batch values {rows}")
 
 
+def poll():
+    with connect() as db:
+        while True:
+            db.execute("select n from batch")
+            time.sleep(0.01)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         getattr(self, self.path.split("/")[-1])()
@@ -119,6 +126,11 @@ class Handler(BaseHTTPRequestHandler):
         db.execute("commit")
         self.send(200)
 
+    def reads_like_the_poller(self):
+        """It does so while it has a lock that the other request waits for."""
+        run("begin", "update ticket set n = n + 1", "select n from batch", "commit")
+        self.send(200)
+
     def hangs(self):
         seen = run("select n from ticket")
         if run("select count(*) from session") != seen:
@@ -132,5 +144,6 @@ if __name__ == "__main__":
         tables = (f"create table {name} (n int)" for name in ("ticket", "session", "batch"))
         run(*tables, "insert into ticket values (0)")
     else:
-        threading.Thread(target=flush, daemon=True).start()
+        for work in (flush, *[poll] * ("POLL" in os.environ)):
+            threading.Thread(target=work, daemon=True).start()
         ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
