@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 
 URL = os.environ["DATABASE_URL"]
-events = queue.SimpleQueue()
+events, in_flight = queue.SimpleQueue(), []
 
 
 def connect():
@@ -127,8 +127,15 @@ class Handler(BaseHTTPRequestHandler):
         self.send(200)
 
     def reads_like_the_poller(self):
-        """It does so while it has a lock that the other request waits for."""
-        run("begin", "update ticket set n = n + 1", "select n from batch", "commit")
+        """It does so only while it has a lock that another request may be waiting for."""
+        in_flight.append(self)
+        with connect() as db, db.transaction():
+            db.execute("update ticket set n = n + 1")
+            db.execute("select n from ticket")
+            if len(in_flight) > 1:
+                db.execute("select n from batch")
+            db.execute("select count(*) from ticket")
+        in_flight.remove(self)
         self.send(200)
 
     def hangs(self):
