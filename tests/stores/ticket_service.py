@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 
 URL = os.environ["DATABASE_URL"]
-events = queue.SimpleQueue()
+events, in_flight = queue.SimpleQueue(), []
 
 
 def connect():
@@ -51,6 +51,13 @@ def flush():
         if count := events.qsize():
             rows = ", ".join(f"({events.get()})" for _ in range(count))
             run(f"insert into batch values {rows}")
+
+
+def poll():
+    with connect() as db:
+        while True:
+            db.execute("select n from batch")
+            time.sleep(0.01)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -119,6 +126,18 @@ class Handler(BaseHTTPRequestHandler):
         db.execute("commit")
         self.send(200)
 
+    def reads_like_the_poller(self):
+        """It does so only while it has a lock that another request may be waiting for."""
+        in_flight.append(self)
+        with connect() as db, db.transaction():
+            db.execute("update ticket set n = n + 1")
+            db.execute("select n from ticket")
+            if len(in_flight) > 1:
+                db.execute("select n from batch")
+            db.execute("select count(*) from ticket")
+        in_flight.remove(self)
+        self.send(200)
+
     def hangs(self):
         seen = run("select n from ticket")
         if run("select count(*) from session") != seen:
@@ -132,5 +151,6 @@ if __name__ == "__main__":
         tables = (f"create table {name} (n int)" for name in ("ticket", "session", "batch"))
         run(*tables, "insert into ticket values (0)")
     else:
-        threading.Thread(target=flush, daemon=True).start()
+        for work in (flush, *[poll] * ("POLL" in os.environ)):
+            threading.Thread(target=work, daemon=True).start()
         ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
