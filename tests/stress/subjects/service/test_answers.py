@@ -97,7 +97,7 @@ def test_a_flush_is_not_put_down_to_a_request(race):
 
 
 def test_a_read_in_a_requests_transaction_is_its_own_though_a_poller_sends_it_too(race):
-    result = race("reads_like_the_poller", top='env = { POLL = "1" }\ninstances = 1')
+    result = race("reads_like_the_poller", top='env = { POLL = "1" }')
     assert result["verdict"] == "pass", result
     assert "`select n from batch`, were taken for background" in " ".join(result["notes"])
 

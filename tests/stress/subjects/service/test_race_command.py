@@ -46,7 +46,7 @@ def test_a_double_spend_is_found_and_replays_until_it_is_fixed(race, write, dead
     done = race("heartbeat", instances=2)
     [finding] = done.json["findings"]
     assert (done.code, finding["repeated"]) == (1, [10, 10])
-    assert "uses=-1" in finding["summary"]
+    assert "leaves coupon.uses at -1 instead of 0" in finding["summary"]
     replay = [*finding["command"].split()[1:], "--db", server_url, "--json"]
     assert "the pinned schedule" in deadheat(*replay).json["findings"][0]["where"]
     write("heartbeat atomic", instances=2)
