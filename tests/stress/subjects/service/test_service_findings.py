@@ -16,7 +16,10 @@ COUPON = "create table coupon (id int primary key, uses int); insert into coupon
 
 
 @pytest.fixture
-def race(deadheat, tmp_path, server_url):
+def race(deadheat, tmp_path, server_url, monkeypatch):
+    # Where a line breaks depends on this, and xdist's workers have it set to 80.
+    monkeypatch.setenv("COLUMNS", "120")
+
     def run(command, db="postgres", paths=("one",), seed=COUPON, top="", key="serve"):
         text = f'seed = "{seed}"\n{top}\n'
         if key == "serve":
