@@ -148,7 +148,8 @@ def test_a_process_that_waits_for_the_guard_is_not_idle(tmp_path):
         if call.name == "pwrite":
             held.set()
             go_on.wait(60)
-        listener.answer(call)
+        # The guard then answers it.
+        return False
 
     limits = Limits(parse_allow((), tmp_path), str(tmp_path / "journal"))
     with closing(Guard(limits, [Rule("pwrite")], answer_late)) as guard:
