@@ -160,6 +160,9 @@ class PairSearch:
     def _group_of_three(self) -> CallGroup | None:
         """Two calls prove nothing about the code that runs after a conflict, such as a retry, since
         the other call has ended by then. Nor do they about a limit that both stay below."""
+        if all(each.was_sampled for each in self._meetings):
+            # Their paths vary by themselves, and so tell nothing.
+            return None
         first, second = self._pair.calls
         writes_again = {name for each in self._meetings for name in each.write_after_a_conflict}
         never_met = first is second and not any(each.had_a_conflict for each in self._meetings)
@@ -253,7 +256,9 @@ class PairSearch:
         result.only_sampled = plain or self._edge_was_sampled
         is_three = len(group.calls) > 2
         result.notes += [
-            f"{group.names}: {note}" if is_three and note not in result.notes else note
+            f"{group.names}: {note}"
+            if is_three and note in covered.notes and note not in result.notes
+            else note
             for note in covered.remarks
         ]
         if self._subject.settings.has_check and meetings.failures:
