@@ -69,8 +69,8 @@ class ConnectionTable:
         if waits is None or (len(busy) > 1 and waits != self._wait_graph(busy)):
             return False
         owners = self.owners()
-        # A session cannot go on if it is a call's and idle, if its statement is held, or if all that
-        # block it cannot go on.
+        # A session cannot go on if it is a call's and idle, if its statement is held, or if all
+        # that block it cannot go on.
         held = {each.session.pid for each in self.all if each.session.held}
         stopped = (owners.keys() | held) - waits.keys()
         while blocked := {pid for pid in waits.keys() - stopped if waits[pid] <= stopped}:

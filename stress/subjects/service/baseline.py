@@ -40,6 +40,12 @@ class Baseline:
         for call in calls:
             if call.label in subject.background.delays or self._sent_no_sql(call):
                 self._run_first(call)
+            if self._sent_no_sql(call):
+                # Until this time, its late SQL may always have come before it counted as ended.
+                with subject.may_start_again():
+                    subject.background.listen_before_a_pass()
+                    subject.background.sort_out()
+                self._run_first(call)
             self._refuse_no_sql(call)
             self.refuse_memory(call)
         is_needed = subject.file.serve or not subject.source.steps_shared_connections

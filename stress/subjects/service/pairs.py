@@ -256,8 +256,8 @@ class PairRaces:
         left = self._progress.seconds_left(pairs)
         return [
             *reasons,
-            f"The budget ran out before {cut[0].names} was done. Of {len(pairs)} pairs, {begun} "
-            f"got every schedule with one preemption, and {len(pairs) - len(cut)} were done. Raise "
+            f"The budget ran out before {cut[0].names} was done. Of the pairs, {begun} of "
+            f"{len(pairs)} got every schedule with one preemption. Raise "
             f"--budget{f' by about {duration(left)}' if left else ''}, or pick some with --pair.",
         ]
 

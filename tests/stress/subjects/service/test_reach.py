@@ -161,7 +161,7 @@ def test_every_pair_gets_its_simplest_schedules_before_the_budget_ends(tmp_path,
     report = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
     assert report["findings"][0]["where"].startswith("redeem with redeem")
     [reason] = report["reasons"]
-    assert "Of 3 pairs, 3 got every schedule with one preemption" in reason
+    assert "3 of 3 got every schedule with one preemption" in reason
     assert "Raise --budget by about" in reason
 
 
