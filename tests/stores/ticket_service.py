@@ -1,6 +1,7 @@
 """A web service for `deadheat race`, with a route for each way to answer or to send SQL."""
 
 import functools
+import itertools
 import os
 import queue
 import sqlite3
@@ -13,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 
 URL = os.environ["DATABASE_URL"]
-events, in_flight = queue.SimpleQueue(), []
+events, in_flight, calls = queue.SimpleQueue(), [], itertools.count()
 
 
 def connect():
@@ -107,6 +108,14 @@ class Handler(BaseHTTPRequestHandler):
     def later(self, work=add_unsafely):
         self.send(202)
         threading.Timer(0.03, work).start()
+
+    def later_at_last(self):
+        """Its first call does no work. The next four do theirs in time, and all others late."""
+        if 1 <= (number := next(calls)) <= 4:
+            add_unsafely()
+        self.send(202)
+        if number > 4:
+            threading.Timer(0.3, add_unsafely).start()
 
     def later_safely(self):
         self.later(lambda: run("update ticket set n = n + 1"))

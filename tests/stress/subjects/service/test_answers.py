@@ -83,6 +83,10 @@ def test_sql_that_follows_the_reply_after_a_sleep_is_raced(race, server_url, dat
     assert [each["harms"] for each in result["findings"]] == [["ticket.n"]]
 
 
+def test_sql_that_is_first_late_after_the_calls_were_tried_is_raced(race):
+    assert [each["harms"] for each in race("later_at_last")["findings"]] == [["ticket.n"]]
+
+
 def test_and_passes_once_it_is_atomic(race):
     result = race("later_safely", instances=2)
     assert result["verdict"] == "pass"
