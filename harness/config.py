@@ -111,7 +111,8 @@ def _parameters(command: click.Command) -> dict[str, click.Parameter]:
     return {
         each.opts[0].lstrip("-"): each
         for each in command.params
-        if isinstance(each, click.Option) or each.name == "target"
+        # As a default, `accept` would let every run pass.
+        if (isinstance(each, click.Option) and each.name != "accept") or each.name == "target"
     }
 
 

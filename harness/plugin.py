@@ -13,6 +13,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ..models.result import Result
+    from ..stress.subjects.recorded.recorder import Recorder
 
 __all__ = ["invariant_tests"]
 
@@ -20,11 +21,33 @@ __all__ = ["invariant_tests"]
 _LISTS = {
     "target": "the target that replay files are played against",
     "contract": "a contract of your own, as file.py:Class, for the replay files that name it",
+    "allow": "a HOST:PORT, a socket or a folder that raced requests may reach, or * for anything",
 }
 _DB = "sqlite, postgres (a private server) or the postgresql://… URL of a server"
 _SHORT_SUMMARY = "without -v, only count the passes of race() that left something out"
 #: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
 _HEAD = 4096
+
+
+def _at_least(least: float, kind: type[float]) -> dict[str, Any]:
+    def number(text: str) -> float:
+        if not least <= kind(text) < 1e6:
+            raise ValueError(text)
+        return kind(text)
+
+    return {"type": number, "metavar": "N" if kind is int else "SECONDS"}
+
+
+_ON: dict[str, Any] = {"action": "store_true"}
+_RACE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "race": ("race the requests that the tests make", _ON),
+    "accept": ("the same, and accept the findings, so that only a new one fails from now on", _ON),
+    "budget": ("stop racing after this long, as inconclusive", _at_least(0.001, float)),
+    "timeout": ("until a raced request counts as stuck", _at_least(0.001, float) | {"default": 10}),
+    "preemptions": ("try every schedule with up to this many", _at_least(1, int) | {"default": 2}),
+    "workers": ("race this many pairs at once; by default one for each core", _at_least(1, int)),
+}
+_RECORDER = pytest.StashKey["Recorder"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +57,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(f"deadheat_{key}", meaning, type="linelist")
     group.addoption("--deadheat-db", metavar="DB", help=_DB)
     parser.addini("deadheat_db", _DB)
+    for flag, (meaning, more) in _RACE_FLAGS.items():
+        group.addoption(f"--deadheat-{flag}", help=meaning, **more)
     parser.addini("deadheat_short_summary", _SHORT_SUMMARY, type="bool")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _recorder_for(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    runs_tests = not (config.option.collectonly or config.option.help)
+    if runs_tests and (recorder := _recorder_for(config, config.option)):
+        from .plugin_race import configure
+
+        configure(config, recorder)
+
+
+def _recorder_for(config: pytest.Config, flags: Any) -> Recorder | None:
+    if (flags.deadheat_race or flags.deadheat_accept) and _RECORDER not in config.stash:
+        from ..stress.subjects.recorded.recorder import Recorder
+
+        config.stash[_RECORDER] = Recorder()
+    return config.stash.get(_RECORDER, None)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

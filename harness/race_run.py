@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..models.errors import UsageError
@@ -11,11 +12,18 @@ from ..models.result import Run
 from ..models.scenario import actor_name
 from ..reports.files import prepare_folder
 from ..reports.progress import progress_line, say
-from ..reports.replay_file import file_mark, race_replay_path, read_race_replay, write_race_replay
+from ..reports.replay_file import read_race_replay, write_race_replay
 from ..reports.text import printable
+from ..stress.findings.accepted import AcceptedFile
 from ..stress.subjects.calls.settings import RaceSettings
-from ..stress.subjects.service.pairs import TERMS, PairRaces
+from ..stress.subjects.recorded.replays import write_replay
+from ..stress.subjects.recorded.request import RecordedRequest
+from ..stress.subjects.recorded.service_races import RecordedRaces
+from ..stress.subjects.service.listed_races import ListedRaces
+from ..stress.subjects.service.pair_search import Found
+from ..stress.subjects.service.pairs import TERMS
 from ..stress.subjects.service.race_file import read_race_file
+from ..stress.subjects.service.replay_names import ReplayNames
 from ..stress.subjects.service.setup_cache import SetupCache
 from ..targets import cores
 from ..targets.database_kinds import open_databases
@@ -45,11 +53,14 @@ def run_race_file(
     pair: Sequence[Sequence[str]] = (),
     replay_path: Path | None = None,
     fresh_setup: bool = False,
+    accept: bool = False,
 ) -> int:
-    file = read_race_file(path)
+    replay = None if replay_path is None else read_race_replay(replay_path)
+    has_requests = replay is not None and replay.recording is not None
+    file = read_race_file(path, replays=has_requests)
+    accepted = AcceptedFile(path.with_suffix(".accepted.toml"))
     file.allow += allow
     require_guard(parse_allow(file.allow, path.parent), f'put allow = ["*"] at the top of {path}')
-    replay = None if replay_path is None else read_race_replay(replay_path)
     if len(db) > 1:
         raise UsageError("An application runs on one database. Give --db once.")
     settings = RaceSettings(
@@ -64,10 +75,12 @@ def run_race_file(
         # The invariants alone judge, so a request may fail.
         check_takes_results=bool(file.invariants),
         check_allows_failures=bool(file.invariants),
+        ignored=accepted.ignored,
     )
     picked = [*([name] for name in request), *pair]
     with progress_line() as show:
-        races = PairRaces(
+        is_recorded = has_requests or (file.record and replay is None)
+        races = (RecordedRaces if is_recorded else ListedRaces)(
             path,
             file,
             settings,
@@ -87,22 +100,32 @@ def run_race_file(
         except KeyboardInterrupt:
             races.reasons.append(options.INTERRUPTED)
     ignore_signals()
-    result = races.result("replay" if replay else "race")
-    for finding, group, number, _ in races.findings:
-        labels = {actor_name(index): call.label for index, call in enumerate(group.calls)}
-        names = "-".join(call.file_name for call in group.calls)
-        written = replay_path or race_replay_path(out, f"race-{names}-{file_mark(path)}", number)
+    findings = [each.finding for each in races.findings]
+    # A replay asks whether its finding is still there, accepted or not.
+    sorted_ = accepted.none_of(findings) if replay else accepted.sort(findings, races.raced, accept)
+    result = races.result("replay" if replay else "race", sorted_)
+    names = ReplayNames(out, path)
+    for found in races.findings:
+        written = replay_path or names.path_for(found)
         try:
             if replay_path is None:
-                apart = bool(group.instances)
-                write_race_replay(finding, str(path), labels, written, apart, group.repeats)
+                _write_replay(found, str(path), written, {**os.environ, **file.env})
         except UsageError as error:
             result.notes.append(str(error))
         else:
-            finding.replay = str(written)
+            found.finding.replay = str(written)
             command = shlex.join(["deadheat", "replay", str(written), str(path)])
-            finding.command = options.with_allow(command, allow)
+            found.finding.command = options.with_allow(command, allow)
     return options.deliver(result, as_json, out)
+
+
+def _write_replay(found: Found, target: str, path: Path, variables: Mapping[str, str]) -> None:
+    group, apart = found.group, bool(found.group.instances)
+    if isinstance(group.calls[0], RecordedRequest):
+        write_replay(found, target, path, variables, apart)
+    else:
+        labels = {actor_name(index): call.label for index, call in enumerate(group.calls)}
+        write_race_replay(found.finding, target, labels, path, apart, group.repeats)
 
 
 def _say_run(run: Run, failed: bool) -> None:

@@ -93,8 +93,16 @@ class Finding(msgspec.Struct, omit_defaults=True):
     harms: list[str] = []
     #: The other invariants that the same calls broke.
     also_breaks: list[str] = []
-    #: The invariant of an earlier finding that looks like the same fault, if there is one.
+    #: For a race of requests: what tells it from the run's other findings.
+    name: str = ""
+    #: For a race of requests: the route that each actor was sent to.
+    routes: dict[str, str] = {}
+    #: For a race of requests: the `file:line` to look at first.
+    source: str = ""
+    #: The name of an earlier finding that looks like the same fault, or else its invariant.
     folded_under: str = ""
+    #: For an accepted finding: why, in the user's words.
+    reason: str = ""
     #: How many reruns failed again, and how many there were.
     repeated: tuple[int, int] | None = None
     #: The command that replays it.
@@ -180,6 +188,15 @@ class Run(msgspec.Struct):
         self.notes = list(dict.fromkeys([*self.notes, *part.notes]))
 
 
+class Route(msgspec.Struct):
+    """What became of the requests that tests sent to one route."""
+
+    name: str
+    status: Literal["raced", "only read", "not raced"]
+    #: Why it was not raced, or why some of its requests were not.
+    reason: str = ""
+
+
 class RegressionOutcome(msgspec.Struct):
     name: str
     breaks: str
@@ -201,6 +218,9 @@ class Result(msgspec.Struct, kw_only=True):
     evidence: dict[str, str] = {}
     runs: list[Run] = []
     findings: list[Finding] = []
+    #: The findings that the user has accepted, which leave the verdict alone.
+    accepted: list[Finding] = []
+    routes: list[Route] = []
     #: One entry per step of a load test.
     load: list[LoadStep] = []
     regressions: list[RegressionOutcome] = []
@@ -270,6 +290,7 @@ def conclude_race(
     *,
     runs: Sequence[Run] = (),
     findings: Sequence[Finding] = (),
+    accepted: Sequence[Finding] = (),
     seed: int | None = None,
     reasons: Sequence[str] = (),
     notes: Sequence[str] = (),
@@ -281,10 +302,16 @@ def conclude_race(
         status = "violated", findings[0].summary
     elif reasons:
         status = "not-checked", "not settled"
+    known = sum(not each.folded_under for each in accepted)
+    caveat = f"{known} race{'s are' if known > 1 else ' is'} accepted" * bool(known)
+    if caveat and status[0] == "held":
+        status = "waived", f"{caveat}; no other was found {held}"
     lists = [note[len(MASKED) : -1] for note in notes if note.startswith(MASKED)]
     places = sorted({place for each in lists for place in each.split(", ")})
     notes = [f"{MASKED}{', '.join(places)}." if it.startswith(MASKED) else it for it in notes]
-    return _result(command, target, seed, {RACE: status}, runs, findings, reasons, notes)
+    result = _result(command, target, seed, {RACE: status}, runs, findings, reasons, notes)
+    result.accepted, result.caveat = [*accepted], caveat * (result.verdict == "pass")
+    return result
 
 
 def _result(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..models.contracts import INVARIANTS
 from ..models.history import Operation
-from ..models.result import Finding, Result
+from ..models.result import RACE, Finding, Result
 from .text import both_ends, grouped_by
 
 
@@ -64,11 +64,8 @@ def clearest(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Findin
     """For each invariant, the finding that is easiest to act on, and the others."""
 
     def subject(finding: Finding) -> object:
-        if finding.invariant == "race":
-            # Two pairs of calls show one fault if the same statements do the same harm.
-            statements = frozenset(step.sql for step in finding.steps if step.sql)
-            return (finding.rank, tuple(finding.harms), statements) if statements else id(finding)
-        return id(finding) if is_limit(finding) else (finding.contract, finding.invariant)
+        is_distinct = finding.invariant == RACE or is_limit(finding)
+        return id(finding) if is_distinct else (finding.contract, finding.invariant)
 
     for group in grouped_by(findings, subject):
         best, *others = sorted(
@@ -85,7 +82,7 @@ def with_folded(
     groups = list(clearest(findings))
     for best, others in groups:
         if not best.folded_under:
-            under = (best.contract, best.invariant)
+            under = (best.contract, best.name or best.invariant)
             yield best, others, [f for f, _ in groups if (f.contract, f.folded_under) == under]
 
 
@@ -98,16 +95,26 @@ def findings_for(result: Result, regression: str) -> list[Finding]:
     return [finding for finding in result.findings if finding.where.startswith(f"{regression}: ")]
 
 
+def at_route(route: str, findings: Sequence[Finding]) -> list[Finding]:
+    """Those that it has a part in, and that are folded under no other."""
+    return [it for it in findings if route in it.routes.values() and not it.folded_under]
+
+
 def context(finding: Finding) -> str:
     engine = ": ".join(filter(None, (finding.engine, finding.where)))
     return ", ".join(filter(None, (finding.contract, finding.database, engine)))
 
 
 def also_found(others: Sequence[Finding]) -> str:
-    if others and others[0].invariant == "race":
-        return f"Also found for {', '.join(f.where.partition(',')[0] for f in others)}."
     places = dict.fromkeys(" on ".join(filter(None, (f.engine, f.database))) for f in others)
     return f"Also found by {', '.join(places)}." if others else ""
+
+
+def also_shown(folded: Sequence[Finding]) -> str:
+    """For the findings that are folded under a race."""
+    pairs = ", ".join(dict.fromkeys(each.where.partition(",")[0] for each in folded))
+    count = f"{len(folded)} more finding{'s' * (len(folded) != 1)}"
+    return f"The HTML report has {count} of the same fault, for {pairs}." if folded else ""
 
 
 def repeated(finding: Finding) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..models.result import Result
-from .findings import also_found, clearest
+from .findings import also_found, also_shown, at_route, clearest, with_folded
 from .terminal import finding_lines
 from .text import for_a_file
 
@@ -22,10 +23,14 @@ class _Case(NamedTuple):
     message: str
     details: str = ""
     seconds: float = 0.0
+    #: `file:line`, and perhaps its caller.
+    source: str = ""
 
 
 def render(result: Result) -> str:
-    cases = [*(_regressions if result.command == "regressions" else _invariants)(result)]
+    kind = _routes if result.routes else _invariants
+    cases = [*(_regressions if result.command == "regressions" else kind)(result)]
+    cases += _accepted(result)
     red = any(case.mark in ("failure", "error") for case in cases)
     if result.verdict != "pass" and (result.reasons or not red):
         reasons = result.reasons or [f"The verdict is {result.verdict}."]
@@ -49,6 +54,8 @@ def render(result: Result) -> str:
     for case in cases:
         name, seconds = for_a_file(case.name), f"{case.seconds:.3f}"
         element = SubElement(suite, "testcase", classname=target, name=name, time=seconds)
+        if place := re.match(r"(.+?):(\d+)", for_a_file(case.source)):
+            element.attrib |= {"file": place[1], "line": place[2]}
         if case.mark is None:
             SubElement(element, "system-out").text = for_a_file(case.message)
         else:
@@ -66,11 +73,29 @@ def _invariants(result: Result) -> Iterator[_Case]:
             found = list(clearest([f for f in result.findings if f.invariant == name]))
             texts = [[*finding_lines(best, 100), also_found(rest)] for best, rest in found]
             message = found[0][0].summary if found else evidence
-            yield _Case(name, "failure", message, "\n".join(map("\n".join, texts)))
+            details, source = "\n".join(map("\n".join, texts)), found[0][0].source if found else ""
+            yield _Case(name, "failure", message, details, source=source)
         elif status == "held":
             yield _Case(name, None, evidence)
         else:
             yield _Case(name, "skipped", f"{status}: {evidence}")
+
+
+def _routes(result: Result) -> Iterator[_Case]:
+    """A case for each fault, and one for each route that has none."""
+    for finding, _, folded in with_folded(result.findings):
+        details = "\n".join([*finding_lines(finding, 100), also_shown(folded)])
+        yield _Case(finding.name, "failure", finding.summary, details, source=finding.source)
+    for route in result.routes:
+        if not at_route(route.name, [*result.findings, *result.accepted]):
+            message = ": ".join(filter(None, (route.status, route.reason)))
+            yield _Case(route.name, None if route.status == "raced" else "skipped", message)
+
+
+def _accepted(result: Result) -> Iterator[_Case]:
+    for each in (each for each in result.accepted if not each.folded_under):
+        message = ": ".join(filter(None, ("accepted", each.reason)))
+        yield _Case(each.name, "skipped", message, each.summary, source=each.source)
 
 
 def _regressions(result: Result) -> Iterator[_Case]:

@@ -32,9 +32,11 @@ def render(result: Result) -> str:
         _table(tables.load(result)),
         _table(tables.workload_figures(result.load)),
         _table(tables.verdicts(result)),
+        _table(tables.routes(result)),
+        _table(tables.accepted(result)),
     ]
     if result.command != "regressions":
-        findings = [best for best, _ in clearest(result.findings)]
+        findings = [it for it, _ in clearest(result.findings) if not (it.name and it.folded_under)]
         blocks += [_code("\n".join(finding_lines(f, 100))) for f in findings[:_MOST_FINDINGS]]
         if len(findings) > _MOST_FINDINGS:
             blocks.append(f"report.html has {len(findings) - _MOST_FINDINGS} more.")

@@ -1,6 +1,7 @@
 """Replay files: a finding as data, small enough to commit.
 
-A store's file holds its scenario. A race's file names its calls, and no code to load.
+A store's file holds its scenario. A race's file names its calls, or holds the requests that tests
+made. None names code to load.
 """
 
 from __future__ import annotations
@@ -24,13 +25,15 @@ from ..models.result import RACE, Fault, Finding
 from ..models.scenario import Scenario
 from ..models.setup import is_setup_scenario
 from ..models.signature import ID
+from ..targets.rows import Value
 from .files import write_file
 
 if TYPE_CHECKING:
     from ..targets.environment import InspectedTarget
 
-#: The second format added `apart` and `repeats` to a race's file, and is written only for those.
-FORMAT, RACE_FORMAT = 1, 2
+#: A race's file has the lowest format that can hold it. The second added `apart` and `repeats`, and
+#: the third `recording`.
+FORMAT, _APART_FORMAT, RACE_FORMAT = 1, 2, 3
 _MOST_ACTORS = 65
 _MOST_REQUESTS = 5000
 _WIDTH = 100
@@ -47,6 +50,39 @@ class _Replay(msgspec.Struct, kw_only=True, omit_defaults=True):
     summary: str = ""
 
 
+class StoredRequest(msgspec.Struct, omit_defaults=True):
+    method: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z-]+\Z")]
+    path: Annotated[str, msgspec.Meta(pattern=r"^/[!-~]*\Z")]
+    #: What the test got.
+    status: Annotated[int, msgspec.Meta(ge=100, lt=600)]
+    headers: dict[
+        Annotated[str, msgspec.Meta(pattern=r"^[!-9;-~]+\Z")],
+        Annotated[str, msgspec.Meta(pattern=r"^[\t -\xff]*\Z")],
+    ] = {}
+    #: A body that is not UTF-8 is in `hex` instead.
+    body: str = ""
+    hex: str = ""
+    origin: str = ""
+
+
+class StoredTable(msgspec.Struct):
+    columns: list[str]
+    rows: list[list[Value]]
+
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.columns) for row in self.rows):
+            raise ValueError("a row has not one value for each column")
+
+
+class Recording(msgspec.Struct):
+    """The requests that tests made, by their names, and the rows that they start on."""
+
+    requests: dict[str, StoredRequest]
+    #: None if they were too many to keep.
+    tables: dict[str, StoredTable] | None = None
+    counters: dict[str, int] = {}
+
+
 class RaceReplay(_Replay, kw_only=True):
     invariant: Literal["race"]
     database: _Text
@@ -60,11 +96,14 @@ class RaceReplay(_Replay, kw_only=True):
     apart: bool = False
     #: How often the first call was made beforehand.
     repeats: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0
+    recording: Recording | None = None
 
     def __post_init__(self) -> None:
         self.calls = dict(sorted(self.calls.items()))
         if not self.calls.keys() >= set(self.schedule):
             raise ValueError("its schedule names an actor that has no call")
+        if self.recording and not self.recording.requests.keys() >= {*self.calls.values()}:
+            raise ValueError("it lacks the request of one of its calls")
         if self.fault is not None and not 0 < self.fault.step <= len(self.schedule):
             raise ValueError("its fault is at no step of its schedule")
 
@@ -111,12 +150,14 @@ def write_race_replay(
     path: Path,
     apart: bool = False,
     repeats: int = 0,
+    recording: Recording | None = None,
 ) -> None:
     calls = {actor: label[:200] for actor, label in labels.items()}
     more = {
         "apart": apart,
         "repeats": repeats,
-        "format": RACE_FORMAT if apart or repeats else FORMAT,
+        "recording": recording,
+        "format": RACE_FORMAT if recording else _APART_FORMAT if apart or repeats else FORMAT,
     }
     _write(
         RaceReplay, finding, target, path, calls=calls, schedule="".join(finding.schedule), **more
@@ -213,6 +254,12 @@ def read_race_replay(path: Path) -> RaceReplay:
 def parse_store_replay(path: Path) -> StoreReplay:
     """Enough to choose a target and a contract. Only `read_store_replay` makes it safe to run."""
     document = _read(path)
+    if _is_of_a_race(document) and "recording" in document:
+        raise UsageError(
+            f"{path} holds requests and rows, and names no code. Name a race file that starts the "
+            f"service, as in `deadheat replay {path} race.toml`. Or run its test again, with "
+            "`pytest --deadheat-race`."
+        )
     if _is_of_a_race(document):
         raise UsageError(
             f"{path} is a race's finding, and names no code. Name its race file, as in "

@@ -13,16 +13,16 @@ from rich.text import Text
 
 from ..models.contracts import INVARIANTS
 from ..models.load import Latency, LoadStep
-from ..models.result import ENGINES, RegressionOutcome, Result, Run
-from .findings import is_limit
+from ..models.result import ENGINES, RegressionOutcome, Result, Route, Run
+from .findings import at_route, is_limit
 from .text import both_ends, grouped_by
 
 #: So that a status can be told from the others without colour.
 MARKS = {
-    **dict.fromkeys(("pass", "held", "caught"), "✓"),
+    **dict.fromkeys(("pass", "held", "caught", "raced"), "✓"),
     **dict.fromkeys(("fail", "violated", "missed"), "✗"),
-    **dict.fromkeys(("waived", "not-checked"), "–"),
-    "inconclusive": "?",
+    **dict.fromkeys(("waived", "not-checked", "only read", "accepted"), "–"),
+    **dict.fromkeys(("inconclusive", "not raced"), "?"),
 }
 _MOST_ROWS = 200
 #: How `conclude` words a note or a reason of one run.
@@ -102,6 +102,34 @@ def _invariant(result: Result, name: str) -> dict[str, str]:
         "meaning": INVARIANTS[name].meaning if name in INVARIANTS else "",
         "evidence": result.evidence.get(name, "").partition("\n")[0],
     }
+
+
+def routes(result: Result) -> Table:
+    """Those with a finding first, and those that only read last."""
+    order = ["violated", "accepted", "not raced", "raced", "only read"]
+    rows = [_route(result, each) for each in result.routes]
+    return table("Routes", sorted(rows, key=lambda row: order.index(row["status"])))
+
+
+def _route(result: Result, route: Route) -> dict[str, str]:
+    found, known = (at_route(route.name, each) for each in (result.findings, result.accepted))
+    return {
+        "route": route.name,
+        "status": "violated" if found else "accepted" if known else route.status,
+        "lines": "; ".join(dict.fromkeys(it.source for it in (*found, *known) if it.source)),
+        "left out": route.reason,
+    }
+
+
+def accepted(result: Result) -> Table:
+    leads = (each for each in result.accepted if not each.folded_under)
+    return table(
+        "Accepted findings",
+        (
+            {"finding": it.summary.partition("\n")[0], "line": it.source, "reason": it.reason}
+            for it in leads
+        ),
+    )
 
 
 def runs(result: Result) -> Table:

@@ -16,7 +16,7 @@ from ..models.result import MASKED, RACE, Finding, RegressionOutcome, Result, Ru
 from . import findings, tables
 from .lanes import lanes
 from .load_table import load_blocks
-from .text import clipped, operation_text, printable
+from .text import clipped, grouped_by, operation_text, printable
 from .tracebacks import gist_of
 
 _COLOURS = {
@@ -54,6 +54,7 @@ def render(result: Result, stream: TextIO, out: Path | None = None) -> str:
             rest += [printable(findings.also_found(others))] if others else []
             rest += _folded_lines(folded, width)
             blocks.append([heading.replace("FAIL", paint("FAIL"), 1), *rest])
+        blocks += [[*_accepted_lines(result)], [*_route_lines(result, width)]]
     for label, remarks in (
         ("Note", [*map(_short_note, result.notes)]),
         ("Not settled", result.reasons),
@@ -86,12 +87,35 @@ def _invariant_lines(result: Result, width: int, paint: Callable[[str, int], str
 
 
 def _folded_lines(folded: Sequence[Finding], width: int) -> Iterator[str]:
+    if folded and folded[0].invariant == RACE:
+        yield clipped(printable(findings.also_shown(folded)), width)
+        return
     if folded:
         yield "The same fault seems to break these too. The HTML report shows each in full."
     for each in folded:
         summary = clipped(each.summary.partition("\n")[0], _MOST_TEXT)
         yield from _wrapped(printable(f"  {each.invariant}: {summary}"), width, "    ")
         yield from [f"    {printable(each.command)}"] if each.command else []
+
+
+def _accepted_lines(result: Result) -> Iterator[str]:
+    for each in (each for each in result.accepted if not each.folded_under):
+        place, reason = (f" ({it})" * bool(it) for it in (each.source, each.reason))
+        yield printable(f"Accepted: {each.summary.splitlines()[0]}{place}{reason}")
+
+
+def _route_lines(result: Result, width: int) -> Iterator[str]:
+    for status in ("raced", "only read"):
+        if names := [each.name for each in result.routes if each.status == status]:
+            # A line breaks at no NUL, and `printable` has left none.
+            text = " ".join(f"{printable(name)},".replace(" ", "\0") for name in names)
+            lines = _wrapped(f"{status.capitalize()}: {text[:-1]}", width, "  ")
+            yield from (line.replace("\0", " ") for line in lines)
+    left_out = (each for each in result.routes if each.reason)
+    for same in grouped_by(left_out, lambda each: (each.status, each.reason)):
+        label = "Not raced" if same[0].status == "not raced" else "Raced in part"
+        text = f"{label}: {', '.join(each.name for each in same)}. {same[0].reason}"
+        yield from _wrapped(printable(text), width, "  ")
 
 
 def _encodable(text: str, encoding: str) -> str:

@@ -17,7 +17,9 @@ _FRAME = re.compile(
 )
 _PYTHON_HEAD = "Traceback (most recent call last):"
 #: Where a frame is a library's or the language's own.
-_IN_A_LIBRARY = re.compile(r"-packages/|/lib/python3|node_modules/|node:|/gems/|/vendor/|<\w+>\)")
+_IN_A_LIBRARY = re.compile(
+    r"""-packages/|/lib/python3|File "<|node_modules/|node:|/gems/|/vendor/|<\w+>\)"""
+)
 _SHOWN_FRAMES, _SHOWN_MESSAGE = 3, 2
 #: So many lines without a frame end a traceback.
 _GAP = 12

@@ -9,6 +9,8 @@ import struct
 from typing import Any
 
 _SIZE = struct.Struct("!I")
+#: As it was before a test could replace it, to keep its code off the network.
+_SOCKET = socket.socket
 
 
 class Channel:
@@ -29,7 +31,7 @@ class Channel:
 
     @classmethod
     def at(cls, descriptor: int) -> Channel:
-        return cls(socket.socket(fileno=descriptor))
+        return cls(_SOCKET(fileno=descriptor))
 
     def fileno(self) -> int:
         return self.socket.fileno()

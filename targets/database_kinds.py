@@ -7,6 +7,7 @@ from importlib import import_module
 
 from ..models.errors import UsageError
 from .database_source import DatabaseSource
+from .recording.drivers import Drivers
 from .secrets import hide
 
 #: For each kind of database, the module with its `open_databases`, and its servers' URL schemes.
@@ -41,6 +42,13 @@ def open_databases(
         choice if "://" in choice else None, durable, connections
     )
     return opened
+
+
+def drivers_of(kind: str) -> type[Drivers]:
+    """The hooks in its Python drivers, which lie beside its source."""
+    folder = KINDS[kind][0].rpartition(".")[0]
+    drivers: type[Drivers] = import_module(f"{folder}.drivers", __package__).DRIVERS
+    return drivers
 
 
 def scratch_url(server: str, name: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from ..models.load import LockWaits
 from ..models.result import FaultKind
 from .database_copy import DatabaseCopy
+from .rows import Rows
 from .scratch_database import Database, StatementHolder
 from .snapshot import Snapshot
 from .stepping.interceptor import Interceptor
@@ -66,6 +67,14 @@ class SqlSession(ABC):
 
     @abstractmethod
     def has_tables(self) -> bool: ...
+
+    @abstractmethod
+    def read_rows(self) -> Rows: ...
+
+    @abstractmethod
+    def load_rows(self, rows: Rows) -> None:
+        """In place of all that it has, and with no trigger set off. A column or a table that the
+        database lacks is left out, and one that `rows` lack gets its default."""
 
     @abstractmethod
     def close(self) -> None: ...

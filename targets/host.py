@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -34,7 +34,14 @@ class Host:
     `side` is answered by a second thread, so that a store which hangs can be asked where it is.
     """
 
-    def __init__(self, channel: Channel, side: Channel, barrier: int | None = None) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        side: Channel,
+        barrier: int | None = None,
+        source_lines: Callable[[], SourceLines] = SourceLines,
+    ) -> None:
+        self._new_source_lines = source_lines
         self.store: Store
         self.holder = StatementHolder("", channel)
         self._channel, self._side, self._barrier = channel, side, barrier
@@ -43,7 +50,7 @@ class Host:
         self._for_threads: Caller | None = None
 
     def serve(self) -> None:
-        self._source_lines = SourceLines()
+        self._source_lines = self._new_source_lines()
         threading.Thread(target=self._answer_where, daemon=True).start()
         while (message := self._next_message())[0] not in ("gone", "close"):
             try:

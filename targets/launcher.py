@@ -16,7 +16,7 @@ import selectors
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -29,6 +29,11 @@ from .shared_import import import_all, import_target
 
 _LOG_BYTES = 2000
 _SECONDS_TO_END = 60
+#: One of our own, since in the fork of a test the module's functions may be mocks.
+_CHANCE = random.Random()
+
+#: The whole life of an actor's process. It gets its channel, its side channel and any barrier.
+ServeActor = Callable[[Channel, Channel, int | None], None]
 
 
 class Launcher:
@@ -60,20 +65,24 @@ class Launcher:
         return self._process.status is None
 
     def launch(self, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
-        """The new actor's channel, its side channel, and its lifeline."""
-        ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
-        for end in theirs:
-            # Under gevent every socket is non-blocking, which an actor does not expect.
-            os.set_blocking(end.fileno(), True)
-        descriptors = [end.fileno() for end in theirs] + ([] if barrier is None else [barrier])
-        socket.send_fds(self._orders, [pickle.dumps(None)], descriptors)
-        for end in theirs:
-            end.close()
-        return ours[0], ours[1], ours[2]
+        return launch(self._orders, barrier)
+
+
+def launch(orders: socket.socket, barrier: int | None = None) -> tuple[Channel, Channel, Channel]:
+    """The new actor's channel, its side channel, and its lifeline."""
+    ours, theirs = zip(*(Channel.pair() for _ in range(3)), strict=True)
+    for end in theirs:
+        # Under gevent every socket is non-blocking, which an actor does not expect.
+        os.set_blocking(end.fileno(), True)
+    descriptors = [end.fileno() for end in theirs] + ([] if barrier is None else [barrier])
+    socket.send_fds(orders, [pickle.dumps(None)], descriptors)
+    for end in theirs:
+        end.close()
+    return ours[0], ours[1], ours[2]
 
 
 class _ActorProcess(Fork):
-    def __init__(self, descriptors: list[int], inherited: list[int]) -> None:
+    def __init__(self, descriptors: list[int], inherited: list[int], act: ServeActor) -> None:
         channel, side, lifeline, *barrier = descriptors
         self.output, writer = os.pipe()
         self.log = b""
@@ -83,13 +92,13 @@ class _ActorProcess(Fork):
             gc.enable()
             for descriptor in (*inherited, lifeline, self.output):
                 os.close(descriptor)
-            os.open(os.devnull, os.O_RDONLY)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.set_inheritable(0, True)
             os.dup2(writer, 1)
             os.dup2(writer, 2)
             for descriptor in (channel, side, *barrier):
                 os.set_inheritable(descriptor, False)
-            serve_process(Channel.at(channel), Channel.at(side), barrier[0] if barrier else None)
+            act(Channel.at(channel), Channel.at(side), barrier[0] if barrier else None)
 
         super().__init__(serve)
         for descriptor in (channel, side, writer, *barrier):
@@ -124,25 +133,29 @@ def _import_target(location: str, holders: Sequence[type[StatementHolder]]) -> b
     return import_target(location)
 
 
-def _serve(orders: socket.socket) -> None:
+def serve_orders(orders: socket.socket, act: ServeActor, lifeline: int | None = None) -> None:
+    """Until the other end of `orders` is closed, or `lifeline` becomes readable."""
     children: set[_ActorProcess] = set()
     selector = selectors.PollSelector()
     selector.register(orders, selectors.EVENT_READ)
-    selector.register(0, selectors.EVENT_READ)
+    if lifeline is not None:
+        selector.register(lifeline, selectors.EVENT_READ)
     while True:
         # One event at a time, since handling one may close another's descriptor, and at random,
         # so that an actor that floods its output cannot starve the rest.
-        key, _ = random.choice(selector.select())
+        key, _ = _CHANCE.choice(selector.select())
         child: _ActorProcess | None = key.data
-        if key.fd == 0:
+        if key.fd == lifeline:
             break
         if child is None:
             order, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 4)
+            if not order:
+                break
             if (task := pickle.loads(order)) and (answer := task()) is not None:
                 orders.send(pickle.dumps(answer))
             if descriptors:
                 child = _ActorProcess(
-                    descriptors, [each.fd for each in selector.get_map().values()]
+                    descriptors, [it.fd for it in selector.get_map().values()], act
                 )
                 children.add(child)
                 selector.register(child.lifeline, selectors.EVENT_READ, child)
@@ -162,5 +175,5 @@ def _serve(orders: socket.socket) -> None:
 if __name__ == "__main__":
     # It does little but import, which leaves nothing to collect.
     gc.disable()
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    serve_orders(socket.socket(fileno=int(sys.argv[1])), serve_process, lifeline=0)
     os._exit(0)

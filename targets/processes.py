@@ -23,7 +23,7 @@ from .variables import without_unset
 #: Runs a module. -P keeps the working directory, with its own `random.py` perhaps, off the path.
 PYTHON_MODULE = (sys.executable, "-P", "-m")
 _SECONDS_TO_DIE = 5
-_LAST_LINES = 12
+_LAST_LINES, _LOG_BYTES = 12, 2_000_000
 #: The line with which a crash begins. Python and Rust give the message on a later line.
 _CRASH = re.compile(
     r"""^(?:
@@ -173,6 +173,13 @@ def ending_of(status: int) -> str:
     if status < 0:
         return f"crashed ({signal.Signals(-status).name})"
     return f"exited with status {status}"
+
+
+def end_of_file(log: IO[bytes]) -> str:
+    """As `end_of_log`, of a file that the process may still be writing."""
+    size = os.fstat(log.fileno()).st_size
+    end = os.pread(log.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0))
+    return end_of_log(end.decode(errors="replace")) or "\nIts log is empty."
 
 
 def end_of_log(log: str) -> str:

@@ -115,6 +115,10 @@ class Snapshot(ABC):
         may have changed the schema, or taken a lock that outlasts its transaction."""
         return None
 
+    def tables_used(self, statement: Statement) -> Collection[str] | None:
+        """The same, for at least the tables that it has read or changed. None if it may be any."""
+        return None
+
     def keep_order(self) -> bool:
         """From now on put rows back in the set-up's physical order, whatever that costs.
 

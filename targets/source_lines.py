@@ -25,7 +25,7 @@ Stack = list[FrameType]
 _DRIVERS = (
     *("aiopg", "aiosqlite", "asyncpg", "databases", "django.db", "peewee", "pg8000", "playhouse"),
     *("pony", "psycopg", "psycopg2", "psycopg_pool", "sqlalchemy", "sqlmodel", "tortoise"),
-    "deadheat.targets.sqlite",
+    *("deadheat.targets.sqlite", "flask_sqlalchemy"),
 )
 #: These only pass a call on.
 _FRAMEWORKS = (
@@ -53,7 +53,9 @@ _every: weakref.WeakSet[SourceLines] = weakref.WeakSet()
 class SourceLines:
     """For the actor whose calls are made on the thread that creates this."""
 
-    def __init__(self) -> None:
+    def __init__(self, service_folder: Path | None = None) -> None:
+        """`service_folder` is given if the calls are requests, and paths start from there."""
+        self._service_folder = service_folder
         self._thread = threading.get_ident()
         #: The outermost frames of the threads and tasks that were there before the call began.
         #: None while no call is being traced.
@@ -72,10 +74,10 @@ class SourceLines:
         """`file:line`, and its caller in the user's own code, since one line may send all SQL."""
         stacks = [*self._own_work(), *map(_task_stack, tasks), _thread_stack(self._thread)]
         stacks.sort(key=lambda stack: not any(_is_in(frame, _DRIVERS) for frame in stack))
-        frames = (frame for stack in stacks for frame in _reportable(stack))
-        return _source(
-            [Frame(_module(it), it.f_code.co_filename, it.f_lineno) for it in frames], Path.cwd()
-        )
+        if (folder := self._service_folder) is not None:
+            sources = (source_in_a_service([*map(_frame, stack)], folder) for stack in stacks)
+            return next(filter(None, sources), "")
+        return _source([_frame(it) for stack in stacks for it in _reportable(stack)], Path.cwd())
 
     def _own_work(self) -> Iterator[Stack]:
         if (earlier := self._earlier) is None:
@@ -140,6 +142,11 @@ def _reportable(stack: Stack) -> Stack:
         if not _is_in(frame, _DRIVERS + _FRAMEWORKS)
         and not is_harness_or_stdlib(frame.f_code.co_filename)
     ]
+
+
+def _frame(frame: FrameType) -> Frame:
+    file = frame.f_code.co_filename
+    return Frame(_module(frame), "" if is_harness_or_stdlib(file) else file, frame.f_lineno)
 
 
 def _module(frame: FrameType) -> str:

@@ -31,6 +31,11 @@ from .. import options
     default=2,
     help="Try every schedule with up to this many.",
 )
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Record this run's findings beside the file, so that only a new one fails from now on.",
+)
 @options.seed
 @options.budget
 @click.option(
@@ -46,7 +51,7 @@ from .. import options
 @options.out
 @options.as_json
 def race(file: Path, **flags: Any) -> int:
-    """Start the service that a TOML file names, and race each pair of its requests."""
+    """Start the service that a TOML file names, and race its requests, or those of its tests."""
     from ..race_run import run_race_file
 
     return run_race_file(file, **flags)

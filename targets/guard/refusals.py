@@ -78,6 +78,7 @@ class Refusals:
         self.temporary_files: list[str] = []
         self._controls: list[str] = []
         self._watched = 0.0
+        self._dismissed: set[str] = set()
 
     def names(self, commands: Collection[str] | None = None) -> list[str]:
         """What was refused to these commands, or to any.
@@ -117,12 +118,21 @@ class Refusals:
         """What requests needed. `run_control` starts a control, leaves it alone for so many
         seconds and stops it. It returns its name in the journal, or None if it did not start."""
         while doubts := self.doubts():
-            if proved := [name for name, _, age in doubts if age <= self._watched]:
+            proved = [it for it, _, age in doubts if age <= self._watched or it in self._dismissed]
+            if proved:
                 return [*dict.fromkeys(proved)]
             self._watched = max(max(each.seconds_to_explain(), age) for _, each, age in doubts)
             if (control := run_control(self._watched)) is not None:
                 self._controls.append(control)
         return []
+
+    def dismiss(self, names: Collection[str]) -> None:
+        """A request has needed these, and has been given up. Only a new attempt counts from now on,
+        and it needs no control."""
+        self._catch_up()
+        self._dismissed.update(names)
+        for name in names:
+            self._attempts.pop(name, None)
 
     def why_needed(self, names: Collection[str]) -> str:
         return f"A request needs something outside the run. {self._refusal(names)}"

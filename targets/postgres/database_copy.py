@@ -43,6 +43,12 @@ class PostgresCopy(DatabaseCopy):
     def save(self, file: Path) -> None:
         self._run("pg_dump", "--encoding=UTF8", "--no-sync", f"--file={file}")
 
+    def save_schema(self, file: Path) -> None:
+        """With no rows, and nothing that only the database's own owner could load."""
+        left_out = ("owner", "privileges", "comments", "publications", "subscriptions", "sync")
+        flags = ["--schema-only", "--lock-wait-timeout=3000", *(f"--no-{it}" for it in left_out)]
+        self._run("pg_dump", "--encoding=UTF8", *flags, f"--file={file}")
+
     def load(self, file: Path) -> None:
         self._run("psql", "-Xq", "--single-transaction", "--set=ON_ERROR_STOP=1", f"--file={file}")
 

@@ -167,5 +167,9 @@ def tables_written(footprint: Footprint) -> set[str]:
     return {each[1] for each in footprint.writes if isinstance(each, tuple) and each[0] == "order"}
 
 
+def tables_used(footprint: Footprint) -> set[str]:
+    return {each[1] for each in footprint.reads | footprint.writes if isinstance(each, tuple)}
+
+
 def _each(what: str, tables: Iterable[str]) -> list[tuple[str, str]]:
     return [(what, table) for table in tables]

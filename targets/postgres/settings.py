@@ -42,6 +42,21 @@ def copy_settings(admin: psycopg.Connection[Any], original: str, copy: str) -> N
                 ) from None
 
 
+def settings_for_psql(db: psycopg.Connection[Any]) -> str:
+    """A script that gives the database it is run on the settings that this session has from its."""
+    return "".join(
+        sql.SQL('ALTER DATABASE :"DBNAME" SET {} = {};\n')
+        .format(sql.Identifier(name), sql.SQL(", ").join(map(sql.Literal, _values(name, value))))
+        .as_string(db)
+        # A role's own come last, and so win.
+        for setting, _, is_ours in sorted(
+            db.execute(_SETTINGS, [db.info.dbname]), key=lambda row: row[1] is not None
+        )
+        for name, _, value in [setting.partition("=")]
+        if is_ours
+    )
+
+
 def _values(name: str, value: str) -> list[str]:
     if name not in _LISTS:
         return [value]

@@ -30,7 +30,7 @@ from ..snapshot import (
 from ..stepping.statements import Statement
 from . import catalogue
 from .admin import connect
-from .footprints import tables_written
+from .footprints import tables_used, tables_written
 from .table_copy import TableCopy, WrittenRows, rewrite_sql, without_reactions
 
 #: Once a page is nearly full of dead rows the server reuses their places, and a query without
@@ -101,6 +101,11 @@ class PostgresSnapshot(Snapshot):
         # Whatever a commit makes permanent, an earlier statement has done.
         is_unknown = statement.footprint.is_unknown and statement.parsed.kind != "end"
         return None if is_unknown else tables_written(statement.footprint)
+
+    def tables_used(self, statement: Statement) -> Collection[str] | None:
+        if statement.footprint.is_unknown:
+            return () if statement.parsed.kind == "end" else None
+        return tables_used(statement.footprint)
 
     def cannot_undo(self, statement: Statement) -> str | None:
         shape = statement.parsed.shape

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import psycopg
 
 from ..database_source import SqlError, SqlSession
+from ..rows import Rows, answered
 from ..scratch_database import Database
 from .admin import connect
+from .rows import load_rows, read_rows, rows_of
 
 #: The proxy stands still meanwhile, so a lock that the service holds would never be freed.
 _SETTINGS = "SET lock_timeout = '5s'; SET statement_timeout = '120s'"
@@ -41,6 +44,21 @@ class PostgresSqlSession(SqlSession):
 
     def has_tables(self) -> bool:
         return not self._tables_of_template.issuperset(self.read(_TABLES))
+
+    def read_rows(self) -> Rows:
+        try:
+            return answered(read_rows(in_a_transaction=False), partial(rows_of, self._db))
+        except psycopg.Error as error:
+            raise SqlError(str(error).partition("\n")[0]) from None
+
+    def load_rows(self, rows: Rows) -> None:
+        try:
+            self._db.execute("BEGIN")
+            load_rows(self._db, rows)
+            self._db.execute("COMMIT")
+        except psycopg.Error as error:
+            self._db.rollback()
+            raise SqlError(str(error).partition("\n")[0]) from None
 
     def close(self) -> None:
         self._db.close()

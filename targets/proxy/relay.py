@@ -26,7 +26,7 @@ def start_relay(log_in: Callable[[socket.socket], socket.socket]) -> int:
         with client, suppress(OSError, UsageError, WireError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with log_in(client) as server:
-                _copy_both_ways(client, server)
+                copy_both_ways(client, server)
 
     def accept() -> None:
         while True:
@@ -37,7 +37,7 @@ def start_relay(log_in: Callable[[socket.socket], socket.socket]) -> int:
     return int(listener.getsockname()[1])
 
 
-def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
+def copy_both_ways(client: socket.socket, server: socket.socket) -> None:
     """Neither side is waited for, or a client that sends while it is sent to would be stuck."""
     unsent, is_open = {client: bytearray(), server: bytearray()}, True
     for each in unsent:

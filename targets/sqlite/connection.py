@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar
 
 from ..stepping.statements import value_text
+from ..subclasses import combined_class
 from .holder import ConnectionState
 
 T = TypeVar("T")
@@ -202,12 +203,3 @@ def _end_transaction(db: HeldConnection, sql: str, action: Callable[[], None]) -
         db.deadheat.run(sql, (), action)
     else:
         action()
-
-
-@functools.cache
-def combined_class(theirs: Any, ours: type, base: type) -> Any:
-    """A store's own subclass, with ours between it and sqlite3's."""
-    if theirs is base:
-        return ours
-    fits = isinstance(theirs, type) and not issubclass(theirs, ours)
-    return type(theirs.__name__, (theirs, ours), {}) if fits else theirs

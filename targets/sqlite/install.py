@@ -7,6 +7,7 @@ import re
 import sqlite3
 import sqlite3.dbapi2
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -14,15 +15,18 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..channel import Channel
-from .connection import HeldConnection, combined_class, opening
+from ..subclasses import combined_class
+from .connection import HeldConnection, opening
 from .holder import SqliteHolder
 from .paths import path_of, url_of
 
 _real_connect = sqlite3.connect
 #: The installed holders, by the folder in each one's URL. Symbolic links are not resolved.
 _holders: dict[Path, InstalledHolder] = {}
+#: What `connect_through` was given.
+_outer: list[object] = []
 _ATTACH = re.compile(r"\battach\b", re.IGNORECASE)
-_POSITIONAL = (
+POSITIONAL = (
     *("timeout", "detect_types", "isolation_level", "check_same_thread", "factory"),
     *("cached_statements", "uri"),
 )
@@ -51,8 +55,8 @@ class InstalledHolder(SqliteHolder):
 
     @staticmethod
     def prepare_for_imports() -> None:
-        if sqlite3.connect is not _connect:
-            _rebind(_real_connect, _connect)
+        if sqlite3.connect is not connect and not _outer:
+            _rebind(_real_connect, connect)
 
     def watch_open_connections(self) -> None:
         while self.unheld:
@@ -66,11 +70,17 @@ class InstalledHolder(SqliteHolder):
         self.holding = self.idle = False
         self.peers.remove(self)
         self.unheld.clear()
-        if not _holders:
-            _rebind(_connect, _real_connect)
+        if not (_holders or _outer):
+            _rebind(connect, _real_connect)
 
 
-def _path_in(database: Any) -> Path:
+def connect_through(outer: Callable[..., sqlite3.Connection]) -> None:
+    """Make it `sqlite3.connect` for as long as the process lasts. It must call our `connect`."""
+    _outer.append(outer)
+    _rebind(sqlite3.connect, outer)
+
+
+def path_in(database: Any) -> Path:
     path = os.fsdecode(database)
     path = unquote(path[5:].partition("?")[0]) if path.startswith("file:") else path
     return Path(re.sub("^/+", "/", path))
@@ -88,8 +98,8 @@ def _holder_for(file: Path) -> InstalledHolder | None:
     )
 
 
-def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
-    file = _path_in(database)
+def connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
+    file = path_in(database)
     if (holder := _holder_for(file)) is None:
         other: sqlite3.Connection = _real_connect(database, *args, **options)
         # A subclass may have set a callback of its own by now.
@@ -98,7 +108,7 @@ def _connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
         return other
     if file.name != holder.file.name:
         holder.report("other file", file.name)
-    options.update(zip(_POSITIONAL, args, strict=False))
+    options.update(zip(POSITIONAL, args, strict=False))
     options["factory"] = combined_class(
         options.get("factory", sqlite3.Connection), HeldConnection, sqlite3.Connection
     )
@@ -140,7 +150,7 @@ def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
     if not _holders:
         return
     if event == "sqlite3.connect":
-        opening.holder = _holder_for(_path_in(args[0]))
+        opening.holder = _holder_for(path_in(args[0]))
     elif event == "sqlite3.connect/handle" and not isinstance(args[0], HeldConnection):
         if (holder := getattr(opening, "holder", None)) is None:
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -22,9 +22,11 @@ from ..snapshot import (
     move_for,
     schema_as_table,
 )
-from ..stepping.statements import Statement
+from ..stepping.statements import Statement, parse_sql
 from .pages import LivePages, rowids_on_changed_pages
 from .paths import path_of
+from .programs.locks import Action
+from .rows import quoted
 
 #: For a SQLite that cannot list its shadow tables: those of full-text and R*Tree indexes.
 _BUILT_IN_SHADOW = re.compile(
@@ -42,6 +44,7 @@ _CHANGES_NAMED_ROWS = re.compile(
 _HAS_CODE = """
 SELECT 1 FROM sqlite_master WHERE type IN ('trigger', 'view') OR sql LIKE 'CREATE VIRTUAL%'
 """
+_CODE = "SELECT lower(tbl_name), sql FROM sqlite_master WHERE type IN ('view', 'trigger')"
 _FOREIGN_KEYS = """
 SELECT lower(key."table"), lower(name) FROM sqlite_master, pragma_foreign_key_list(name) key
 WHERE type = 'table'
@@ -65,6 +68,8 @@ class SqliteSnapshot(Snapshot):
         self._runs_stored_code = False
         #: Each table that a foreign key refers to, with the table that has the key.
         self._dependents: list[tuple[str, str]] = []
+        #: By a table's or a view's name, the words of its definition or its triggers.
+        self._leads_to: dict[str, set[str]] = defaultdict(set)
         self._ever_changed: set[str] = set()
         self._sizes: dict[str, int] = {}
         #: The pages of the copy that was last restored, once they are needed.
@@ -85,6 +90,17 @@ class SqliteSnapshot(Snapshot):
         is_plain = _CHANGES_NAMED_ROWS.match(parsed.shape) and not self._runs_stored_code
         return parsed.words if is_plain else None
 
+    def tables_used(self, statement: Statement) -> Collection[str] | None:
+        """Those that its SQL names, and those that a view or a trigger leads on to."""
+        texts = [statement.sql, *(each.sql for each in statement.followers)]
+        if statement.sql in (Action.READ, Action.WRITE):
+            # It is a program's lock call, whose SQL is not known.
+            return None
+        used = {word for text in texts for word in parse_sql(text).words}
+        while more := {it for name in used for it in self._leads_to.get(name, ())} - used:
+            used |= more
+        return used
+
     def commits(self) -> int:
         return int(self._live.execute("PRAGMA data_version").fetchall()[0][0])
 
@@ -95,6 +111,8 @@ class SqliteSnapshot(Snapshot):
         self._live.execute("PRAGMA synchronous = OFF")
         self._runs_stored_code |= bool(self._copy.execute(_HAS_CODE).fetchall())
         self._dependents = self._copy.execute(_FOREIGN_KEYS).fetchall()
+        for name, sql in self._copy.execute(_CODE):
+            self._leads_to[name] |= parse_sql(sql).words
         self.has_counters = any(_rowid_column(self._copy, table) for table in _tables(self._copy))
 
     def restore(self, shift: int) -> bool:
@@ -233,10 +251,6 @@ def _copy(source: sqlite3.Connection, destination: sqlite3.Connection) -> None:
     source.backup(destination, progress=watch, sleep=0.02)
 
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def _tables(db: sqlite3.Connection) -> dict[str, str]:
     """Each table's definition, without the internal tables of SQLite and of virtual tables."""
     every = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
@@ -272,7 +286,7 @@ def _schema(db: sqlite3.Connection, tables: Collection[str]) -> dict[str, Conten
 def _size(db: sqlite3.Connection, table: str) -> int:
     """0 for a table that cannot be read, so that it is never skipped."""
     with suppress(sqlite3.Error):
-        return int(db.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0])
+        return int(db.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0])
     return 0
 
 
@@ -284,7 +298,7 @@ def _has_rowids(db: sqlite3.Connection, table: str) -> bool:
     """Whether its pages are ordered by what `_rowid_` selects. A virtual table has no pages."""
     if not re.search(r"^create virtual|_rowid_", _tables(db)[table], re.IGNORECASE):
         with suppress(sqlite3.Error):
-            return not db.execute(f"SELECT _rowid_ FROM {_quoted(table)} LIMIT 0").fetchall()
+            return not db.execute(f"SELECT _rowid_ FROM {quoted(table)} LIMIT 0").fetchall()
     return False
 
 
@@ -292,7 +306,7 @@ def _copy_rows(
     source: sqlite3.Connection, destination: sqlite3.Connection, table: str, where: str
 ) -> None:
     names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", [table])]
-    columns, table = ", ".join(["_rowid_", *map(_quoted, names)]), _quoted(table)
+    columns, table = ", ".join(["_rowid_", *map(quoted, names)]), quoted(table)
     select = f"SELECT {columns} FROM {table} NOT INDEXED {where}"
     # By their text, since Python takes 1 and 1.0 to be equal.
     old, new = ({repr(row): row for row in db.execute(select)} for db in (source, destination))
@@ -307,7 +321,7 @@ def _read_table(db: sqlite3.Connection, table: str, where: str = "") -> Contents
     try:
         # This leaves out generated columns, which may call functions that we do not have.
         names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
-        rows = db.execute(f"SELECT {', '.join(map(_quoted, names))} FROM {_quoted(table)} {where}")
+        rows = db.execute(f"SELECT {', '.join(map(quoted, names))} FROM {quoted(table)} {where}")
         return Contents(Counter(rows), lambda row: dict(zip(names, row, strict=True)))
     except sqlite3.Error as error:
         raise UsageError(
@@ -340,7 +354,7 @@ def _give_counters(db: sqlite3.Connection) -> dict[str, int]:
     db.execute("DROP TABLE _deadheat")
     counters, drawn = {}, dict(db.execute("SELECT name, seq FROM sqlite_sequence"))
     for table, (sql, column) in keyed.items():
-        (last,) = db.execute(f"SELECT max({_quoted(column)}) FROM {_quoted(table)}").fetchone()
+        (last,) = db.execute(f"SELECT max({quoted(column)}) FROM {quoted(table)}").fetchone()
         if not re.search(r"\bautoincrement\b", sql, re.IGNORECASE):
             counted = _PRIMARY_KEY.sub(r"\g<0> AUTOINCREMENT", sql)
             try:

@@ -8,8 +8,10 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from ..database_source import SqlError, SqlSession
+from ..rows import Rows, answered
 from ..scratch_database import Database
 from .paths import path_of
+from .rows import load_rows, read_rows
 
 
 class SqliteSqlSession(SqlSession):
@@ -29,6 +31,15 @@ class SqliteSqlSession(SqlSession):
     def has_tables(self) -> bool:
         return bool(self.read("SELECT 1 FROM sqlite_master WHERE type = 'table'"))
 
+    def read_rows(self) -> Rows:
+        with self._connection() as db:
+            db.execute("BEGIN")
+            return answered(read_rows(), lambda sql: db.execute(sql).fetchall())
+
+    def load_rows(self, rows: Rows) -> None:
+        with self._connection() as db:
+            load_rows(db, rows)
+
     def close(self) -> None:
         """Each call has a connection of its own."""
 
@@ -38,5 +49,5 @@ class SqliteSqlSession(SqlSession):
             # Not `sqlite3.connect`, which holds statements for as long as a race lasts.
             with closing(sqlite3.Connection(self._path, isolation_level=None)) as db:
                 yield db
-        except (sqlite3.Error, ValueError) as error:
+        except (sqlite3.Error, ValueError, OverflowError) as error:
             raise SqlError(str(error)) from None

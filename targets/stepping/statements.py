@@ -42,6 +42,7 @@ _UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
 _SAVEPOINT = re.compile(r'(savepoint|release( savepoint)?) [\w"?]+')
+_ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
 _LASTING_SET = re.compile(r"\bset (?!local |transaction )")
 _PLAIN_END = re.compile(r"(commit|end|rollback|abort)( work| transaction)?")
 _DATA = re.compile(
@@ -103,6 +104,12 @@ class ParsedSql(NamedTuple):
         return self.kind == "other" and _SAVEPOINT.fullmatch(self.shape) is not None
 
     @property
+    def may_write(self) -> bool:
+        """Whether it is of a kind that may change a row."""
+        may_write = self.kind in ("data", "other") and not self.sets_or_releases_savepoint
+        return may_write and not _ONLY_LOCKS.match(self.shape)
+
+    @property
     def changes_a_setting(self) -> bool:
         """For the rest of the session, and not only of the transaction."""
         return "set_config" in self.words or _LASTING_SET.search(self.shape) is not None
@@ -145,6 +152,11 @@ class Statement:
     followers: Sequence[Step] = ()
     #: Whether it is a further step of the statement that the actor's last step was of.
     continues: bool = False
+
+    @property
+    def own_sql(self) -> str:
+        """Where a step is not one statement, `sql` begins with the kind of step. This does not."""
+        return self.sql.removeprefix(f"{self.parsed.shape}: ")
 
     def parameters(self) -> Sequence[str]:
         """As text, for a report."""

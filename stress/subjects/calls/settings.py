@@ -37,3 +37,5 @@ class RaceSettings:
     check_allows_failures: bool = False
     #: Whether the user puts back, before each trial, what the snapshot does not.
     has_reset: bool = False
+    #: The tables, and the columns as `table.column`, that the user has left out of the comparison.
+    ignored: tuple[str, ...] = ()

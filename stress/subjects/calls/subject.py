@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from ...search.schedule import Schedule, play
 from ...search.serial import leave_out_all_but, play_in_order
 from ...search.subject import Act, tracing
 from .background import Background
+from .ignored import without
 from .settings import RaceSettings
 from .threads import ActorThread
 from .trial import CallsTrial
@@ -88,7 +89,8 @@ class CallsSubject(Injectable[CallsTrial]):
         self._restarts = 0
         self._threads: dict[str, ActorThread] = {}
         self._thread_stops = stack.enter_context(ExitStack())
-        self.snapshot = stack.enter_context(closing(source.snapshot(database)))
+        self.snapshot = source.snapshot(database)
+        stack.callback(lambda: self.snapshot.close())
         scheduler = source.scheduler(
             database, self._start_actor, settings.timeout, shares_connections
         )
@@ -138,6 +140,13 @@ class CallsSubject(Injectable[CallsTrial]):
 
     def await_late_sql(self) -> None:
         """Before a pass: raise StartAgain if the calls turn out to send SQL after they return."""
+
+    def _take_new_snapshot(self) -> None:
+        """Of other rows than the set-up's, from which every trial starts from now on."""
+        old, self.snapshot = self.snapshot, self.source.snapshot(self.snapshot.database)
+        old.close()
+        self.snapshot.sessions = [*old.sessions, *self.snapshot.sessions]
+        self.snapshot.take()
 
     def _reset(self) -> None:
         """Run the user's own reset, after the database has been restored."""
@@ -366,6 +375,7 @@ class CallsSubject(Injectable[CallsTrial]):
         if self.settings.has_check:
             return
         trial.changes |= self.background.without_its_tables(snapshot.changes(), trial)
+        trial.changes = without(self.settings.ignored, trial.changes)
         if sent:
             rows = [{"channel": channel, "payload": payload} for channel, payload in sent]
             trial.changes[_NOTIFICATIONS] = Change(rows, [])

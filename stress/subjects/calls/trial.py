@@ -25,7 +25,6 @@ from ...oracles.serial.outcome import Outcome
 from ...search.trial import Trial
 
 _MOST_TEXT, _MOST_OF_A_LABEL = 200, 60
-_ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
 
 
 @dataclass(kw_only=True)
@@ -71,13 +70,6 @@ class CallsTrial(Trial):
         """The actor that the fault was injected at."""
         return list(self.labels)[self.order[self.fault.step - 1]] if self.fault else None
 
-    @staticmethod
-    def is_a_write(statement: Statement) -> bool:
-        """Whether it is of a kind that may change a row."""
-        parsed = statement.parsed
-        may_write = parsed.kind in ("data", "other") and not parsed.sets_or_releases_savepoint
-        return may_write and not _ONLY_LOCKS.match(parsed.shape)
-
     def wrote(self, actor: str) -> bool:
         """Whether it has committed a statement that may have changed a row."""
         pending = aborted = False
@@ -89,7 +81,7 @@ class CallsTrial(Trial):
                 # After a rollback to a savepoint, the transaction's earlier writes still stand.
                 pending, aborted = pending and each.left_open, False
             else:
-                pending |= self.is_a_write(each) and each.rows != 0
+                pending |= each.parsed.may_write and each.rows != 0
             if not each.left_open:
                 if pending and not aborted:
                     return True
@@ -126,9 +118,9 @@ class CallsTrial(Trial):
 
     def calls_text(self) -> str:
         """The subject of a sentence, such as "POST /checkout, sent twice,"."""
-        labels = [
-            it.partition(": ")[2] if self.is_of_a_service else it for it in self.labels.values()
-        ]
+        labels = [*self.labels.values()]
+        if self.is_of_a_service:
+            labels = [each.partition(": ")[2] or each for each in labels]
         first, *others = (clipped(each, _MOST_OF_A_LABEL) for each in labels)
         is_request = re.match(r"[A-Z]+ [/$]", first)
         verb = "called" if not self.is_of_a_service else "sent" if is_request else "run"

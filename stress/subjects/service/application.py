@@ -15,7 +15,7 @@ from ....models.errors import UsageError
 from ....targets.guard.file_use import FileUse
 from ....targets.guard.guard import Guard, new_command
 from ....targets.guard.refusals import LONGEST_CONTROL
-from ....targets.processes import Program, end_of_log, ending_of, free_port
+from ....targets.processes import Program, end_of_file, ending_of, free_port
 from ....targets.service import HOST, Service, shell_command
 from ....targets.variables import without_unset
 from ...oracles.serial.answers import Answer
@@ -26,7 +26,6 @@ from .references import DATABASE, Scope, references_in
 from .shell import filled_command
 from .stand_ins import StandIns
 
-_LOG_BYTES = 2_000_000
 _SLOWER = 3
 
 
@@ -95,7 +94,8 @@ class Application:
         file, scope = self._file, self.scope()
         self.stand_ins.fill_answers(scope)
         calls = [[call.run, call.sent] for call in (*file.before, *file.request)]
-        for each in references_in([file.serve, file.setup, file.seed, file.invariants, calls]):
+        commands = [file.serve, file.setup, file.record]
+        for each in references_in([commands, file.seed, file.invariants, calls]):
             if each.partition(".")[0] == DATABASE:
                 scope.value(each)
 
@@ -187,6 +187,20 @@ class Application:
         for actor in list(self._commands):
             self.kill_command(actor)
 
+    def start_command(
+        self,
+        command: str,
+        actor: str,
+        name: str,
+        more: Mapping[str, str],
+        use: FileUse | None = None,
+        **streams: Any,
+    ) -> Program:
+        """With `more` variables. `name` and `use` are for the guard."""
+        command, variables = self._filled(command, actor)
+        variables |= more
+        return shell_command(command, variables, self.guard, name, use, cwd=self.folder, **streams)
+
     def run(
         self, actor: str, command: str, logs_output: bool = False, use: FileUse | None = None
     ) -> Answer:
@@ -194,14 +208,9 @@ class Application:
         self.actor_of[name] = actor
         if actor != SETUP:
             self.raced_commands.add(name)
-        program = self._commands[actor] = shell_command(
-            *self._filled(command, actor),
-            self.guard,
-            name,
-            use,
-            cwd=self.folder,
-            stdout=self._log if logs_output else subprocess.PIPE,
-            stderr=self._log,
+        stdout = self._log if logs_output else subprocess.PIPE
+        program = self._commands[actor] = self.start_command(
+            command, actor, name, {}, use, stdout=stdout, stderr=self._log
         )
         self._watch(program.pid)
         output = b""
@@ -220,6 +229,4 @@ class Application:
             program.kill_group()
 
     def end_of_log(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        end = os.pread(self._log.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0))
-        return end_of_log(end.decode(errors="replace")) or "\nIts log is empty."
+        return end_of_file(self._log)

@@ -9,14 +9,14 @@ from ...oracles.serial.answers import Answer
 from ..calls.trial import CallsTrial, brief
 from ..calls.verdicts import Inconclusive
 from .call_group import CallGroup
+from .group_subject import GroupSubject
 from .limits import edges_in
 from .observations import AnswersSeen
 from .race_file import Call
-from .subject import ServiceSubject
 
 
 class Baseline:
-    def __init__(self, subject: ServiceSubject) -> None:
+    def __init__(self, subject: GroupSubject) -> None:
         self._subject = subject
         #: Each call's first trial, by its name.
         self.first: dict[str, CallsTrial] = {}
@@ -30,13 +30,13 @@ class Baseline:
         subject = self._subject
         for call in calls:
             self._run_first(call)
-        while True:
+        while subject.may_send_late_sql and {it.likeness for it in calls} - subject.listened_to:
             with subject.may_start_again():
                 subject.background.listen_after_each_call()
                 if any(map(self._sent_no_sql, calls)):
                     subject.background.listen_before_a_pass()
                 subject.background.sort_out()
-                break
+                subject.listened_to.update(call.likeness for call in calls)
         for call in calls:
             if call.label in subject.background.delays or self._sent_no_sql(call):
                 self._run_first(call)
@@ -48,8 +48,7 @@ class Baseline:
                 self._run_first(call)
             self._refuse_no_sql(call)
             self.refuse_memory(call)
-        is_needed = subject.file.serve or not subject.source.steps_shared_connections
-        if subject.file.instances > 1 and is_needed:
+        if subject.wants_instances:
             why = subject.why_not_started(1) or self._why_unlike_the_first(calls)
             self.runs_apart = not why
             if why:
@@ -60,7 +59,7 @@ class Baseline:
         """A second instance lacks what the first keeps in memory, such as who has logged in."""
         for call in calls:
             try:
-                first, trial = self.first[call.name], self._alone(call, (1,), AnswersSeen())
+                first, trial = self.first[call.name], self.alone(call, (1,), AnswersSeen())
             except UsageError as error:
                 return f"the second failed. {error}"
             if trial.stuck:
@@ -81,7 +80,7 @@ class Baseline:
     def edges(self, call: Call) -> list[int]:
         """How often to make the call, to be just before each limit that it runs into."""
         subject = self._subject
-        sees_sql = subject.source.steps_shared_connections
+        sees_sql = subject.steps_one_instance
         is_apart = self.runs_apart and not sees_sql
         while call.name not in self._edges:
             with subject.may_start_again():
@@ -90,18 +89,23 @@ class Baseline:
                 self._edges[call.name] = edges_in(subject.repeat(), sees_sql, sees_writes)
         return self._edges[call.name]
 
+    @property
+    def sees_writes(self) -> bool:
+        """With invariants and no statements in sight, nothing tells what a call has written."""
+        return self._subject.steps_one_instance or not self._subject.settings.has_check
+
     def writes(self, call: Call) -> bool:
         return self.wrote(self.first[call.name])
 
     def write_the_same_table(self, one: Call, other: Call) -> bool:
         """With invariants no rows are read, so then any two writers may."""
         if self._subject.settings.has_check:
-            is_seen = self._subject.source.steps_shared_connections
+            is_seen = self._subject.steps_one_instance
             return not is_seen or (self.writes(one) and self.writes(other))
         return bool(self.first[one.name].changes.keys() & self.first[other.name].changes.keys())
 
     def _run_first(self, call: Call) -> None:
-        trial, log = self._alone(call), self._subject.application.end_of_log
+        trial, log = self.alone(call), self._subject.end_of_log
         self.first[call.name] = trial
         if trial.stuck:
             raise Inconclusive(
@@ -114,11 +118,11 @@ class Baseline:
             )
 
     def _sent_no_sql(self, call: Call) -> bool:
-        is_seen = self._subject.source.steps_shared_connections
+        is_seen = self._subject.steps_one_instance
         return is_seen and not self.first[call.name].statements()
 
     def _refuse_no_sql(self, call: Call) -> None:
-        trial, log = self.first[call.name], self._subject.application.end_of_log
+        trial, log = self.first[call.name], self._subject.end_of_log
         result = trial.results["a"]
         if self._sent_no_sql(call):
             who = "The command" if call.run else "The service"
@@ -133,16 +137,13 @@ class Baseline:
         first = self.first[call.name]
         # It gets a second try, in case background work was put down to it in the first.
         for _ in range(2):
-            again = self._alone(call)
+            again = self.alone(call)
             if self._gist(first, again) == self._gist(again, first):
                 return
-        remedy = "Turn off its cache or rate limit, or set restart = true in the file."
-        if call.run or self._subject.file.restart:
-            remedy = "Have it keep that state in the database."
         raise Inconclusive(
             f"The application keeps state outside the database, as in memory. From the same "
             f"rows, {call.label} first gave {self._text(first)}, and later {self._text(again)}. "
-            f"{remedy}{self._subject.application.end_of_log()}"
+            f"{self._subject.remedy_for_memory(call)}{self._subject.end_of_log()}"
         )
 
     def wrote(self, trial: CallsTrial) -> bool:
@@ -156,7 +157,7 @@ class Baseline:
             if each.parsed.kind in ("data", "other")
         )
 
-    def _alone(
+    def alone(
         self, call: Call, instances: tuple[int, ...] = (), answers: AnswersSeen | None = None
     ) -> CallsTrial:
         while True:

@@ -139,8 +139,9 @@ class Client:
         target = path.partition("#")[0].encode()
         url = httpx.URL(scheme="http", host=HOST, port=port, raw_path=target)
         # With `target`, the path is sent as it was written, dots and all.
+        lines = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
         return httpx.Request(
-            method, url, content=body, headers=headers, extensions={"target": target}
+            method, url, content=body, headers=lines, extensions={"target": target}
         )
 
     def _exchange(self, prepared: Prepared, port: int) -> tuple[Answer, httpx.Response]:

@@ -36,15 +36,18 @@ class PairQueue:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._file.write(b"".join(map(_INDEX.pack, range(len(plan.pairs)))))
+
+    def fill(self) -> None:
+        self._file.write(b"".join(map(_INDEX.pack, range(len(self._plan.pairs)))))
         self._file.seek(0)
 
     def results(self, worker: Worker) -> Iterator[tuple[int, PairResult | None]]:
         """Race pairs for as long as there are any. One that must be raced on a quiet machine
-        has no result, and empties the queue, since the others are likely to be the same."""
+        has no result. If it was sampled it empties the queue, since the others are likely to be."""
         for index, result in worker.race(self._indexes()):
             worker.subject.refuse_sharing()
-            if is_dropped := result.needs_a_quiet_machine and not self._plan.is_overdue:
+            is_dropped = result.needs_a_quiet_machine and not self._plan.is_overdue
+            if is_dropped and (result.run.bursts or result.only_sampled):
                 self._file.seek(0, os.SEEK_END)
             yield index, None if is_dropped else result
 
@@ -71,21 +74,22 @@ class _ForkedWorker:
 class ForkedWorkers:
     """Make them before any thread is started, since they are forked. They wait for `start`."""
 
-    def __init__(self, count: int, plan: Plan, source: DatabaseSource) -> None:
-        self.queue = PairQueue(plan)
+    def __init__(self, count: int, kind: type[Worker], plan: Plan, source: DatabaseSource) -> None:
+        self._plan, self.queue = plan, PairQueue(plan)
         self.workers: list[_ForkedWorker] = []
         for _ in range(count):
             ours, theirs = Channel.pair()
             inherited = [ours, *(each.channel for each in self.workers)]
-            process = Fork(partial(_work, plan, source, self.queue, theirs, inherited))
+            process = Fork(partial(_work, kind, plan, source, self.queue, theirs, inherited))
             self.workers.append(_ForkedWorker(process, ours))
             theirs.close()
 
     def start(self, learnt: Hashable) -> None:
         """`learnt` is that of the first worker."""
-        for worker in self.workers:
+        self.queue.fill()
+        for worker in self.workers[: len(self._plan.pairs) - 1]:
             with suppress(OSError):
-                worker.channel.send("start", learnt)
+                worker.channel.send("start", learnt, self._plan.pairs)
 
     def results(self) -> dict[int, PairResult | None]:
         """By the pairs' indexes, all that have come and have not been dropped. It does not wait."""
@@ -123,7 +127,12 @@ class ForkedWorkers:
 
 
 def _work(
-    plan: Plan, source: DatabaseSource, queue: PairQueue, channel: Channel, inherited: list[Channel]
+    kind: type[Worker],
+    plan: Plan,
+    source: DatabaseSource,
+    queue: PairQueue,
+    channel: Channel,
+    inherited: list[Channel],
 ) -> None:
     """The whole life of a forked worker's process."""
     for each in inherited:
@@ -131,15 +140,15 @@ def _work(
     # Ctrl-C reaches every process of the command, but it is the parent that stops the workers.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    kind, *learnt = channel.receive()
-    if kind != "start":
+    if (message := channel.receive())[0] != "start":
         return
+    _, learnt, plan.pairs = message
     isolation, why_shared = Isolation(watches=True), None
     with suppress(Exception, KeyboardInterrupt), ExitStack() as stack:
         try:
             _stop_when_closed(channel)
-            worker = Worker(plan, source, stack, [], isolation)
-            if worker.learnt == learnt[0]:
+            worker = kind(plan, source, stack, [], isolation)
+            if worker.learnt == learnt:
                 _race_pairs(worker, queue, channel)
         except NotIsolated as error:
             why_shared = str(error)

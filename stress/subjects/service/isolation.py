@@ -7,6 +7,7 @@ else. That leaves what `allow` names, the files that it writes and the addresses
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ....targets.guard.addresses import Address
 from ....targets.guard.allow import Allow
 from ....targets.guard.connections import destinations_of
 from ....targets.guard.files import PRIVATE_MODE, temporary_roots
-from ....targets.guard.guard import Guard, guarding
+from ....targets.guard.guard import Guard, OnPermitted, guarding
 from ....targets.seccomp import Listener, Rule, SystemCall
 
 _RULES = (
@@ -45,6 +46,8 @@ class Isolation:
         #: A temporary file that a call makes may be a lock with a fixed name, or be moved into a
         #: shared folder. So only those that are made between calls count as the instance's own.
         self.is_in_a_call = False
+        #: By their names in the guard's journal, the commands that are no part of the application.
+        self.other_commands: set[str] = set()
         self._own_files: set[Path] = set()
         self._temporary_roots = temporary_roots()
 
@@ -54,14 +57,24 @@ class Isolation:
         return why and f"the application {why}"
 
     def ignore(self, path: Path) -> None:
-        """A file that deadheat has the application write."""
+        """A file or a folder that deadheat has the application write to."""
         self._own_files.add(path)
 
-    def guarding(self, allow: Allow) -> AbstractContextManager[Guard]:
-        """A guard that also shows us the calls that it lets through."""
-        return guarding(allow, _RULES, self._see) if self._watches else guarding(allow)
+    def guarding(
+        self, allow: Allow, rules: Sequence[Rule], on_permitted: OnPermitted
+    ) -> AbstractContextManager[Guard]:
+        """A guard that also shows us the calls that it lets through. Those that match `rules` go on
+        to `on_permitted`."""
 
-    def _see(self, listener: Listener, call: SystemCall, command: str) -> bool:
+        def pass_on(listener: Listener, call: SystemCall, command: str) -> bool:
+            if self._watches and command not in self.other_commands:
+                self._see(listener, call)
+            is_wanted = any(rule.matches(call.name, call.arguments) for rule in rules)
+            return is_wanted and on_permitted(listener, call, command)
+
+        return guarding(allow, (*rules, *_RULES) if self._watches else rules, pass_on)
+
+    def _see(self, listener: Listener, call: SystemCall) -> None:
         try:
             if call.name == "bind":
                 self._see_bind(call)
@@ -70,7 +83,6 @@ class Isolation:
         except (OSError, ValueError):
             if listener.is_waiting(call):
                 self._shared = self._shared or f"made a call of {call.name} that could not be read"
-        return False
 
     def _see_bind(self, call: SystemCall) -> None:
         for address in destinations_of(call):

@@ -40,7 +40,7 @@ def edges_in(repeats: Iterable[CallsTrial], sees_sql: bool, sees_writes: bool) -
 
 
 def _writes(trial: CallsTrial) -> frozenset[str]:
-    writes = (each for each in trial.statements() if trial.is_a_write(each) and each.rows)
+    writes = (each for each in trial.statements() if each.parsed.may_write and each.rows)
     return frozenset(each.parsed.outline for each in writes if trial.wrote("a"))
 
 

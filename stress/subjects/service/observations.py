@@ -48,7 +48,7 @@ class Meetings:
                 self._paths[name].add(path)
                 continue
             usual = max((_common_start(path, it) for it in self._paths[name]), default=0)
-            if any(map(trial.is_a_write, sent[usual:])):
+            if any(each.parsed.may_write for each in sent[usual:]):
                 self.write_after_a_conflict.add(name)
 
     @property

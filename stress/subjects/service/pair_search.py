@@ -12,15 +12,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ....models.result import Finding, Run
+from ....models.scenario import actor_name
 from ....reports.replay_file import RaceReplay
 from ...findings.flaws import Flaw, Rank
 from ..calls.race import Failed, Race
 from ..calls.verdicts import Coverage, Inconclusive, OutOfBudget
 from .baseline import Baseline
 from .call_group import CallGroup
+from .group_subject import GroupSubject
 from .observations import AnswersSeen, Meetings
 from .race_file import Call
-from .subject import ServiceSubject
 
 _ONE_AT_A_TIME = "The service ran them one at a time, so nothing was raced on one instance."
 _NEEDS_BOTH = (
@@ -57,6 +58,9 @@ class PairResult:
     #: The time spent on the schedules with up to one preemption, and then on the rest.
     seconds: list[float] = field(default_factory=list)
     is_done: bool = False
+    #: For recorded requests that turn out to have nothing to race for: none writes, or neither
+    #: uses a table that the other changes.
+    is_needless: bool = False
 
     @property
     def needs_a_quiet_machine(self) -> bool:
@@ -75,7 +79,7 @@ class PairResult:
 class PairSearch:
     def __init__(
         self,
-        subject: ServiceSubject,
+        subject: GroupSubject,
         baseline: Baseline,
         pair: Sequence[Call],
         deadline: float,
@@ -135,7 +139,7 @@ class PairSearch:
     def _met_freely_on_one_instance(self) -> bool:
         """If so, every schedule with one preemption was played there, and would have shown what the
         calls share outside the database. Across instances, footprints then suffice."""
-        is_stepped = self._subject.source.steps_shared_connections and self._replay is None
+        is_stepped = self._subject.steps_one_instance and self._replay is None
         return is_stepped and bool(self._meetings) and not self._meetings[0].waited
 
     def _groups(self) -> Iterator[CallGroup]:
@@ -144,10 +148,11 @@ class PairSearch:
         yield from (it for it in self._usual_groups() if not self._replay or it != self._replay[1])
 
     def _usual_groups(self) -> Iterator[CallGroup]:
-        pair, shares = self._pair, self._subject.source.steps_shared_connections
+        pair, shares = self._pair, self._subject.steps_one_instance
         # Commands are processes of their own in any case.
         apart = [pair.apart()] * (self._baseline.runs_apart and (pair.has_requests or not shares))
-        yield from [pair, *apart] if shares else [*apart, pair]
+        skips_bursts = bool(apart) and self._subject.skips_bursts
+        yield from [pair, *apart] if shares else [*apart, *[pair] * (not skips_bursts)]
         first, second = pair.calls
         for calls in [pair.calls, (second, first)][: 1 + (first is not second)]:
             if first is second or self._baseline.write_the_same_table(*calls):
@@ -173,7 +178,7 @@ class PairSearch:
         else:
             return None
         # A third instance takes time to start, so it is used only where one would not do.
-        shares = self._subject.source.steps_shared_connections
+        shares = self._subject.steps_one_instance
         if self._baseline.runs_apart and (not shares or any(it.waited for it in self._meetings)):
             if self._baseline.start(three.apart()):
                 return three.apart()
@@ -214,7 +219,7 @@ class PairSearch:
                 "another."
             )
         else:
-            is_compared = subject.source.steps_shared_connections and not pinned
+            is_compared = subject.steps_one_instance and not pinned
             if group.instances and is_compared and not is_plain:
                 # A finding that takes only one instance is the simpler one to show.
                 for _ in self._race(group._replace(instances=())):
@@ -231,6 +236,7 @@ class PairSearch:
             finding = evidence.finding(result.run.database)
             if not result.found:
                 self._covered.append(", ".join([*group.circumstances, finding.where]))
+            finding.routes = {actor_name(n): call.route for n, call in enumerate(group.calls)}
             finding.where = f"{_title(group)}, {finding.where}"
             if group.instances and group.has_requests and not failed.took_no_race:
                 finding.summary += f"\n{on_instances}"
@@ -270,7 +276,7 @@ class PairSearch:
     def _refuse_nothing_raced(self) -> None:
         if self.result.found or not all(each.ran_one_at_a_time for each in self._meetings):
             return
-        if self._subject.file.instances > 1:
+        if self._subject.wants_instances:
             raise Inconclusive(f"{_ONE_AT_A_TIME} {self._baseline.why_not_apart}")
         self.result.notes.append(f"{_ONE_AT_A_TIME} That is safe only while there is no other.")
 

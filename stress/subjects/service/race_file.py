@@ -35,6 +35,8 @@ from .shell import references_in_command
 _CALLS, _MEGABYTES = 5000, 200
 _LONGEST_NAME, _LONGEST_WAIT = 100, 86400
 _OUR_VARIABLES = ("DATABASE_URL", "PORT")
+#: The variable that tells `record` where to send its requests.
+BASE_URL = "BASE_URL"
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _BODIES = ("json", "form", "body")
 _TYPES = {"str": "a string", "array": "a list", "object": "a table", "bool": "true or false"}
@@ -59,7 +61,17 @@ class Call(msgspec.Struct, kw_only=True):
 
     @property
     def label(self) -> str:
-        return hide(f"{self.name}: {self.run or f'{self.method} {self.path}'}")
+        return hide(f"{self.name}: {self.route}")
+
+    @property
+    def route(self) -> str:
+        """The code that it reaches, as far as can be told from outside."""
+        return hide(self.run or f"{self.method} {self.path}")
+
+    @property
+    def likeness(self) -> str:
+        """Calls that share it are taken to act alike."""
+        return self.name
 
     @property
     def file_name(self) -> str:
@@ -93,6 +105,8 @@ class RaceFile(msgspec.Struct, kw_only=True):
     serve: str = ""
     setup: str = ""
     seed: str = ""
+    #: A command whose requests to $BASE_URL are raced, in place of `request`.
+    record: str = ""
     invariants: list[str] = []
     database: str = Profile().databases[0]
     env: dict[str, str] = {}
@@ -103,7 +117,7 @@ class RaceFile(msgspec.Struct, kw_only=True):
     instances: int = 2
     #: Whether to start the service anew for each schedule, to clear its memory.
     restart: bool = False
-    #: How many seconds the service may take to answer, and `setup` to end.
+    #: How many seconds the service may take to answer, and `setup` or `record` to end.
     start_timeout: float = 300
     setup_timeout: float = 1800
     outside: list[Outside] = []
@@ -121,7 +135,8 @@ class RaceFile(msgspec.Struct, kw_only=True):
 _TABLES: dict[str, type[Call | Outside]] = {"before": Call, "request": Call, "outside": Outside}
 
 
-def read_race_file(path: Path) -> RaceFile:
+def read_race_file(path: Path, replays: bool = False) -> RaceFile:
+    """If it `replays` a finding that has its own requests, it need have none."""
     try:
         document = tomllib.loads(_text_of(path))
     except OSError as error:
@@ -134,7 +149,7 @@ def read_race_file(path: Path) -> RaceFile:
         _check_keys(document)
         remember_credentials([document, os.environ])
         file = msgspec.convert(document, RaceFile)
-        _complete(file)
+        _complete(file, replays)
         parse_allow(file.allow, path.parent)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {_in_toml_terms(str(error))}.") from None
@@ -188,7 +203,7 @@ def _check_keys(document: dict[str, Any]) -> None:
             raise ValueError(f"unknown key {key!r:.40} in {kind} {number}. {remedy}")
 
 
-def _complete(file: RaceFile) -> None:
+def _complete(file: RaceFile, replays: bool) -> None:
     """Fill in names and methods, and refuse what cannot be run."""
     for reference in references_in([file.database, file.allow]):
         if "." in reference:
@@ -204,17 +219,24 @@ def _complete(file: RaceFile) -> None:
         raise ValueError(
             f"start_timeout and setup_timeout are in seconds, above 0 and up to {_LONGEST_WAIT}."
         )
-    if not file.request:
-        raise ValueError("it has nothing to race. Add a [[request]] with a path.")
+    if not (file.request or file.record or replays):
+        raise ValueError(
+            'it has nothing to race. Add a [[request]] with a path, or record = "TEST COMMAND".'
+        )
+    if file.request and file.record:
+        raise ValueError("it has both record and [[request]]. Put one into a file of its own.")
+    if not (file.request or file.serve):
+        raise ValueError('it has no service. Add serve = "COMMAND" at the top.')
     for name in file.env.keys() & _OUR_VARIABLES:
         raise ValueError(f"env sets {name}, which is deadheat's to set. Leave it out.")
-    commands = [file.serve, file.setup, *(call.run for call in (*file.before, *file.request))]
+    calls = (*file.before, *file.request)
+    commands = [file.serve, file.setup, file.record, *(call.run for call in calls)]
     if "\0" in "".join([*commands, *file.env, *file.env.values()]) or "=" in "".join(file.env):
         raise ValueError("a command or a variable has a character that none may have. Remove it.")
     _give_names(file)
     for outside in file.outside:
         _check_outside(outside)
-    for call in (*file.before, *file.request):
+    for call in calls:
         _complete_call(call, file)
     _check_references(file)
 
@@ -285,6 +307,8 @@ def _check_references(file: RaceFile) -> None:
     for call in file.request:
         check(call.name, call.sent, call.run)
     check("an invariant", file.invariants)
+    given.append(BASE_URL)
+    check("record", None, file.record)
 
 
 def _complete_call(call: Call, file: RaceFile) -> None:

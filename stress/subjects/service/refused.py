@@ -39,6 +39,12 @@ class RefusalWatch:
         path = url.partition(":///")[2]
         self._scratch = Path(path).resolve() if path else None
         self._suspects: list[_Suspect] = []
+        self._needed: set[str] = set()
+
+    def go_on(self) -> None:
+        """After NeedsOutside, with other requests than the one that it was raised for."""
+        self._refusals.dismiss(self._needed)
+        self._suspects = [each for each in self._suspects if each.name not in self._needed]
 
     def in_doubt(self) -> bool:
         """Whether the service has been refused something that a request may have needed."""
@@ -108,6 +114,7 @@ class RefusalWatch:
 
     def _raise_for(self, names: list[str]) -> None:
         if names:
+            self._needed.update(names)
             raise NeedsOutside(self._refusals.why_needed(names))
 
     def _second_files(self) -> dict[str, list[tuple[int, int]]]:

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ....models.errors import UsageError
 from ....models.result import FaultKind
-from ....models.scenario import actor_name
 from ....targets.database_source import DatabaseSource
 from ....targets.guard.allow import parse_allow
-from ....targets.guard.guard import guarding
+from ....targets.guard.guard import new_command
 from ....targets.guard.refusals import Refusals
 from ....targets.preload.tracer import ServiceTracer
+from ....targets.processes import Program
 from ....targets.scratch_database import Database
 from ....targets.seccomp import Listener, SystemCall
 from ....targets.snapshot import Change
 from ....targets.stepping.idle_detection import Processes
 from ....targets.stepping.statements import ParsedSql
 from ....targets.stepping.stepped_actor import SteppedActor
-from ....targets.stepping.unseen import CLIENT_WAIT
 from ....targets.workspace import workspace
 from ...findings.service_log import ServiceLog
 from ...oracles.serial.answers import Answer
@@ -33,32 +32,30 @@ from ...search.faults import NOTES
 from ...search.schedule import Schedule, play
 from ...search.subject import Act
 from ..calls.settings import RaceSettings
-from ..calls.subject import SAMPLES, SETUP, SETUP_TIMEOUTS, CallsSubject, StartAgain
+from ..calls.subject import SETUP, SETUP_TIMEOUTS, StartAgain
 from ..calls.threads import ActorThread
 from ..calls.trial import CallsTrial
 from .application import Application
 from .call_group import CallGroup
 from .client import Failure
+from .group_subject import ACTORS, GroupSubject
 from .invariants import Invariants
 from .isolation import Isolation, NotIsolated
-from .observations import AnswersSeen, Meetings
+from .observations import AnswersSeen
 from .race_file import Call, RaceFile
 from .refused import RefusalWatch
 from .set_up import SetUp
 from .setup_cache import SetupCache
 from .stand_ins import StandIns
 
-_ACTORS = (*map(actor_name, range(3)), SETUP)
-#: When two of three calls wait for one lock, the server picks who goes on. So some sampling is
-#: usual for three, and is no sign of a service that does not repeat itself.
-_SAMPLES_OF_THREE = 40
+_ACTORS = (*ACTORS, SETUP)
 #: How long a service that has dropped a connection may take to be seen to have died.
 _DYING_SECONDS = 0.5
 #: Where statements cannot be seen, this stands for whatever the service committed between calls.
 _A_COMMIT, _POLL_SECONDS = ParsedSql("(a commit)", "data", False), 0.002
 
 
-class ServiceSubject(CallsSubject):
+class ServiceSubject(GroupSubject):
     faults = ("cut", "lose-reply", "kill")
     outlives_a_hang = True
 
@@ -76,20 +73,12 @@ class ServiceSubject(CallsSubject):
         """`notes` is added to as `stack` closes, which may also raise NeedsOutside."""
         database = stack.enter_context(source.scratch())
         super().__init__(settings, source, database, stack, shares_connections=True)
-        self.file, self._file_settings, scheduler = file, settings, self.scheduler
-        #: What is being raced, and its calls by their actors' names.
-        self.group = CallGroup(())
-        self.calls: dict[str, Call] = {}
-        self.on_trial: Callable[[CallGroup], None] = lambda group: None
-        #: By name, every call that has been chosen so far.
-        self._chosen: dict[str, Call] = {}
-        self._answers, self.meetings = AnswersSeen(), Meetings()
-        #: Those that every group's result has.
-        self._common_gaps: dict[str, None] | None = None
-        #: Set while a call is being repeated on the rows that it has left.
-        self._keeps_rows = False
-        #: Whether a fault may have ended the service.
-        self._struck = False
+        self.file, scheduler = file, self.scheduler
+        self.steps_one_instance = source.steps_shared_connections
+        # Commands are processes of their own in any case.
+        self.wants_instances = file.instances > 1 and bool(
+            file.serve or not self.steps_one_instance
+        )
         self._sql = stack.enter_context(closing(source.sql_session(database)))
         self.snapshot.sessions = [*self.snapshot.sessions, *self._sql.sessions]
         self.invariants = Invariants(file.invariants, self._sql, lambda: self.application.scope())
@@ -100,9 +89,9 @@ class ServiceSubject(CallsSubject):
         *self._actors, self._setup_actor = scheduler.ensure_actors(_ACTORS)
         allow = parse_allow(file.allow, folder)
         rules = source.service_holder.guard_rules if file.instances > 1 else ()
-        self._guard = guard = stack.enter_context(
-            guarding(allow, rules, self._pass_on) if rules else isolation.guarding(allow)
-        )
+        self._guard = guard = stack.enter_context(isolation.guarding(allow, rules, self._pass_on))
+        if path := source.parts_of(database.url).get("path"):
+            isolation.ignore(Path(path).resolve().parent)
         scheduler.processes.guard_progress = guard.progress
         stand_ins = StandIns(file.outside, scheduler, self._setup_actor, guard)
         self.stand_ins, self._cache = stack.enter_context(closing(stand_ins)), cache
@@ -129,41 +118,15 @@ class ServiceSubject(CallsSubject):
         stack.enter_context(self._outside.concluding(self._settle_at_last, notes))
         self._set_up()
 
-    def choose(self, group: CallGroup, answers: AnswersSeen) -> None:
-        """This is raced from now on, and what its calls answer is added to `answers`."""
-        self.settings = self._file_settings
-        self._give_to_actors(group)
-        self._answers, self.meetings, self.usual = answers, Meetings(), None
-        self._chosen |= {call.name: call for call in group.calls}
-        self.scheduler.unseen.forget_unstepped_orders()
-        if self._common_gaps is not None:
-            self._set_gaps(self._common_gaps)
+    def end_of_log(self) -> str:
+        return self.application.end_of_log()
 
-    def keep_gaps_so_far(self) -> None:
-        """Each later group starts with just these, whatever this worker has raced before it."""
-        self._common_gaps = dict(self.scheduler.unseen.gaps)
-
-    def _set_gaps(self, gaps: dict[str, None]) -> None:
-        self.scheduler.unseen.gaps = dict(gaps)
-        # This words the note on background statements again, for all that are known by now.
-        self.scheduler.unseen.forget_background(())
-
-    def set_aside(self) -> Callable[[], None]:
-        """Returns what chooses the current group again, with all that is known of it."""
-        unseen, group, gaps = self.scheduler.unseen, self.group, dict(self.scheduler.unseen.gaps)
-        known = self.settings, self._answers, self.meetings, self.usual, self.moves_ids
-        unstepped, shares_memory = unseen.unstepped_orders, self.shares_memory
-
-        def take_up() -> None:
-            self.settings, self._answers, self.meetings, self.usual, self.moves_ids = known
-            unseen.unstepped_orders, self.shares_memory = unstepped, shares_memory
-            self._give_to_actors(group)
-            self._set_gaps(gaps)
-
-        return take_up
+    def remedy_for_memory(self, call: Call) -> str:
+        if call.run or self.file.restart:
+            return "Have it keep that state in the database."
+        return "Turn off its cache or rate limit, or set restart = true in the file."
 
     def why_not_started(self, instance: int) -> str | None:
-        """Start one more instance. If that fails, this completes "… since"."""
         if not self.file.serve or instance in self.application.instances:
             return None
         self._give_to_actors(CallGroup(()))
@@ -185,18 +148,12 @@ class ServiceSubject(CallsSubject):
         for number in self.application.instances.keys() - {0}:
             self.application.stop(number)
 
-    def repeat(self) -> Iterator[CallsTrial]:
-        """Make the one chosen call without end, each time on the rows that it has left."""
-        yield self.run_serially([0])
-        while True:
-            self._keeps_rows = True
-            try:
-                trial = self.run_serially([0])
-                if not self._keeps_rows:
-                    raise StartAgain
-            finally:
-                self._keeps_rows = False
-            yield trial
+    def start_beside(self, command: str, variables: dict[str, str], log: IO[bytes]) -> Program:
+        """A command that is no part of the application, such as its tests."""
+        self._isolation.other_commands.add(name := new_command())
+        return self.application.start_command(
+            command, SETUP, name, variables, stdout=log, stderr=log
+        )
 
     def refuse_sharing(self) -> None:
         """Raise NotIsolated if no other instance may run beside this one."""
@@ -205,35 +162,6 @@ class ServiceSubject(CallsSubject):
             raise NotIsolated(f"the application was refused {refused[0]}")
         if why := self._isolation.why_shared():
             raise NotIsolated(why)
-
-    def _give_to_actors(self, group: CallGroup) -> None:
-        """Unlike `choose`, this keeps what has been learnt of the group that is being raced."""
-        self.group, calls = group, group.calls
-        self.calls = {actor_name(index): call for index, call in enumerate(calls)}
-        labels = {actor: call.label for actor, call in self.calls.items()}
-        self.settings = replace(self.settings, labels=labels)
-        self.scheduler.actors = self._actors[: len(calls)]
-        self.steps = self.source.steps_shared_connections or bool(group.instances)
-        is_three = len(calls) > 2
-        self.alike = calls.count(calls[0]) if is_three else 0
-        self.finish_within = 0 if is_three else CallsSubject.finish_within
-        self.samples = _SAMPLES_OF_THREE if is_three else SAMPLES
-
-    def lone_calls(self) -> Iterator[tuple[str, Callable[[], None]]]:
-        """Of all the calls so far, since SQL may arrive long after its call's own race."""
-        # These calls restore the rows, so a call that was being repeated has to start again.
-        current, self._keeps_rows = self.group, False
-        try:
-            for call in list(self._chosen.values()):
-                self._give_to_actors(CallGroup((call,)))
-                yield from super().lone_calls()
-        finally:
-            self._give_to_actors(current)
-
-    def needs_bursts(self, missed: int) -> bool:
-        # Calls that are served one after the other have no orders but the serial ones.
-        is_pair = len(self.calls) == 2 and not self.meetings.ran_one_at_a_time
-        return is_pair and super().needs_bursts(missed)
 
     def finds_new_background(self) -> bool:
         return self.background.listen_for_a_flush()
@@ -255,10 +183,6 @@ class ServiceSubject(CallsSubject):
         # A step that is a lock call does not tell which tables were written.
         trial = super().run(act, shift, trusted, logged and self.source.steps_shared_connections)
         trial.service_log = written
-        self._answers.add(self.calls, trial)
-        if not self._struck:
-            self.meetings.add(self.calls, trial, CLIENT_WAIT in self.scheduler.unseen.gaps)
-        self.on_trial(self.group)
         return trial
 
     def _strike(self, actor: SteppedActor, kind: FaultKind) -> None:
@@ -354,11 +278,10 @@ class ServiceSubject(CallsSubject):
     def _job(self, actor: str, call: Call, instance: int) -> Callable[[], Answer]:
         application, processes = self.application, Processes()
         if call.run:
-            job = partial(application.run, actor, call.run)
+            job: Callable[[], Answer] = partial(application.run, actor, call.run)
         else:
             service = application.instances[instance]
-            request = application.client.prepare(call, service.port)
-            job = partial(application.client.send, request, service.port)
+            job = self._sending(call, service.port)
             application.actor_of[service.name] = actor
             processes.guard_progress = self._guard.progress
             processes.watch(service.process.pid)
@@ -367,6 +290,10 @@ class ServiceSubject(CallsSubject):
         if self.steps and actor != SETUP:
             return partial(self._threads[actor].holder.step_during, job, processes.are_idle, late)
         return partial(_then_wait, job, late)
+
+    def _sending(self, call: Call, port: int) -> Callable[[], Answer]:
+        client = self.application.client
+        return partial(client.send, client.prepare(call, port), port)
 
     def _make_calls(self, act: Act) -> Schedule:
         self.application.actor_of.clear()

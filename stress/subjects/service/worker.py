@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ....reports.replay_file import RaceReplay
 from ....targets.database_source import DatabaseSource
@@ -20,18 +20,20 @@ from .setup_cache import SetupCache
 from .subject import ServiceSubject
 
 
-class Plan(NamedTuple):
+@dataclass
+class Plan:
     """What all the workers of one run are to race."""
 
     file: RaceFile
     folder: Path
     settings: RaceSettings
-    pairs: Sequence[Sequence[Call]]
-    #: The finding to play first, and the calls that it is of.
-    replay: tuple[RaceReplay, CallGroup] | None
     #: When the budget ends, on the monotonic clock.
     deadline: float
     cache: SetupCache
+    #: Recorded ones are known only once the first worker has run the tests.
+    pairs: Sequence[Sequence[Call]] = ()
+    #: The finding to play first, and the calls that it is of.
+    replay: tuple[RaceReplay, CallGroup] | None = None
 
     @property
     def calls(self) -> list[Call]:
@@ -47,6 +49,8 @@ class LateSql(Exception):
 
 
 class Worker:
+    subject_class = ServiceSubject
+
     def __init__(
         self,
         plan: Plan,
@@ -58,14 +62,17 @@ class Worker:
     ) -> None:
         """Start the application, and try each call alone. `notes` is added to as `stack` closes."""
         self._plan = plan
-        self.subject = ServiceSubject(
+        self.subject = self.subject_class(
             plan.settings, plan.file, plan.folder, source, stack, notes, isolation, plan.cache
         )
         self.subject.invariants.refuse_false_ones()
-        self.baseline = Baseline(self.subject)
-        self.baseline.try_out(plan.calls)
-        self.subject.keep_gaps_so_far()
+        self._try_out()
         self.subject.on_trial = on_trial
+
+    def _try_out(self) -> None:
+        self.baseline = Baseline(self.subject)
+        self.baseline.try_out(self._plan.calls)
+        self.subject.keep_gaps_so_far()
         self._delays = dict(self.subject.background.delays)
         self._idle_since = time.monotonic()
 

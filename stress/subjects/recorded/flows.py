@@ -1,0 +1,189 @@
+"""Which of a test command's requests to race, and with which.
+
+Nothing tells where one test ends and the next begins. So a later request counts as part of an
+earlier one's flow if it comes soon after, or if the two are about the same thing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ....targets.recording.http_proxy import Exchange
+from ....targets.rows import TableRows
+from ....targets.snapshot import Snapshot
+from ....targets.stepping.statements import parse_sql
+from .command import Recorded, Served
+from .request import (
+    RecordedPair,
+    RecordedRequest,
+    Sighting,
+    TablesTouched,
+    likeness_of_pair,
+    signature_of,
+)
+from .routes import ID, most_general, route_of, segments_of
+
+#: So many requests after one are in its flow, whatever they are about.
+_SOON = 5
+_STREAM = "Its answer is a stream, which was passed through and not recorded."
+_SAFE = ("GET", "HEAD", "OPTIONS")
+_WHERE, _TEXT = re.compile(r"\bwhere\b", re.IGNORECASE), re.compile(r"'([^']*)'")
+#: A value in a JSON body, a form or a query string.
+_VALUE = re.compile(r'(?::\s*"?|=)([\w.@-]{1,80})')
+
+
+@dataclass
+class _Seen:
+    """What one request did."""
+
+    served: Served
+    number: int
+    snapshot: Snapshot
+    background: Sequence[str]
+
+    @cached_property
+    def sql(self) -> list[tuple[str, Sequence[str]]]:
+        """Each statement, with its parameters."""
+        return [
+            (sql, values)
+            for it in self.served.statements
+            if it.parsed.outline not in self.background
+            for sql, values in [(it.own_sql, it.parameters())]
+            + [(each.sql, each.parameters) for each in it.followers]
+        ]
+
+    @cached_property
+    def changes(self) -> dict[str, tuple[list[tuple[object, ...]], list[tuple[object, ...]]]]:
+        """By table, the rows that it added and those that it removed."""
+        before, after, changes = self.served.before.tables, self.served.after.tables, {}
+        for name in sorted(before.keys() | after.keys()):
+            if before.get(name) != after.get(name):
+                old, new = _counted(before.get(name)), _counted(after.get(name))
+                changes[name] = [*(new - old)], [*(old - new)]
+        return {name: rows for name, rows in changes.items() if any(rows)}
+
+    @cached_property
+    def changed_rows(self) -> set[tuple[str, str]]:
+        """Each by its table and its first column, which is usually its key."""
+        sides = ((name, rows) for name, both in self.changes.items() for rows in both)
+        return {(name, str(row[0])) for name, rows in sides for row in rows[:50]}
+
+    @cached_property
+    def tables(self) -> TablesTouched:
+        return TablesTouched.of(self.served.statements, self.changes, self.snapshot)
+
+    @property
+    def may_write(self) -> bool:
+        """A request whose method says so may still write after its reply."""
+        exchange = self.served.exchange
+        return bool(self.changes) or (exchange.method not in _SAFE and exchange.status < 300)
+
+    @property
+    def route(self) -> str:
+        exchange, looked_up = self.served.exchange, {key for _, key in self.changed_rows}
+        for sql, values in self.sql:
+            head, *conditions = _WHERE.split(sql, 1)
+            placeholders = len(re.findall(r"\$\d|\?|%s", head))
+            for each in conditions:
+                looked_up.update(_TEXT.findall(each), values[placeholders:])
+        return route_of(exchange.method, exchange.target, looked_up)
+
+    def request(self, route: str) -> RecordedRequest:
+        exchange, statements = self.served.exchange, [parse_sql(sql) for sql, _ in self.sql]
+        more = self._kinds_of_change() if self.tables.used is None else bool(self.changes)
+        return RecordedRequest(
+            name=route,
+            method=exchange.method,
+            path=exchange.target,
+            headers=exchange.headers,
+            content=exchange.body,
+            expect=exchange.status,
+            origin=f"request {self.number + 1} of record",
+            signature=signature_of(route, exchange.status, statements, more),
+            rows=self.served.before if self.may_write else None,
+            wrote=bool(self.changes),
+        )
+
+    def _kinds_of_change(self) -> Hashable:
+        """In place of its statements, where those are not known."""
+        return tuple(
+            (
+                name,
+                (len(added) > len(removed)) - (len(added) < len(removed)),
+                _columns(added, removed),
+            )
+            for name, (added, removed) in self.changes.items()
+        )
+
+    def subjects(self, route: str) -> set[Hashable]:
+        """What it is about: the rows that it changed, and the values that it names."""
+        exchange = self.served.exchange
+        parts = zip(segments_of(exchange.target), route.split("/"), strict=False)
+        named = [segment for segment, general in parts if general.startswith(ID)]
+        named += _VALUE.findall(
+            f"{exchange.target} {exchange.body[:2000].decode(errors='replace')}"
+        )
+        return {*self.changed_rows, *named, *(key for _, key in self.changed_rows)}
+
+
+def _counted(table: TableRows | None) -> Counter[tuple[object, ...]]:
+    return Counter(map(tuple, table.values() if table else ()))
+
+
+def _columns(added: list[tuple[object, ...]], removed: list[tuple[object, ...]]) -> Hashable:
+    """Those in which one row has changed."""
+    pairs = zip(added[0], removed[0], strict=False) if len(added) == len(removed) else ()
+    return tuple(place for place, (new, old) in enumerate(pairs) if new != old)
+
+
+def chosen_from(
+    recorded: Recorded, snapshot: Snapshot, background: Sequence[str]
+) -> tuple[list[RecordedPair], set[Sighting]]:
+    """The pairs to race, each request with itself first, and what was seen of every route."""
+    every = [_Seen(it, number, snapshot, background) for number, it in enumerate(recorded.served)]
+    routes = [each.route for each in every]
+    known = {route for each, route in zip(every, routes, strict=True) if each.sql or each.changes}
+    routes = [route if route in known else most_general(route, known) for route in routes]
+    sightings = {Sighting(route_of(it.method, it.target), True, _STREAM) for it in recorded.streams}
+    requests = []
+    for seen, route in zip(every, routes, strict=True):
+        exchange = seen.served.exchange
+        sightings.add(Sighting(route, 0 < exchange.status < 400, _problem_with(exchange, seen)))
+        if 0 < exchange.status < 500:
+            requests.append((seen, seen.request(route)))
+    writers = {it.likeness: it for seen, it in reversed(requests) if seen.may_write}
+    twice = [(it, it) for _, it in requests if writers.get(it.likeness) is it]
+    return [*twice, *_pairs_in_flows(requests)], sightings
+
+
+def _problem_with(exchange: Exchange, seen: _Seen) -> str:
+    has_crashed = exchange.status >= 500 and bool(seen.changes)
+    return exchange.problem or f"It wrote, and the test got {exchange.status}." * has_crashed
+
+
+def _pairs_in_flows(requests: Sequence[tuple[_Seen, RecordedRequest]]) -> Iterator[RecordedPair]:
+    """Of all pairs that are alike, the one that has most in common, and the closest pairs first."""
+    #: By a subject and a likeness, the last request that wrote.
+    about: dict[Hashable, dict[str, int]] = defaultdict(dict)
+    best: dict[str, tuple[tuple[int, ...], RecordedPair]] = {}
+    subjects = [seen.subjects(request.route) for seen, request in requests]
+    for index, (seen, later) in enumerate(requests):
+        related = {number for each in subjects[index] for number in about[each].values()}
+        for number in related.union(range(max(index - _SOON, 0), index)):
+            first, earlier = requests[number]
+            is_rival = first.changes and first.tables.conflicts_with(seen.tables)
+            if is_rival and (both := likeness_of_pair((earlier, later))):
+                distance = (
+                    first.changed_rows.isdisjoint(seen.changed_rows),
+                    subjects[number].isdisjoint(subjects[index]),
+                    index - number,
+                )
+                if both not in best or distance < best[both][0]:
+                    best[both] = distance, (earlier, later)
+        for each in subjects[index] if seen.changes else ():
+            about[each][later.likeness] = index
+    return (pair for _, pair in sorted(best.values(), key=lambda each: each[0]))

@@ -1,0 +1,1 @@
+"""Seeing the requests that tests make, over HTTP or in process, and making them again."""
