@@ -44,7 +44,7 @@ _RACE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "accept": ("the same, and accept the findings, so that only a new one fails from now on", _ON),
     "budget": ("stop racing after this long, as inconclusive", _at_least(0.001, float)),
     "timeout": ("until a raced request counts as stuck", _at_least(0.001, float) | {"default": 10}),
-    "preemptions": ("try every schedule with up to this many", _at_least(1, int) | {"default": 2}),
+    "preemptions": ("try every schedule with up to this many", _at_least(1, int)),
     "workers": ("race this many pairs at once; by default one for each core", _at_least(1, int)),
 }
 _RECORDER = pytest.StashKey["Recorder"]()

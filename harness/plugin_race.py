@@ -25,6 +25,7 @@ from ..stress.findings.accepted import AcceptedFile
 from ..stress.subjects.calls.settings import RaceSettings
 from ..stress.subjects.recorded.conclusion import conclude_recorded, names_of_raced
 from ..stress.subjects.recorded.in_process import TERMS
+from ..stress.subjects.recorded.pair_race import MOST_SCHEDULES
 from ..stress.subjects.recorded.recorder import Recorder
 from ..stress.subjects.recorded.replays import write_replay
 from ..stress.subjects.recorded.request import RecordedRequest
@@ -136,7 +137,8 @@ class Run(ExitStack):
             labels={},
             terms=TERMS,
             timeout=option("deadheat_timeout"),
-            preemptions=option("deadheat_preemptions"),
+            preemptions=option("deadheat_preemptions") or 2,
+            most_schedules=math.inf if option("deadheat_preemptions") else MOST_SCHEDULES,
             budget=budget,
             ignored=self._accepted.ignored,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from ..reports.replay_file import read_race_replay, write_race_replay
 from ..reports.text import printable
 from ..stress.findings.accepted import AcceptedFile
 from ..stress.subjects.calls.settings import RaceSettings
+from ..stress.subjects.recorded.pair_race import MOST_SCHEDULES
 from ..stress.subjects.recorded.replays import write_replay
 from ..stress.subjects.recorded.request import RecordedRequest
 from ..stress.subjects.recorded.service_races import RecordedRaces
@@ -42,7 +44,7 @@ def run_race_file(
     *,
     db: Sequence[str],
     allow: Sequence[str],
-    preemptions: int,
+    preemptions: int | None,
     timeout: float,
     out: Path,
     as_json: bool,
@@ -67,7 +69,8 @@ def run_race_file(
         labels={},
         terms=TERMS,
         timeout=timeout,
-        preemptions=preemptions,
+        preemptions=2 if preemptions is None else preemptions,
+        most_schedules=MOST_SCHEDULES if file.record and preemptions is None else math.inf,
         budget=budget,
         seed=seed,
         faults=replay.fault is not None if replay else file.faults,

@@ -28,8 +28,8 @@ from .. import options
 @click.option(
     "--preemptions",
     type=options.whole_number(0),
-    default=2,
     help="Try every schedule with up to this many.",
+    show_default="2, but for record only as far as a pair has 100 schedules",
 )
 @click.option(
     "--accept",

@@ -89,10 +89,14 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
     calls: list[Call] = []
     current: dict[str, Call] = {}
     in_transaction: set[str] = set()
+    #: By actor, its last step that began or ended a transaction.
+    boundary: dict[str, int] = {}
     for number, step in enumerate(steps, 1):
         if step.actor not in current:
             calls.append(current.setdefault(step.actor, Call(step.actor)))
         call, sql = current[step.actor], re.sub(r"'[^']*'", "''", step.sql.lower())
+        if sql.startswith(("begin", "rollback")):
+            boundary[step.actor] = number
         if sql.startswith("begin"):
             in_transaction.add(step.actor)
         if outside := _OUTSIDE.match(sql):
@@ -111,7 +115,10 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
             call.reads()[-1].moment = number
         if _COMMITS.match(sql):
             in_transaction.discard(step.actor)
-            late = call.writes()[-1:] if "autocommit" in sql else []
+            # Python's sqlite3 begins a transaction by itself, with no step for that.
+            since, boundary[step.actor] = boundary.get(step.actor, 0), number
+            late = [it for it in call.writes() if it.number > since and it.verb != "call"]
+            late = late[-1:] if "autocommit" in sql else late
             for write in (each for each in call.writes() if not each.moment or each in late):
                 write.moment = number
         call.end = number

@@ -69,6 +69,9 @@ class Blame:
         if caller == other and reads_at != writes_at:
             # One function both reads and writes, so the fault is in it, whichever route calls it.
             places.add((reads_at, writes_at, outlines))
+        elif read.source != write.source:
+            # No line of the route's own is among them, as when a middleware saves a session.
+            places.add((read.source, write.source, outlines))
         return places
 
     def is_like(self, other: Blame) -> bool:
@@ -81,8 +84,9 @@ class Blame:
         if not (is_same_pair or other.culprit in suspects):
             return False
         if self._read and other._read and self._read.tables & other._read.tables and is_same_pair:
-            # Two routes that both check a row before they write go stale by turns.
-            return len(self.routes) > 1 or bool(set(ours.harms) & set(theirs.harms))
+            # Two routes that both check a row go stale by turns, and so do one route's checks.
+            is_milder = ours.rank > theirs.rank
+            return len(self.routes) > 1 or is_milder or bool(set(ours.harms) & set(theirs.harms))
         if ours.rank in (Rank.ANSWERS, Rank.HALF_DONE):
             # Wrong answers have no harm of their own to tell them apart by.
             is_unexplained = self._read is None or self.culprit is None

@@ -119,7 +119,9 @@ class SqliteHolder(StatementHolder):
                 sqlite3.Cursor.fetchall(result)
             self._fail_if_due("after", db, sql)
             self.last_cursor = id(result)
-            self._report_result(db, sql, None, getattr(result, "rowcount", -1))
+            # With RETURNING, the count stays 0 until the rows have been fetched.
+            has_rows = getattr(result, "description", None) is not None
+            self._report_result(db, sql, None, -1 if has_rows else getattr(result, "rowcount", -1))
             return result
         finally:
             self._turn.release()

@@ -64,6 +64,8 @@ class Race:
         self.ending: Coverage | Failed
         self._took_no_race = self._has_paused = False
         self._seconds_paused = 0.0
+        #: Up to how many preemptions every schedule has been played.
+        self._bound = self._settings.preemptions
         self._orders: list[tuple[int, ...]] = []
         self._oracle: CallsOracle = CheckOracle(subject, [])
         self._confirmation = Confirmation(subject, self._deadline)
@@ -114,7 +116,7 @@ class Race:
             trial = subject.play_with_fault(pinned, fault) if fault else subject.play(pinned)
             if self._finds_a_flaw(trial, "the pinned schedule"):
                 raise _Settled
-        start, self._seconds_paused = time.monotonic(), 0
+        start, self._seconds_paused, self._bound = time.monotonic(), 0, settings.preemptions
         exploration = (yield from self._explore()) if subject.steps else None
         missed = exploration.missed if exploration else 0
         bursts = self._burst() if not subject.steps or subject.needs_bursts(missed) else 0
@@ -132,7 +134,7 @@ class Race:
             self._source.kind,
             exploration.played if exploration else 0,
             exploration is not None and exploration.exhausted and not gaps,
-            settings.preemptions,
+            self._bound,
             seconds,
             tuple(self._oracle.generated()),
             (*gaps, *self._oracle.notes()),
@@ -156,6 +158,11 @@ class Race:
         for trial, _ in self._loop.follow(Schedules(subject, exploration)):
             self._keep_to_budget(f"{exploration.played} schedules")
             if self._loop.found and trial.preemptions > self._settings.preemptions:
+                break
+            is_long = exploration.played >= self._settings.most_schedules
+            if is_long and trial.preemptions > 1 and not exploration.sampled:
+                # The schedules come in the order of their preemptions.
+                exploration.interleaved, self._bound = True, min(self._bound, trial.preemptions - 1)
                 break
             if self._has_the_worst() and (trial.preemptions > 1 or exploration.sampled):
                 raise _Settled(

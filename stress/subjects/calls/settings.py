@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ class RaceSettings:
     terms: Terms
     timeout: float
     preemptions: int = 2
+    #: Past so many schedules, a search goes on only until it has had all with one preemption.
+    most_schedules: float = math.inf
     budget: float | None = None
     faults: bool = False
     #: For schedules that are sampled at random.

@@ -143,7 +143,7 @@ class CallsSubject(Injectable[CallsTrial]):
 
     def _take_new_snapshot(self) -> None:
         """Of other rows than the set-up's, from which every trial starts from now on."""
-        old, self.snapshot = self.snapshot, self.source.snapshot(self.snapshot.database)
+        old, self.snapshot = self.snapshot, self.source.snapshot(self.scheduler.database)
         old.close()
         self.snapshot.sessions = [*old.sessions, *self.snapshot.sessions]
         self.snapshot.take()

@@ -62,6 +62,7 @@ def conclude_recorded(
         is_tried = any(each.status == "not raced" for each in routes)
         why = "none of the requests could be" if is_tried else "no request wrote to the database"
         reasons.append(f"Nothing was raced: {why}.")
+    notes = [*notes, *_note_on_bound(raced)]
     count = sum(each.status == "raced" for each in routes)
     held = what_held([group for each in raced for group in each.passed], len(raced))
     result = conclude_race(
@@ -84,6 +85,15 @@ def conclude_recorded(
         )
         result.caveat = ", and ".join(filter(None, caveats))
     return result
+
+
+def _note_on_bound(raced: Sequence[PairResult]) -> list[str]:
+    count = sum(it.run.preemptions == 1 and not (it.run.exhaustive or it.found) for it in raced)
+    text = (
+        f"Of {len(raced)} pairs, {count} got every schedule with one preemption, but not all with "
+        "two. Ask for 2 preemptions to play those too."
+    )
+    return [text] * bool(count)
 
 
 def _routes(sightings: Iterable[Sighting], pairs: Sequence[RacedPair]) -> list[Route]:

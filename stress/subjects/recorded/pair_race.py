@@ -28,6 +28,8 @@ from .request import RecordedPair, RecordedRequest, TablesTouched, starting_from
 #: Gives the application, on a database that has these rows.
 Start = Callable[[Rows], AbstractContextManager[GroupSubject]]
 
+#: A suite has hundreds of pairs, so unless the user names a bound, each search has this one too.
+MOST_SCHEDULES = 100
 #: The later request names something that does not exist yet, so no client could send it so early.
 _NOT_THERE_YET = ("401", "403", "404")
 _NO_COMMON_ROWS = (

@@ -6,6 +6,7 @@ that repeating one of its calls runs into. A third call joins it where two prove
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from .group_subject import GroupSubject
 from .observations import AnswersSeen, Meetings
 from .race_file import Call
 
+_BREAKS_A_RULE = re.compile("duplicate|constraint|deadlock|serialize", re.IGNORECASE)
 _ONE_AT_A_TIME = "The service ran them one at a time, so nothing was raced on one instance."
 _NEEDS_BOTH = (
     "It takes two instances of the service: on one, this did not happen. If the service only ever "
@@ -67,13 +69,19 @@ class PairResult:
         """Whether other workers may have had a part in it, by taking cores or connections.
 
         Only a search that stepped every schedule, or a finding that always repeats, cannot depend
-        on that. A crash can, since it may be a timeout or a server that is full.
+        on that. A crash can, since it may be a timeout or a server that is full, unless the
+        database has said that a rule was broken.
         """
         findings = [each.finding for each in self.found]
         return bool(self.run.bursts or self.only_sampled or self.reason) or any(
-            each.rank == Rank.CRASH or each.repeated is None or len(set(each.repeated)) > 1
+            _may_be_overload(each) or each.repeated is None or len(set(each.repeated)) > 1
             for each in findings
         )
+
+
+def _may_be_overload(finding: Finding) -> bool:
+    errors = (each.result for each in finding.steps if each.result.startswith("error"))
+    return finding.rank == Rank.CRASH and not any(map(_BREAKS_A_RULE.search, errors))
 
 
 class PairSearch:
@@ -251,7 +259,9 @@ class PairSearch:
         result.run.add(part)
         result.run.engine = "explore" if result.run.schedules else "contend"
         result.run.seconds += part.seconds
-        result.run.preemptions = part.preemptions
+        result.run.preemptions = min(
+            covered.preemptions, result.run.preemptions or covered.preemptions
+        )
         result.run.exhaustive &= part.exhaustive
         circumstances = [group.names] * (len(group.calls) > 2) + group.circumstances
         self._covered.append(", ".join([*circumstances, part.covered]))
