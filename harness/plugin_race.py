@@ -53,6 +53,7 @@ _NO_REQUEST = (
     "The tests made no request through Django's, Flask's or Starlette's test client, or httpx's "
     "ASGI transport. For a service that they reach over HTTP, use record in a race file."
 )
+_ALLOWED = "The run was allowed {}. What it changed there was neither restored nor compared."
 _NO_RESULT = "A worker ended before all pairs had been raced."
 
 
@@ -178,9 +179,11 @@ class Run(ExitStack):
             reasons.append(_NO_RESULT)
         found = [it for each in pairs if each.result for it in each.result.found]
         found.sort(key=lambda each: each.severity)
+        allowed = ", ".join(self.folder.settings().allow.entries)
+        notes = self.folder.notes() + [_ALLOWED.format(allowed)] * bool(allowed)
         accept = self._config.getoption("deadheat_accept")
         findings = self._accepted.sort([it.finding for it in found], names_of_raced(pairs), accept)
-        result = conclude_recorded("race", "pytest", 0, sightings, pairs, findings, reasons)
+        result = conclude_recorded("race", "pytest", 0, sightings, pairs, findings, reasons, notes)
         result.seed = None
         names = ReplayNames(self._out, "pytest")
         for each in found:

@@ -11,12 +11,14 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ....targets.recording.http_proxy import Exchange
 from ....targets.rows import TableRows
 from ....targets.snapshot import Snapshot
 from ....targets.stepping.statements import parse_sql
 from .command import Recorded, Served
+from .common_writes import SAFE_METHODS, CommonWrites, note_on
 from .request import (
     RecordedPair,
     RecordedRequest,
@@ -30,7 +32,6 @@ from .routes import ID, most_general, route_of, segments_of
 #: So many requests after one are in its flow, whatever they are about.
 _SOON = 5
 _STREAM = "Its answer is a stream, which was passed through and not recorded."
-_SAFE = ("GET", "HEAD", "OPTIONS")
 _WHERE, _TEXT = re.compile(r"\bwhere\b", re.IGNORECASE), re.compile(r"'([^']*)'")
 #: A value in a JSON body, a form or a query string.
 _VALUE = re.compile(r'(?::\s*"?|=)([\w.@-]{1,80})')
@@ -44,6 +45,7 @@ class _Seen:
     number: int
     snapshot: Snapshot
     background: Sequence[str]
+    stands_for_common_writes: bool = False
 
     @cached_property
     def sql(self) -> list[tuple[str, Sequence[str]]]:
@@ -66,7 +68,7 @@ class _Seen:
                 changes[name] = [*(new - old)], [*(old - new)]
         return {name: rows for name, rows in changes.items() if any(rows)}
 
-    @cached_property
+    @property
     def changed_rows(self) -> set[tuple[str, str]]:
         """Each by its table and its first column, which is usually its key."""
         sides = ((name, rows) for name, both in self.changes.items() for rows in both)
@@ -80,7 +82,8 @@ class _Seen:
     def may_write(self) -> bool:
         """A request whose method says so may still write after its reply."""
         exchange = self.served.exchange
-        return bool(self.changes) or (exchange.method not in _SAFE and exchange.status < 300)
+        says_so = exchange.method not in SAFE_METHODS and exchange.status < 300
+        return bool(self.changes) or says_so or self.stands_for_common_writes
 
     @property
     def route(self) -> str:
@@ -94,7 +97,8 @@ class _Seen:
 
     def request(self, route: str) -> RecordedRequest:
         exchange, statements = self.served.exchange, [parse_sql(sql) for sql, _ in self.sql]
-        more = self._kinds_of_change() if self.tables.used is None else bool(self.changes)
+        # Where its statements are not known, what they did takes their place.
+        more = self.kinds_of_change() if self.tables.used is None else bool(self.changes)
         return RecordedRequest(
             name=route,
             method=exchange.method,
@@ -108,16 +112,12 @@ class _Seen:
             wrote=bool(self.changes),
         )
 
-    def _kinds_of_change(self) -> Hashable:
-        """In place of its statements, where those are not known."""
-        return tuple(
-            (
-                name,
-                (len(added) > len(removed)) - (len(added) < len(removed)),
-                _columns(added, removed),
-            )
-            for name, (added, removed) in self.changes.items()
-        )
+    def kinds_of_change(self) -> list[tuple[str, int, Hashable]]:
+        """For each table: whether it has grown or shrunk, and else which columns have changed."""
+        return [
+            (name, (len(new) > len(old)) - (len(new) < len(old)), _columns(new, old))
+            for name, (new, old) in self.changes.items()
+        ]
 
     def subjects(self, route: str) -> set[Hashable]:
         """What it is about: the rows that it changed, and the values that it names."""
@@ -140,14 +140,36 @@ def _columns(added: list[tuple[object, ...]], removed: list[tuple[object, ...]])
     return tuple(place for place, (new, old) in enumerate(pairs) if new != old)
 
 
-def chosen_from(
-    recorded: Recorded, snapshot: Snapshot, background: Sequence[str]
-) -> tuple[list[RecordedPair], set[Sighting]]:
-    """The pairs to race, each request with itself first, and what was seen of every route."""
+class Chosen(NamedTuple):
+    #: Each request with itself first.
+    pairs: list[RecordedPair]
+    sightings: set[Sighting]
+    notes: list[str]
+
+
+def _without_common_writes(every: Sequence[_Seen], routes: Sequence[str]) -> set[str]:
+    """Take them out of each request's changes, and return their tables."""
+    common, kept = CommonWrites(), set[Hashable]()
+    for seen, route in zip(every, routes, strict=True):
+        common.add(seen.served.exchange.method, route, seen.kinds_of_change())
+    tables = set()
+    for seen in every:
+        kinds = seen.kinds_of_change()
+        for kind in (each for each in kinds if each in common):
+            del seen.changes[kind[0]]
+            tables.add(kind[0])
+        if not (seen.changes or kept.issuperset(kinds)):
+            seen.stands_for_common_writes = True
+            kept.update(kinds)
+    return tables
+
+
+def chosen_from(recorded: Recorded, snapshot: Snapshot, background: Sequence[str]) -> Chosen:
     every = [_Seen(it, number, snapshot, background) for number, it in enumerate(recorded.served)]
     routes = [each.route for each in every]
     known = {route for each, route in zip(every, routes, strict=True) if each.sql or each.changes}
     routes = [route if route in known else most_general(route, known) for route in routes]
+    tables = _without_common_writes(every, routes)
     sightings = {Sighting(route_of(it.method, it.target), True, _STREAM) for it in recorded.streams}
     requests = []
     for seen, route in zip(every, routes, strict=True):
@@ -157,7 +179,8 @@ def chosen_from(
             requests.append((seen, seen.request(route)))
     writers = {it.likeness: it for seen, it in reversed(requests) if seen.may_write}
     twice = [(it, it) for _, it in requests if writers.get(it.likeness) is it]
-    return [*twice, *_pairs_in_flows(requests)], sightings
+    notes = [note_on(f"write to {each}") for each in sorted(tables)]
+    return Chosen([*twice, *_pairs_in_flows(requests)], sightings, notes)
 
 
 def _problem_with(exchange: Exchange, seen: _Seen) -> str:
@@ -171,6 +194,7 @@ def _pairs_in_flows(requests: Sequence[tuple[_Seen, RecordedRequest]]) -> Iterat
     about: dict[Hashable, dict[str, int]] = defaultdict(dict)
     best: dict[str, tuple[tuple[int, ...], RecordedPair]] = {}
     subjects = [seen.subjects(request.route) for seen, request in requests]
+    rows = [seen.changed_rows for seen, _ in requests]
     for index, (seen, later) in enumerate(requests):
         related = {number for each in subjects[index] for number in about[each].values()}
         for number in related.union(range(max(index - _SOON, 0), index)):
@@ -178,7 +202,7 @@ def _pairs_in_flows(requests: Sequence[tuple[_Seen, RecordedRequest]]) -> Iterat
             is_rival = first.changes and first.tables.conflicts_with(seen.tables)
             if is_rival and (both := likeness_of_pair((earlier, later))):
                 distance = (
-                    first.changed_rows.isdisjoint(seen.changed_rows),
+                    rows[number].isdisjoint(rows[index]),
                     subjects[number].isdisjoint(subjects[index]),
                     index - number,
                 )

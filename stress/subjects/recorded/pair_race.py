@@ -55,6 +55,7 @@ def race_pair(
         for request in pair:
             remember_those_of(request)
         for subject, baseline, calls in _starts(pair, start, result):
+            baseline.try_out({call.name: call for call in calls}.values())
             if replay or _is_worth_racing(subject, baseline, calls):
                 search = PairSearch(subject, baseline, calls, deadline, replay)
                 result = search.result
@@ -138,7 +139,6 @@ def _refuse_another_answer(request: RecordedRequest, trial: CallsTrial) -> None:
 
 def _is_worth_racing(subject: GroupSubject, baseline: Baseline, calls: RecordedPair) -> bool:
     first, second = calls
-    baseline.try_out([first] if first is second else calls)
     if first is second:
         writes = baseline.writes(first) or not baseline.sees_writes
         if first.wrote and (first.expect or 0) < 400 and not writes:

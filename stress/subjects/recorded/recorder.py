@@ -24,6 +24,7 @@ from ....targets.recording.shared_state import caches_now
 from ....targets.rows import Queries, Rows
 from ....targets.secrets import hide
 from ....targets.stepping.statements import ParsedSql, parse_sql
+from .common_writes import SAFE_METHODS, CommonWrites, note_on
 from .conclusion import RacedPair
 from .request import RecordedPair, RecordedRequest, Sighting, likeness_of_pair, signature_of
 from .routes import route_of
@@ -44,10 +45,17 @@ class _InFlight:
     #: By the id of each connection that it has used.
     origins: dict[int, Origin] = field(default_factory=dict)
     rows: Rows | None = None
-    #: Whether it has run a statement that may have changed a row, and one that surely has.
-    may_have_written: bool = False
-    wrote: bool = False
+    #: The outlines of its statements that may have changed a row.
+    writes: set[str] = field(default_factory=set)
     problem: str = ""
+
+    @property
+    def may_have_written(self) -> bool:
+        return bool(self.writes)
+
+    @property
+    def wrote(self) -> bool:
+        return any(map(_CHANGES_ROWS.match, self.writes))
 
 
 class Recorder(Watcher):
@@ -62,6 +70,7 @@ class Recorder(Watcher):
         self._test = ""
         #: By its likeness, the last request of this test that wrote.
         self._flow: dict[str, tuple[RecordedRequest, Made, Origin]] = {}
+        self._common, self._notes = CommonWrites(), set[str]()
         self._keys: set[str] = set()
         self._sightings: set[Sighting] = set()
         self._told: set[Sighting] = set()
@@ -85,6 +94,8 @@ class Recorder(Watcher):
         for each in self._sightings - self._told:
             self._folder.add_sighting(each)
         self._told |= self._sightings
+        while self._notes:
+            self._folder.add_note(self._notes.pop())
 
     def before(self, sent: Sent) -> Queries[None] | None:
         for flight in self._flights[:1]:
@@ -106,9 +117,8 @@ class Recorder(Watcher):
 
     def after(self, changed_no_row: bool) -> None:
         for flight in self._flights[:1]:
-            for last in (each for each in flight.statements[-1:] if _may_write(each)):
-                flight.may_have_written |= not changed_no_row
-                flight.wrote |= not changed_no_row and bool(_CHANGES_ROWS.match(last.shape))
+            last = flight.statements[-1:] * (not changed_no_row)
+            flight.writes.update(each.outline for each in last if _may_write(each))
 
     @contextmanager
     def _recording(self, request: Request) -> Iterator[None]:
@@ -137,8 +147,14 @@ class Recorder(Watcher):
     def _consider(self, route: str, made: Made, flight: _InFlight) -> str:
         """Returns why it cannot be raced, if it should be."""
         request, origins = made.request, set(flight.origins.values())
+        # An ORM may send the very same statement for a request's own write.
+        is_safe = request.method in SAFE_METHODS
+        common = {each for each in flight.writes if is_safe and each in self._common}
+        self._common.add(request.method, route, flight.writes)
+        self._notes.update(note_on(f"send `{each[:60]}`") for each in common)
+        flight.writes -= common
         if flight.problem:
-            is_a_read = request.method in ("GET", "HEAD") and not flight.may_have_written
+            is_a_read = is_safe and not flight.may_have_written
             return "" if is_a_read else flight.problem
         if request.status >= 500 or request.send_again is None:
             return f"It wrote, and the test got {request.status}." * flight.wrote

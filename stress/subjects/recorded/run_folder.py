@@ -76,6 +76,12 @@ class RunFolder:
     def reasons(self) -> list[str]:
         return self._read("reason-*")
 
+    def add_note(self, note: str) -> None:
+        self._write(f"note-{_digest(note)}", note)
+
+    def notes(self) -> list[str]:
+        return self._read("note-*")
+
     def schema_file(self, origin: Origin, schema: str) -> Path:
         return self.path / f"schema-{_digest(origin.kind + schema)}"
 

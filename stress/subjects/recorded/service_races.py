@@ -94,7 +94,8 @@ class RecordedRaces(PairRaces):
         self._plan.pairs = []
         recorded = record(subject, self._plan.deadline, self._show)
         background = list(subject.scheduler.unseen.background)
-        pairs, sightings = chosen_from(recorded, subject.snapshot, background)
+        pairs, sightings, notes = chosen_from(recorded, subject.snapshot, background)
+        self._last_notes += notes
         subject.end_recording()
         routes = sorted({each.route for each in sightings})
         for name in (name for each in picked for name in each if name not in routes):
