@@ -12,6 +12,7 @@ BENCHMARKS = (
     "large_tables",
     "sqlite_programs",
     "service",
+    "recorded_tests",
     "load_throughput",
     "queue_throughput",
     "load_memory",

@@ -92,6 +92,13 @@ def test_a_team_adopts_the_gate(shop, tmp_path):
     assert sum(each.startswith("Stale: ") for each in mended.report["notes"]) == 6, mended.out
 
 
+def test_the_readme_leads_with_those_steps():
+    lines = re.search("```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    _, enter, *steps = (line.partition("#")[0].split() for line in lines.splitlines())
+    assert (ROOT / enter[1] / "fixes.diff").exists()
+    assert steps == [["pytest", f"--deadheat-{each}"] for each in ("race", "accept", "race")]
+
+
 def test_like_requests_are_raced_once_under_xdist(shop):
     tests = "--deadheat-race", "-k", "credit or coupon"
     once = run_suite(shop, *tests)
