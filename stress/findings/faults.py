@@ -108,7 +108,7 @@ def folded_by_fault(findings: Sequence[Finding]) -> list[Finding]:
         else:
             groups.append([blame])
     for group in groups:
-        group.sort(key=lambda each: (each.finding.rank, len(each.routes), blames.index(each)))
+        group.sort(key=blames.index)
     groups.sort(key=lambda group: blames.index(group[0]))
     names: list[str] = []
     for group in groups:

@@ -28,7 +28,7 @@ def leads(*findings):
 
 
 def test_a_fault_is_one_finding_in_every_pair_and_at_every_rank():
-    findings = [race("pay", "top-up", theirs=ADD), race("pay"), race("pay", None, "the answers", 2)]
+    findings = [race("pay"), race("pay", "top-up", theirs=ADD), race("pay", None, "the answers", 2)]
     assert [(each.name, each.folded_under) for each in folded_by_fault(findings)] == [
         ("pay: account.n", ""),
         ("pay with top-up: account.n", "pay: account.n"),
