@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..models.contracts import CONTRACTS
 from ..models.errors import NotInstalled
+from ..models.profile import Profile
 from ..models.result import RegressionOutcome, Result
 from ..models.setup import CONCURRENT_SETUP
 from ..reference.regressions import Regression
@@ -14,16 +16,25 @@ from ..reports.progress import say
 from ..reports.replay_file import write_store_replays
 from ..reports.terminal import regression_line
 from ..stress.subjects.store.context import Settings
+from ..targets.database_kinds import kind_of
 from ..targets.environment import DEFAULT_TIMEOUT
 from .check_run import CheckRun
 from .gate import findings_of, grouped, merged, plan
 from .jobs import Job
 
 
+def runs_on(entry: Regression, db: str | None) -> bool:
+    """With no `db`: whether it needs no database that is used only when asked for."""
+    store = pkgutil.resolve_name(entry.location)
+    if db is None:
+        return not set(store.databases) <= set(Profile().optional_databases)
+    return kind_of(db) in (*store.databases, *store.optional_databases)
+
+
 def run_catalogue(
-    entries: Sequence[Regression], only: Sequence[str], seed: int, out: Path
+    entries: Sequence[Regression], only: Sequence[str], seed: int, out: Path, db: str | None = None
 ) -> Result:
-    """`only` names the engines to run, and is empty for all."""
+    """`only` names the engines to run, and is empty for all. `db` is a value of `--db`."""
     settings = Settings(seed)
     jobs: dict[Regression, list[Job]] = {entry: [] for entry in entries}
     shown: set[Regression] = set()
@@ -45,7 +56,8 @@ def run_catalogue(
                 name = f"regression:{entry.name}"
                 # Racing the start is slow, and all but one of them start as the reference does.
                 waive = {CONCURRENT_SETUP} - {entry.breaks}
-                inspected = check.examine(name, (), waive, CONTRACTS[entry.contract], "sqlite")
+                contract = CONTRACTS[entry.contract]
+                inspected = check.examine(name, [db] if db else [], waive, contract, "sqlite")
             except NotInstalled as error:
                 check.reasons.append(str(error))
                 continue

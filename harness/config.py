@@ -16,6 +16,7 @@ import click
 from click.core import ParameterSource
 
 from ..models.errors import UsageError
+from ..models.profile import DATABASES, OTHER_NAMES
 from ..models.spelling import nearest
 
 #: The commands that take the keys of `[tool.deadheat]` itself, each with the keys that it ignores.
@@ -195,6 +196,6 @@ def _allow_from_here(entries: list[str], path: Path) -> list[str]:
 def _database_from_here(database: str, folder: Path) -> str:
     scheme = "sqlite:///" * database.startswith("sqlite:///")
     file = database.removeprefix(scheme)
-    if database in ("sqlite", "postgres", "postgresql") or "://" in file:
+    if database in (*DATABASES, *OTHER_NAMES) or "://" in file:
         return database
     return f"{scheme}{folder / file}"

@@ -151,7 +151,7 @@ def plan_crashes(
     if not ours:
         raise UsageError(
             "--server-crashes stops the server, so it works only on one that deadheat starts. "
-            "Use it with --db postgres."
+            "Use it with --db postgres or --db mysql."
         )
     work = partial(run_crashes, crashes=crashes, only=only)
     runs = (Run("faults", contract.name, ours[0].kind) for contract in inspected.contracts)

@@ -47,7 +47,7 @@ class Job:
     work: Work
     #: A service has one clock, and contention needs every core, so some jobs cannot share.
     alone: bool = False
-    #: It gets a durable PostgreSQL server to itself, in place of the source's.
+    #: It gets a durable server to itself, in place of the source's.
     own_server: bool = False
     #: The one core that it keeps to, if its actors only ever take turns.
     core: int | None = None

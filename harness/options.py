@@ -53,11 +53,14 @@ target = click.argument("target", default="reference")
 contract = click.option(
     "--contract", help="A built-in contract's name, or a class of your own as file.py:Class."
 )
+DATABASES = (
+    "sqlite, postgres or mysql (a private server), or the postgresql://… or mysql://… URL of a "
+    "server on which to create a scratch database"
+)
 db = click.option(
     "--db",
     multiple=True,
-    help="sqlite, postgres (a private server), or the postgresql://… URL of a server on which to "
-    "create a scratch database. Repeatable. By default, all that the target names.",
+    help=f"{DATABASES}. Repeatable. By default, all that the target names.",
 )
 waive = click.option(
     "--waive", multiple=True, metavar="INVARIANT", help="Do not check it. Repeatable."

@@ -38,9 +38,14 @@ def setting(config: pytest.Config, key: str) -> Any:
 
 
 def chosen_database(config: pytest.Config, asked: str | None = None) -> str | None:
-    """A configured URL stands in for the private server."""
+    """A configured URL stands in for the private server of its kind."""
+    from ..targets.database_kinds import kind_of, names_a_server
+
     configured: str = setting(config, "db")
-    if asked is None or (asked == "postgres" and "://" in configured):
+    is_private = isinstance(asked, str) and names_a_server(asked)
+    if asked is None or (
+        is_private and "://" in configured and kind_of(configured) == kind_of(asked)
+    ):
         return configured or None
     return asked
 

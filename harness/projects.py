@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 _NOT_SOURCE = re.compile(r"\..*|node_modules|v?env|site-packages|dist|build|tests?|spec|vendor")
 _MOST_FILES, _MOST_BYTES, _MOST_REQUESTS = 2000, 500_000, 3
+#: The words by which a project shows its database. One with a server often has SQLite for tests.
+_SIGNS_OF = {"postgres": "postgres|psycopg", "mysql": "mysql|mariadb|trilogy", "sqlite": "sqlite"}
 #: As in `app.post("/x"`, and in Rails `post "/x"`.
 _ROUTE = re.compile(
     r"""(?:(?:app|api|\w*[rR]outer)\.|^\s*)(post|put|patch|delete)[ (]\s*["'`]([^"'`\s$]*)["'`]""",
@@ -162,7 +164,7 @@ def race_file_for(project: Project, database: str | None) -> str:
     def line(key: str, value: str) -> str:
         return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
-    only_sqlite = "sqlite" in project.words and not re.search("postgres|psycopg", project.words)
+    used = (kind for kind, signs in _SIGNS_OF.items() if re.search(signs, project.words))
     lines = [
         f"# {project.on_the_database}",
         '# If it reads pieces, pass them in env, as in DB_HOST = "${database.host}".',
@@ -170,7 +172,7 @@ def race_file_for(project: Project, database: str | None) -> str:
         line("setup", project.setup)
         if project.setup
         else '# setup = "a command that makes tables"',
-        line("database", database or ("sqlite" if only_sqlite else "postgres")),
+        line("database", database or next(used, "postgres")),
         '# seed = "insert into coupon values (1, 1)"',
         *(line(f"env.{name}", value) for name, value in project.env.items()),
         "",

@@ -12,7 +12,7 @@ from .claims.workloads import Churn, Herd, Spread
 from .contract import MATCHES_MODEL, Contract
 from .errors import UsageError
 from .mix import Mix
-from .profile import DATABASES, Profile
+from .profile import DATABASES, OTHER_NAMES, Profile
 from .queue.contract import QUEUE
 from .queue.workloads import ProducersAndWorkers
 from .spelling import nearest
@@ -100,12 +100,17 @@ def parse_profile(declared: Mapping[str, Any], owner: str) -> Profile:
             raise UsageError(f"{owner}: {key} must be a list of names, not {value!r:.60}.")
         return list(value)
 
-    databases = ["postgres" if name == "postgresql" else name for name in names("databases")]
-    for name in databases:
-        if name not in DATABASES:
+    def databases(key: str) -> tuple[str, ...]:
+        found = [OTHER_NAMES.get(name, name) for name in names(key)]
+        for name in (each for each in found if each not in DATABASES):
             raise UsageError(
                 f"{owner} names an unknown database, {name!r}. {nearest(name, DATABASES)}"
             )
+        return tuple(dict.fromkeys(found))
+
+    usual, optional = databases("databases"), databases("optional_databases")
+    if not usual:
+        usual, optional = Profile().databases, optional or Profile().optional_databases
     ttl = declared.get("ttl")
     if ttl is not None and (type(ttl) not in (int, float) or not 0 < ttl < math.inf):
         raise UsageError(f"{owner}: ttl must be a positive number of seconds, not {ttl!r:.60}.")
@@ -121,7 +126,8 @@ def parse_profile(declared: Mapping[str, Any], owner: str) -> Profile:
             ) from None
     return Profile(
         ops=frozenset(names("ops")),
-        databases=tuple(dict.fromkeys(databases)) or ("postgres",),
+        databases=usual,
+        optional_databases=optional,
         ttl=ttl,
         waive=known_invariants(names("waive"), f"{owner}: waive"),
         promises=known_invariants(names("promises"), f"{owner}: promises"),

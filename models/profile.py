@@ -5,9 +5,19 @@ from __future__ import annotations
 import msgspec
 
 DEFAULT_TTL = 300
-DATABASES = ("sqlite", "postgres")
+DATABASES = ("sqlite", "postgres", "mysql")
+OTHER_NAMES = {"postgresql": "postgres", "mariadb": "mysql"}
 #: What a store may say about itself, beside the operations that it offers.
-DECLARATIONS = ("databases", "ttl", "waive", "promises", "sticky", "ids", "concurrent")
+DECLARATIONS = (
+    "databases",
+    "optional_databases",
+    "ttl",
+    "waive",
+    "promises",
+    "sticky",
+    "ids",
+    "concurrent",
+)
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -16,6 +26,8 @@ class Profile(msgspec.Struct, frozen=True):
     #: Empty for a history that does not say; the checker then goes by what it finds there.
     ops: frozenset[str] = frozenset()
     databases: tuple[str, ...] = ("postgres",)
+    #: It runs on these too, and is checked on one only when that is asked for.
+    optional_databases: tuple[str, ...] = ("mysql",)
     ttl: float | None = None
     waive: frozenset[str] = frozenset()
     promises: frozenset[str] = frozenset()

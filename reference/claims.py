@@ -10,11 +10,12 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
-from .database import Database
+from .database import Database, insert_together, lost_a_deadlock
 from .results import Claimed, ClaimOutcome, Held, Lost, Receipt, Refused, Released
 from .schema import CLOCK, claims, inboxes, members, messages, receipts, store
 from .validation import check_name, message_id, milliseconds, shape
@@ -64,24 +65,35 @@ _TAKE_OVER = (
     .returning(claims.c.claimed_at, claims.c.expires_at)
 )
 # The count is kept with the message, because a release deletes the claim.
-_COUNT_WIN = (
-    messages.update()
+COUNT_WIN = messages.update().where(messages.c.id == _MESSAGE).values(wins=messages.c.wins + 1)
+_NEXT_TOKEN = COUNT_WIN.returning(messages.c.wins)
+# MySQL's writes cannot return what they wrote, so there a claim first reads all that it will write,
+# under locks. The lock on the clock makes `advance` wait for a claim that has read the old time.
+LOCK_MESSAGE = (
+    sa.select(messages.c.wins, CLOCK.with_for_update(read=True).label("now"))
+    .add_columns(_STILL_MEMBER.label("is_member"))
     .where(messages.c.id == _MESSAGE)
-    .values(wins=messages.c.wins + 1)
-    .returning(messages.c.wins)
+    .with_for_update()
+)
+_LOCKED_AT = sa.bindparam("now", type_=sa.BigInteger)
+NEW_VALUES: dict[str, Any] = {
+    "holder": _CALLER,
+    "claimed_at": _LOCKED_AT,
+    "expires_at": _LOCKED_AT + _TTL,
+}
+_TAKE_OVER_AS_OF = (
+    claims.update().where(_SAME_HOLDER, claims.c.expires_at <= _LOCKED_AT).values(NEW_VALUES)
 )
 # A takeover that has to wait for this then finds the claim live, and this finds a new holder.
 _RENEW = (
     claims.update()
     .where(claims.c.message == _MESSAGE, claims.c.holder == _CALLER)
     .values(expires_at=CLOCK.scalar_subquery() + _TTL)
-    .returning(claims.c.message)
 )
-_RELEASE = claims.delete().where(_SAME_HOLDER).returning(claims.c.message)
+_RELEASE = claims.delete().where(_SAME_HOLDER)
 _LEAVE = members.delete().where(_MEMBERSHIP)
-_POST = messages.insert().returning(messages.c.id)
-# SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
-_ADD_RECEIPTS = receipts.insert().returning(receipts.c.position)
+_POST = messages.insert()
+_SIZES = inboxes.select().where(inboxes.c.handle.in_(sa.bindparam("handles", expanding=True)))
 _INBOX = (
     sa.select(*receipts.c["kind", "message", "winner"])
     .where(receipts.c.handle == _CALLER, receipts.c.position > sa.bindparam("after"))
@@ -131,7 +143,7 @@ class Claims:
     def renew(self, message: int | str, handle: str) -> bool:
         """Give the caller's claim, live or expired, a whole ttl from now. False if it has none."""
         values = {"message_id": message_id(message), "caller": check_name("handle", handle)}
-        return bool(self._db.execute(_RENEW, values | {"ttl": self._ttl_ms}))
+        return self._db.write(_RENEW, values | {"ttl": self._ttl_ms})
 
     def release(self, message: int | str, handle: str) -> Released | Refused:
         """Free a claim, live or expired, as its holder or as the message's author."""
@@ -140,7 +152,7 @@ class Claims:
                 return Refused("not_claimed")
             if handle not in (seen.holder, seen.author):
                 return Refused("not_allowed")
-            if self._db.execute(_RELEASE, {"message_id": seen.message, "seen_holder": seen.holder}):
+            if self._db.write(_RELEASE, {"message_id": seen.message, "seen_holder": seen.holder}):
                 return Released()
         return Refused("unknown")
 
@@ -153,7 +165,7 @@ class Claims:
 
     def inbox_sizes(self, handles: Sequence[str]) -> dict[str, int]:
         """How many receipts each handle has. Those that have none are left out."""
-        return dict(self._db.execute(inboxes.select().where(inboxes.c.handle.in_(handles))))
+        return dict(self._db.execute(_SIZES, {"handles": list(handles)}))
 
     def advance(self, seconds: float) -> None:
         """Move the test clock forward, for every process that uses this database."""
@@ -161,7 +173,7 @@ class Claims:
             raise ValueError("only a test clock can be advanced, and this store has the real one")
         by = milliseconds("seconds", seconds)
         with self._db.transaction() as tx:
-            if not self._db.is_sqlite:
+            if self._db.kind == "postgres":
                 # Every winning claim locks a member row, so this waits for those that have
                 # read the old time and not yet committed.
                 tx.execute(sa.text(f"LOCK TABLE {members.name} IN EXCLUSIVE MODE"))
@@ -172,7 +184,7 @@ class Claims:
         if not isinstance(text, str):
             raise ValueError(f"text must be a string; got {shape(text)}")
         row = {"author": check_name("author", author), "body": json.dumps(text), **address}
-        return int(self._db.execute(_POST, row)[0][0])
+        return self._db.add(_POST, row)
 
     def _read_state(self, message: int | str, handle: str) -> ClaimState | None:
         values = {"message_id": message_id(message), "caller": check_name("handle", handle)}
@@ -181,26 +193,48 @@ class Claims:
 
     def _try_to_win(self, seen: ClaimState, handle: str) -> Claimed | None:
         """Write the claim and its receipts, or return None if what was seen is no longer true."""
-        with self._db.transaction() as tx:
-            if won := self._write_claim(tx, seen, handle):
-                self._send_receipts(tx, seen, handle, won.previous_holder)
-            return won
+        try:
+            with self._db.transaction() as tx:
+                if won := self._write_claim(tx, seen, handle):
+                    self._send_receipts(tx, seen, handle, won.previous_holder)
+                return won
+        except sa.exc.OperationalError as error:
+            if not lost_a_deadlock(error):
+                raise
+            return None
 
     def _write_claim(self, tx: sa.Connection, seen: ClaimState, handle: str) -> Claimed | None:
-        write = self._first_claim if seen.holder is None else _TAKE_OVER
         values = {
             "message_id": seen.message,
             "caller": handle,
             "in_room": seen.room,
             "ttl": self._ttl_ms,
+            "seen_holder": seen.holder,
         }
-        times = tx.execute(write, values | {"seen_holder": seen.holder}).first()
-        if times is None:
+        write = self._lock_and_write if self._db.is_mysql else self._write_and_count
+        if (written := write(tx, values)) is None:
+            return None
+        claimed_at, token = written
+        previous = None if seen.holder == handle else seen.holder
+        return Claimed(claimed_at, claimed_at + self._ttl_ms, seen.author, previous, token=token)
+
+    def _write_and_count(self, tx: sa.Connection, values: dict[str, Any]) -> tuple[int, int] | None:
+        """The time and the token of the claim, if it was written."""
+        write = self._first_claim if values["seen_holder"] is None else _TAKE_OVER
+        if (times := tx.execute(write, values).first()) is None:
             return None
         # The claim's row stays locked until commit, so wins are counted in order.
-        token = tx.scalar(_COUNT_WIN, {"message_id": seen.message})
-        previous = None if seen.holder == handle else seen.holder
-        return Claimed(times.claimed_at, times.expires_at, seen.author, previous, token=token)
+        token = tx.execute(_NEXT_TOKEN, {"message_id": values["message_id"]}).scalar_one()
+        return times.claimed_at, token
+
+    def _lock_and_write(self, tx: sa.Connection, values: dict[str, Any]) -> tuple[int, int] | None:
+        """The same on MySQL."""
+        wins, now, is_member = tx.execute(LOCK_MESSAGE, values).one()
+        write = self._first_claim if values["seen_holder"] is None else _TAKE_OVER_AS_OF
+        if not (is_member and tx.execute(write, values | {"now": now}).rowcount):
+            return None
+        tx.execute(COUNT_WIN, {"message_id": values["message_id"]})
+        return now, wins + 1
 
     def _send_receipts(
         self, tx: sa.Connection, seen: ClaimState, winner: str, previous: str | None
@@ -209,24 +243,34 @@ class Claims:
         # A sequence's numbers can commit out of order, and a reader would skip the late one. An
         # inbox's counter stays locked until commit. Locking in sorted order rules out deadlock.
         sizes = tx.execute(self._grow_inbox, [{"handle": h, "size": 1} for h in sorted(kinds)])
+        if self._db.is_mysql:
+            sizes = tx.execute(_SIZES, {"handles": sorted(kinds)})
         win = {"message": seen.message, "winner": winner}
         rows = [{"handle": h, "position": size, "kind": kinds[h], **win} for h, size in sizes]
-        tx.execute(_ADD_RECEIPTS, rows).all()
+        insert_together(tx, receipts, rows)
 
     # SQLAlchemy builds ON CONFLICT for one database at a time, so these cannot be constants.
 
     @cached_property
     def _add_member(self) -> sa.Executable:
-        return self._db.insert(members).on_conflict_do_nothing()
+        return self._db.insert_if_new(members)
 
     @cached_property
     def _first_claim(self) -> sa.Executable:
         # The message id is the primary key, so only one of several racing inserts succeeds.
-        insert = self._db.insert(claims).from_select(claims.c.keys(), _NEW_CLAIM)
-        return insert.on_conflict_do_nothing().returning(claims.c.claimed_at, claims.c.expires_at)
+        insert = self._db.insert_if_new(claims)
+        if self._db.is_mysql:
+            return insert.values(message=_MESSAGE, **NEW_VALUES).execution_options(
+                preserve_rowcount=True
+            )
+        insert = insert.from_select(claims.c.keys(), _NEW_CLAIM)
+        return insert.returning(claims.c.claimed_at, claims.c.expires_at)
 
     @cached_property
     def _grow_inbox(self) -> sa.Executable:
+        if self._db.is_mysql:
+            grown = inboxes.c.size + sa.literal_column("1")
+            return mysql.insert(inboxes).on_duplicate_key_update(size=grown)
         insert = self._db.insert(inboxes)
         return insert.on_conflict_do_update(
             index_elements=["handle"], set_={"size": inboxes.c.size + insert.excluded.size}

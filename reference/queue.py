@@ -27,10 +27,12 @@ _IN_QUEUE = jobs.c.queue == sa.bindparam("in_queue")
 _NOW = CLOCK.scalar_subquery()
 _WHOLE_TTL = _NOW + sa.bindparam("ttl", type_=sa.BigInteger)
 
-# PostgreSQL locks the rows that it returns, and passes over those that another take has locked.
+# A server locks the rows that it returns, and passes over those that another take has locked.
 # SQLAlchemy leaves that clause out on SQLite, where the transaction has the only write lock.
+# If MySQL sorted the queue instead of following this index, it would lock every job in it.
 READY = (
     sa.select(jobs.c.id, jobs.c.job)
+    .with_hint(jobs, "FORCE INDEX (dh_job_order)", "mysql")
     .where(_IN_QUEUE, jobs.c.held_until <= _NOW)
     .order_by(jobs.c.id)
     .limit(sa.bindparam("most", type_=sa.Integer))
@@ -47,8 +49,8 @@ _ATTEMPT = (
     jobs.c.worker == sa.bindparam("caller"),
     jobs.c.receipt == sa.bindparam("given"),
 )
-_ACK = jobs.delete().where(*_ATTEMPT).returning(jobs.c.id)
-_UPDATE = jobs.update().where(*_ATTEMPT).returning(jobs.c.id)
+_ACK = jobs.delete().where(*_ATTEMPT)
+_UPDATE = jobs.update().where(*_ATTEMPT)
 _FAIL = _UPDATE.values(worker=None, receipt=None, held_until=0)
 _EXTEND = _UPDATE.values(held_until=_WHOLE_TTL)
 
@@ -64,7 +66,7 @@ class Queues:
     def put_once(self, queue: str, job: str) -> bool:
         """As `put`, and says whether the job was added."""
         row = {"queue": check_name("queue", queue), "job": check_name("job", job)}
-        return bool(self._db.execute(self._add_job, row))
+        return self._db.write(self._add_job, row)
 
     def take(self, queue: str, worker: str) -> Delivery | None:
         """Begin an attempt at the oldest ready job, if there is one."""
@@ -97,7 +99,7 @@ class Queues:
 
     @cached_property
     def _add_job(self) -> sa.Executable:
-        return self._db.insert(jobs).on_conflict_do_nothing().returning(jobs.c.id)
+        return self._db.insert_if_new(jobs).inline()
 
     def _lock_ready(self, tx: sa.Connection, queue: str, limit: int) -> Sequence[Any]:
         return tx.execute(READY, {"in_queue": queue, "most": limit}).all()
@@ -115,4 +117,4 @@ class Queues:
             "given": check_name("receipt", receipt),
             "ttl": self._ttl_ms,
         }
-        return bool(self._db.execute(write, values))
+        return self._db.write(write, values)

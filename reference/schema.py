@@ -7,23 +7,40 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from ..models.errors import UsageError
 from .database import BUSY_SECONDS, Database, Now
 
 VERSION = 2
 _CREATION_LOCK = int.from_bytes(b"deadheat")
+#: On MySQL a lock's name is the whole server's, and may have 64 characters.
+_CREATION_LOCK_NAME = "LEFT(CONCAT('dh ', DATABASE()), 64)"
 
 metadata = sa.MetaData()
 
 
+class _NameAsBytes(sa.types.UserDefinedType[str]):
+    """MySQL's usual collations ignore case, accents or trailing spaces, and it has no exact one in
+    common with MariaDB. Bytes are compared exactly on every server."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "VARBINARY(1020)"  # 255 characters of up to four bytes
+
+    def result_processor(self, *_: Any, **__: Any) -> Callable[[Any], str | None]:
+        return lambda value: value.decode() if isinstance(value, bytes) else value
+
+
 def _text(name: str, *args: Any, **options: Any) -> sa.Column[str]:
-    return sa.Column(name, sa.Text, *args, **{"nullable": False, **options})
+    kind = sa.Text().with_variant(mysql.LONGTEXT() if name == "body" else _NameAsBytes(), "mysql")
+    return sa.Column(name, kind, *args, **{"nullable": False, **options})
 
 
 def _number(name: str, *args: Any, **options: Any) -> sa.Column[int]:
@@ -109,6 +126,9 @@ jobs = sa.Table(
     sa.Index("dh_job_order", "queue", "id"),
 )
 
+for _table in metadata.tables.values():
+    _table.dialect_kwargs["mysql_engine"] = "InnoDB"
+
 #: The store's time, in epoch milliseconds.
 CLOCK = sa.select(sa.func.coalesce(store.c.test_clock, Now()).label("now"))
 _SETTINGS = sa.select(store.c.version, store.c.test_clock)
@@ -118,7 +138,8 @@ def prepare(db: Database, test_clock: bool) -> None:
     """Create or migrate the tables, and refuse a database that this store would misread."""
     if db.is_sqlite:
         _use_wal(db)
-    version, clock = (_read_settings(db) or _create_tables(db, test_clock))[0]
+    create = _create_tables_on_mysql if db.is_mysql else _create_tables
+    version, clock = (_read_settings(db) or create(db, test_clock))[0]
     if version > VERSION:
         raise UsageError(
             f"The database has schema version {version}, and this deadheat knows versions "
@@ -146,7 +167,7 @@ def _read_settings(db: Database) -> Sequence[Any]:
 
 @contextmanager
 def _changing_the_schema(db: Database) -> Iterator[sa.Connection]:
-    """A transaction that waits for any other of its kind. Both databases can roll DDL back."""
+    """A transaction that waits for any other of its kind. SQLite and PostgreSQL roll DDL back."""
     with db.transaction() as tx:
         if not db.is_sqlite:
             # Even with IF NOT EXISTS, concurrent CREATE TABLEs collide in the system catalogue.
@@ -163,7 +184,28 @@ def _create_tables(db: Database, test_clock: bool) -> Sequence[Any]:
         return tx.execute(_SETTINGS).all()
 
 
+def _create_tables_on_mysql(db: Database, test_clock: bool) -> Sequence[Any]:
+    """Each CREATE commits, so a store that dies here leaves some of the tables. The row of settings
+    comes last, and until it is there, the next store creates what is missing."""
+    with db.engine.connect() as session:
+        if not session.scalar(sa.text(f"SELECT GET_LOCK({_CREATION_LOCK_NAME}, {BUSY_SECONDS})")):
+            raise UsageError("Another store has been creating the tables for a minute. Stop it.")
+        try:
+            for table in metadata.sorted_tables:
+                session.execute(sa.schema.CreateTable(table, if_not_exists=True))
+                for index in table.indexes:
+                    index.create(session, checkfirst=True)
+            if not session.execute(_SETTINGS).all():
+                clock = Now() if test_clock else None
+                session.execute(store.insert().values(version=VERSION, test_clock=clock))
+            return session.execute(_SETTINGS).all()
+        finally:
+            if not session.invalidated:
+                session.execute(sa.text(f"DO RELEASE_LOCK({_CREATION_LOCK_NAME})"))
+
+
 def _migrate(db: Database) -> None:
+    """No database on MySQL is older than version 2."""
     with _changing_the_schema(db) as tx:
         # Read again, since another process may have migrated it while this one waited.
         if tx.scalar(sa.select(store.c.version)) == 1:

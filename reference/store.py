@@ -28,7 +28,7 @@ PROMISES = [
 
 
 class Store(Claims, Transcripts, Queues):
-    """Claims, transcripts and queues on SQLite or PostgreSQL, for many threads and processes.
+    """Claims, transcripts and queues in one SQL database, for many threads and processes.
 
     A claim, or an attempt at a job, lives for `ttl` seconds. With `test_clock`, time stands still
     until `advance` moves it; a database keeps the kind of clock that it was made with. A
@@ -59,8 +59,8 @@ class Store(Claims, Transcripts, Queues):
 
     @property
     def database(self) -> str:
-        """`sqlite` or `postgres`."""
-        return "sqlite" if self._db.is_sqlite else "postgres"
+        """`sqlite`, `postgres` or `mysql`."""
+        return self._db.kind
 
     def close(self) -> None:
         self._db.close()

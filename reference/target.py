@@ -8,6 +8,7 @@ from .store import PROMISES, Store
 
 class Reference(Store):
     databases = ["sqlite", "postgres"]
+    optional_databases = ["mysql"]
     ttl: float = DEFAULT_TTL
     promises = ["exact-clock", "concurrent-setup", *PROMISES]
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from .database import Database
+from .database import Database, insert_together
 from .results import Entry, Message
 from .schema import chats, entries
 from .validation import MAX_DEPTH, NAME_RULE, check_name, is_json, is_name, shape
@@ -27,7 +27,7 @@ class Row(NamedTuple):
     body: str
 
 
-# Well under either database's limit on a statement's parameters.
+# Well under any database's limit on a statement's parameters.
 _IDS_PER_READ = 10_000
 
 # In an UPDATE, SQLAlchemy reserves the columns' names, so the parameters have other names.
@@ -41,16 +41,13 @@ _RESERVE = (
     chats.update()
     .where(chats.c.id == _CHAT)
     .values(next_position=chats.c.next_position + sa.bindparam("slots"))
-    .returning(chats.c.next_position)
 )
-# SQLAlchemy sends several rows as one INSERT only if it has a RETURNING.
-_INSERT = entries.insert().returning(entries.c.position)
+_RESERVE_AND_TELL = _RESERVE.returning(chats.c.next_position)
 _REWRITE = (
     entries.update()
     .where(entries.c.chat == _CHAT, entries.c.id == sa.bindparam("with_id"))
     .where(entries.c.role == sa.bindparam("with_role"))
     .values(body=sa.bindparam("new_body"))
-    .returning(entries.c.id)
 )
 # Both reads start from the chat's row, to tell an empty chat from a missing one in one statement.
 _READ = (
@@ -119,7 +116,7 @@ class Transcripts:
 
     @cached_property
     def _add_chat(self) -> sa.Executable:
-        return self._db.insert(chats).on_conflict_do_nothing()
+        return self._db.insert_if_new(chats)
 
     def _query(self, query: sa.Executable, chat: str) -> Sequence[Any]:
         if rows := self._db.execute(query, {"in_chat": check_name("chat", chat)}):
@@ -156,7 +153,7 @@ class Transcripts:
 
 def write(tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
     """Append the new rows, rewrite the named ones, and return how many were new."""
-    if not tx.execute(_LOCK, {"in_chat": chat}).all():
+    if not (locked := tx.execute(_LOCK, {"in_chat": chat}).all()):
         raise _unknown_chat(chat)
     # This cannot be part of the locking statement, whose snapshot is from before it waited.
     stored = stored_ids(tx, chat, [row.id for row in rows])
@@ -164,8 +161,13 @@ def write(tx: sa.Connection, chat: str, rows: list[Row], finalize_ids: Collectio
         if row.id in stored and row.id in finalize_ids:
             rewrite(tx, chat, row)
     if new := [row for row in rows if row.id not in stored]:
-        end = tx.execute(_RESERVE, {"in_chat": chat, "slots": len(new)}).all()[0].next_position
-        insert(tx, chat, new, first_position=end - len(new))
+        slots = {"in_chat": chat, "slots": len(new)}
+        if tx.dialect.update_returning:
+            first = tx.execute(_RESERVE_AND_TELL, slots).all()[0].next_position - len(new)
+        else:
+            tx.execute(_RESERVE, slots)
+            first = locked[0].next_position
+        insert(tx, chat, new, first)
     return len(new)
 
 
@@ -180,12 +182,12 @@ def insert(tx: sa.Connection, chat: str, rows: list[Row], first_position: int) -
         {"chat": chat, "position": position, **row._asdict()}
         for position, row in enumerate(rows, first_position)
     ]
-    tx.execute(_INSERT, values).all()
+    insert_together(tx, entries, values)
 
 
 def rewrite(connection: sa.Connection, chat: str, row: Row) -> bool:
     values = {"in_chat": chat, "with_id": row.id, "with_role": row.role, "new_body": row.body}
-    return bool(connection.execute(_REWRITE, values).all())
+    return connection.execute(_REWRITE, values).rowcount > 0
 
 
 def _unknown_chat(chat: str) -> ValueError:

@@ -4,28 +4,46 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
 
-from ..models.errors import UsageError
+from ..models.errors import NotInstalled, UsageError
 from .database_source import DatabaseSource
 from .secrets import hide
+from .server_source import SCRATCH_NAME
 
-#: For each kind of database, the module with its `open_databases`, and its servers' URL schemes.
-#: A module is imported only when it is chosen, since a driver is slow to import.
+
+class Kind(NamedTuple):
+    #: It has `open_databases`, and is imported only when chosen, since a driver is slow to import.
+    module: str
+    #: Those of its servers' URLs. Each is also another name for the kind.
+    schemes: tuple[str, ...] = ()
+    #: A driver that comes only with the extra that is named after the kind.
+    optional_driver: str = ""
+
+
 KINDS = {
-    "sqlite": (".sqlite.source", ()),
-    "postgres": (".postgres.source", ("postgres", "postgresql")),
+    "sqlite": Kind(".sqlite.source"),
+    "postgres": Kind(".postgres.source", ("postgres", "postgresql")),
+    "mysql": Kind(".mysql.source", ("mysql", "mariadb"), "pymysql"),
 }
 
 
 def kind_of(choice: str) -> str:
     scheme = choice.split("://")[0].split("+")[0] if "://" in choice else choice
-    for kind, (_, schemes) in KINDS.items():
-        if choice.lower() == kind or scheme.lower() in schemes:
-            return kind
+    for name, kind in KINDS.items():
+        if choice.lower() == name or scheme.lower() in kind.schemes:
+            return name
     raise UsageError(
-        f"Unknown database {hide(choice)!r}. Use sqlite (a scratch file), postgres (a private "
-        "server), or the postgresql://… URL of a server on which to create a scratch database."
+        f"Unknown database {hide(choice)!r}. Use sqlite (a scratch file), postgres or mysql (a "
+        "private server), or the postgresql://… or mysql://… URL of a server on which to create a "
+        "scratch database."
     )
+
+
+def names_a_server(choice: str) -> bool:
+    """Whether it is the name of a kind of which a private server can be started."""
+    return any(choice in kind.schemes for kind in KINDS.values())
 
 
 def open_databases(
@@ -36,8 +54,7 @@ def open_databases(
     `durable` and `connections` apply to databases that deadheat runs itself: whether commits wait
     for the disk, and how many connections the server must accept.
     """
-    module = import_module(KINDS[kind_of(choice)][0], __package__)
-    opened: AbstractContextManager[DatabaseSource] = module.open_databases(
+    opened: AbstractContextManager[DatabaseSource] = _module_of(choice).open_databases(
         choice if "://" in choice else None, durable, connections
     )
     return opened
@@ -45,5 +62,20 @@ def open_databases(
 
 def scratch_url(server: str, name: str) -> str:
     """How to reach a scratch database that another host has made on this server."""
-    url: str = import_module(KINDS[kind_of(server)][0], __package__).scratch_url(server, name)
+    if not SCRATCH_NAME.fullmatch(name):
+        raise UsageError(f"{name!r:.60} is not one of deadheat's scratch databases.")
+    url: str = _module_of(server).scratch_url(server, name)
     return url
+
+
+def _module_of(choice: str) -> ModuleType:
+    kind = KINDS[name := kind_of(choice)]
+    try:
+        return import_module(kind.module, __package__)
+    except ModuleNotFoundError as error:
+        if error.name != kind.optional_driver:
+            raise
+        raise NotInstalled(
+            f"The driver for {name}, {error.name}, is not installed. Install it: "
+            f"pip install 'deadheat[{name}]'"
+        ) from None

@@ -8,8 +8,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-#: The messages of the operating system, PostgreSQL and SQLite.
-_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
+#: The messages of the operating system and of each database.
+_DISK_FULL = re.compile(
+    r"No space left on device|Disk quota exceeded|database or disk is full|Disk (is )?full \("
+)
 _NEARLY_FULL = 2**20
 
 

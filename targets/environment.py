@@ -89,11 +89,12 @@ class Environment(ExitStack):
         kinds = [kind_of(choice) for choice in choices]
         if target.kind == "http":
             return self._examine_service(target, choices, waive, contract)
-        named = self._named_databases(target, choices)
+        profile = self._first_profile(target, choices)
+        named = profile.databases
         if not choices and preferred in named:
             choices = [preferred]
         for kind in kinds:
-            if kind not in named:
+            if kind not in (*named, *profile.optional_databases):
                 raise UsageError(
                     f"{target.name} runs on {' and '.join(named)}, not on {kind}. Drop that --db, "
                     f'or add "{kind}" to its databases.'
@@ -135,7 +136,8 @@ class Environment(ExitStack):
             raise UsageError(f"{target.name} runs on {profile.databases[0]}. Leave out --db.")
         return _inspected(target, declared, waive, contract, [ServiceSource(kind)])
 
-    def _named_databases(self, target: Target, choices: Sequence[str]) -> tuple[str, ...]:
+    def _first_profile(self, target: Target, choices: Sequence[str]) -> Profile:
+        """Enough of it to tell which databases the target names."""
         if target.kind == "python":
             actor = Actor.launch(self.launcher, "setup")
             try:
@@ -149,13 +151,13 @@ class Environment(ExitStack):
                 launcher = self._candidates[target.location] = self.enter_context(Launcher())
             # It imports these while the databases start.
             launcher.preload(shareable(modules))
-            return parse_profile(declared, target.name).databases
+            return parse_profile(declared, target.name)
         # A program says which databases it wants only once it runs, and may connect before that.
         failures: list[UsageError] = []
         for choice in [*choices[:1], "postgres", "sqlite"][: 1 if choices else 2]:
             try:
                 with self.source(choice).scratch() as database:
-                    return parse_profile(self._describe(target, database), target.name).databases
+                    return parse_profile(self._describe(target, database), target.name)
             except (NotInstalled, TargetDied) as error:
                 failures.append(error)
         raise failures[0]

@@ -21,7 +21,7 @@ from ..models.user_code import load_class
 #: Libraries whose import is known to be safe to share.
 _SAFE_TO_SHARE = (
     *("aiosqlite", "asyncio", "asyncpg", "httpx", "openai", "opentelemetry", "psycopg", "psycopg2"),
-    *("psycopg_pool", "pydantic", "sqlalchemy", "sqlite3"),
+    *("psycopg_pool", "pydantic", "pymysql", "sqlalchemy", "sqlite3"),
     *("deadheat.reference", "deadheat.targets"),
 )
 #: With fewer other modules than this, sharing would save less than it costs.

@@ -25,6 +25,7 @@ Stack = list[FrameType]
 _DRIVERS = (
     *("aiopg", "aiosqlite", "asyncpg", "databases", "django.db", "peewee", "pg8000", "playhouse"),
     *("pony", "psycopg", "psycopg2", "psycopg_pool", "sqlalchemy", "sqlmodel", "tortoise"),
+    *("MySQLdb", "aiomysql", "asyncmy", "mariadb", "mysql.connector", "pymysql"),
     "deadheat.targets.sqlite",
 )
 #: These only pass a call on.

@@ -52,7 +52,7 @@ from ..options import whole_number
     "--server-crashes",
     type=whole_number(0),
     default=0,
-    help="Also crash a private PostgreSQL server this many times under contention.",
+    help="Also crash a private server this many times under contention.",
 )
 @options.header
 @options.allow

@@ -14,6 +14,7 @@ from .. import options
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 _CONTRACTS = sorted(path.stem.removesuffix("_store") for path in _TEMPLATES.glob("*/*_store.py"))
+_STARTERS = ("postgres", "sqlite")
 _OWN_MODEL = "own_contract.py"
 _FIRST_EDIT = "It is for {}. First give its requests real values, and seed the rows that they need."
 
@@ -35,7 +36,7 @@ _FIRST_EDIT = "It is for {}. First give its requests real values, and seed the r
     "--db",
     "database",
     type=click.Choice(DATABASES),
-    help="By default postgres. A Python store of a built-in contract is written for both.",
+    help="By default postgres. A Python store of a built-in contract also runs on sqlite.",
 )
 def init(folder: Path, contract: str | None, language: str | None, database: str | None) -> int:
     """Write a race file for the Django, FastAPI, Express or Rails project in DIR.
@@ -54,6 +55,11 @@ def init(folder: Path, contract: str | None, language: str | None, database: str
         _write_all_or_none({file: race_file_for(project, database)})
         _tell(folder, [file], ["deadheat race race.toml"], _FIRST_EDIT.format(project.framework))
         return 0
+    if database not in (None, *_STARTERS):
+        raise UsageError(
+            f"The starters are written for {' and '.join(_STARTERS)}. Leave out --db, change the "
+            f'SQL, and give the store databases = ["{database}"].'
+        )
     contract = contract or _CONTRACTS[0]
     node, python = (os.path.lexists(folder / name) for name in ("package.json", "pyproject.toml"))
     flag = f"{_OWN_MODEL}:Stock" if contract == "own" else contract

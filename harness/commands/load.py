@@ -64,7 +64,7 @@ def _warmup(text: str) -> float:
 )
 @options.waive
 @click.option("--isolate", is_flag=True, help="Give each claimer's store a process of its own.")
-@click.option("--no-fsync", is_flag=True, help="Run the private PostgreSQL without durability.")
+@click.option("--no-fsync", is_flag=True, help="Run the private server without durability.")
 @options.header
 @options.timeout
 @options.out
@@ -211,10 +211,12 @@ def _check_databases(args: SimpleNamespace, inspected: InspectedTarget) -> None:
     if args.expect_workers and private:
         raise UsageError(
             "Workers that are started separately cannot reach a private server. Give the master "
-            "and each worker --db postgresql://…, or use --processes."
+            "and each worker a server's URL with --db, or use --processes."
         )
     if args.no_fsync and not private:
-        raise UsageError("--no-fsync applies only to --db postgres, the private server. Drop it.")
+        raise UsageError(
+            "--no-fsync applies only to a private server, as of --db postgres. Drop it."
+        )
 
 
 def _work(args: SimpleNamespace, target: Target) -> int:

@@ -18,11 +18,22 @@ from .. import options
     multiple=True,
     help="Only the regressions that this engine must catch, and by it alone. Repeatable.",
 )
+@click.option(
+    "--db",
+    help=f"{options.DATABASES}. Only the regressions that run there. By default, each runs on "
+    "SQLite or else on PostgreSQL, and one that only MySQL has runs if it is named.",
+)
 @options.seed
 @options.out
 @options.as_json
 def regressions(
-    names: list[str], only_list: bool, engine: list[str], seed: int, out: Path, as_json: bool
+    names: list[str],
+    only_list: bool,
+    engine: list[str],
+    db: str | None,
+    seed: int,
+    out: Path,
+    as_json: bool,
 ) -> int:
     """Show that each known fault is caught, or each of those named."""
     from ...models import jsontext
@@ -37,10 +48,15 @@ def regressions(
     ]
     if not chosen:
         raise UsageError("None of those regressions is that engine's to catch. See --list.")
-    if not only_list:
-        from ..catalogue import run_catalogue
+    if db or not only_list:
+        from ..catalogue import run_catalogue, runs_on
 
-        return options.deliver(run_catalogue(chosen, engine, seed, out), as_json, out)
+        fitting = [entry for entry in chosen if runs_on(entry, db) or (names and not db)]
+        for entry in (each for each in chosen if names and each not in fitting):
+            raise UsageError(f"{entry.name} does not run on that database. Leave out --db.")
+        chosen = fitting
+    if not only_list:
+        return options.deliver(run_catalogue(chosen, engine, seed, out, db), as_json, out)
     if as_json:
         keys = ("name", "fault", "breaks", "engines")
         listed = [{key: getattr(entry, key) for key in keys} for entry in chosen]

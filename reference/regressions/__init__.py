@@ -100,6 +100,12 @@ _ENTRIES = [
      "A batch takes one transaction per message"),
     ("transcript", "retry-appends-twice", "idempotent", _FAULTS,
      "A write whose reply was lost is tried again under new row ids"),
+    ("transcript", "ids-ignore-case", "no-lost-write", _MODEL,
+     "On MySQL, the usual collation takes two ids that differ only in case for one"),
+    ("claims", "repeatable-read-lost-update", "one-winner", _EXPLORE,
+     "On MySQL, a takeover trusts its snapshot, and REPEATABLE READ lets it overwrite another"),
+    ("claims", "claim-gap-lock-deadlock", "no-leaked-error", _EXPLORE,
+     "On MySQL, two claims each lock the gap where the row would be, and then both insert"),
 ]
 # fmt: on
 

@@ -62,5 +62,5 @@ class TakeInTwoCommits(Reference):
     def _hold(self, tx: sa.Connection, ids: list[int], attempt: dict[str, Any]) -> None:
         super()._hold(tx, ids, attempt | {"ttl": MAX_SECONDS * 1000})
         tx.exec_driver_sql("COMMIT")
-        tx.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
+        tx.exec_driver_sql(self._db.begin)
         super()._hold(tx, ids, attempt)

@@ -11,6 +11,7 @@ from ..results import Message
 from ..schema import chats, entries
 from ..target import Reference
 from ..transcripts import Row, insert, rewrite, stored_ids, write
+from .edited_sql import EditsSql
 
 
 class SnapshotUpsert(Reference):
@@ -69,11 +70,17 @@ class ErrorLeaksPayload(Reference):
             raise ValueError(f"{error}: {[f'{each!r:.200}' for each in messages]}") from None
 
 
-class _PostgresOnly(Reference):
+class IdsIgnoreCase(EditsSql):
+    databases = ["mysql"]
+    right = r"VARBINARY\(1020\)"
+    wrong = "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci"
+
+
+class _OnAServer(Reference):
     databases = ["postgres"]
 
 
-class AllocatorReadThenWrite(_PostgresOnly):
+class AllocatorReadThenWrite(_OnAServer):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         first = self.next_position(chat)
         with self._db.transaction() as tx:
@@ -87,7 +94,7 @@ class AllocatorReadThenWrite(_PostgresOnly):
         return len(new)
 
 
-class TranscriptAsOneBlob(_PostgresOnly):
+class TranscriptAsOneBlob(_OnAServer):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         before = self._encode(chat, [entry.message for entry in self.read(chat)])
         with self._db.transaction() as tx:
@@ -97,7 +104,8 @@ class TranscriptAsOneBlob(_PostgresOnly):
             return write(tx, chat, rows, finalize_ids)
 
 
-class _AppendsInOneStatement(_PostgresOnly):
+class _AppendsInOneStatement(_OnAServer):
+    optional_databases = []
     _append: sa.TextClause
 
     def append_once(self, chat: str, message: Message) -> bool:
@@ -132,7 +140,7 @@ class AppendBurnsSlot(_AppendsInOneStatement):
     """)
 
 
-class LockOrderDeadlock(_PostgresOnly):
+class LockOrderDeadlock(_OnAServer):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         with self._db.transaction() as tx:
             for row in rows:
@@ -141,13 +149,13 @@ class LockOrderDeadlock(_PostgresOnly):
             return write(tx, chat, rows, finalize_ids)
 
 
-class BatchInPieces(_PostgresOnly):
+class BatchInPieces(_OnAServer):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         store = super()._store
         return sum(store(chat, piece, finalize_ids) for piece in [[row] for row in rows] or [[]])
 
 
-class RetryAppendsTwice(_PostgresOnly):
+class RetryAppendsTwice(_OnAServer):
     def _store(self, chat: str, rows: list[Row], finalize_ids: Collection[str]) -> int:
         try:
             return super()._store(chat, rows, finalize_ids)

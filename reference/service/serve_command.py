@@ -43,8 +43,8 @@ def find_signer(secret_file: Path | None) -> Signer | None:
 @click.option(
     "--db",
     default="sqlite",
-    help="A SQLite file, a sqlite:/// or postgresql:// URL, 'postgres' for a throwaway server, or "
-    "'sqlite' for deadheat.db, which is deadheat-test.db with --test-clock.",
+    help="A SQLite file, a sqlite:///, postgresql:// or mysql:// URL, 'postgres' or 'mysql' for a "
+    "throwaway server, or 'sqlite' for deadheat.db, which is deadheat-test.db with --test-clock.",
 )
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs a secret.")
 @click.option("--port", default=DEFAULT_PORT, help="0 picks a free one.")
@@ -76,13 +76,13 @@ def serve(
 def _database_url(name: str, test_clock: bool, stack: ExitStack) -> str:
     from sqlalchemy import URL
 
-    from ...targets.database_kinds import open_databases
+    from ...targets.database_kinds import names_a_server, open_databases
     from ...targets.variables import apply_to_this_process
 
     if "://" in name:
         return name
-    if name in ("postgres", "postgresql"):
-        print("This PostgreSQL server and its data end with the service.", file=sys.stderr)
+    if names_a_server(name):
+        print("This database server and its data end with the service.", file=sys.stderr)
         database = stack.enter_context(stack.enter_context(open_databases(name)).scratch())
         apply_to_this_process(database.environment)
         return database.url

@@ -13,7 +13,7 @@ from ...reports.sqltext import with_values
 _NAME = r'(?:"?\w+"?\.)?"?(\w+)"?'
 _READS = re.compile(rf"\b(?:from|join)\s+(?:only\s+)?{_NAME}")
 _WRITES = re.compile(
-    rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+)?"
+    rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+|ignore\s+)?"
     rf"(?:into\s+|from\s+)?(?:only\s+)?{_NAME}"
 )
 #: A call to a stand-in cannot be taken back, so it counts as a write that is visible at once.
@@ -38,7 +38,8 @@ class Access:
     @cached_property
     def _parts(self) -> tuple[str, str]:
         """Before and after WHERE, with the values in place."""
-        sql = with_values(self.step.sql, self.step.parameters)[0].lower().replace('"', "")
+        sql = with_values(self.step.sql, self.step.parameters)[0].lower()
+        sql = re.sub('["`]', "", sql)
         head, _, where = sql.partition(" where ")
         return head, where.partition(" returning ")[0]
 
@@ -76,7 +77,9 @@ class Access:
 class Call:
     actor: str
     accesses: list[Access] = field(default_factory=list)
+    #: Its last step, and the last that committed.
     end: int = 0
+    committed: int = 0
 
     def reads(self) -> list[Access]:
         return [each for each in self.accesses if not each.verb]
@@ -93,7 +96,8 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
         if step.actor not in current:
             calls.append(current.setdefault(step.actor, Call(step.actor)))
         call, sql = current[step.actor], re.sub(r"'[^']*'", "''", step.sql.lower())
-        if sql.startswith("begin"):
+        sql = sql.replace("`", '"')
+        if sql.startswith(("begin", "start transaction")):
             in_transaction.add(step.actor)
         if outside := _OUTSIDE.match(sql):
             call.accesses.append(Access(number, step, {outside[0]}, "call", number))
@@ -110,8 +114,12 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
             # A read that has waited for a lock sees what the lock's holder wrote.
             call.reads()[-1].moment = number
         if _COMMITS.match(sql):
-            in_transaction.discard(step.actor)
             late = call.writes()[-1:] if "autocommit" in sql else []
+            if not late and step.actor not in in_transaction:
+                # With autocommit off, a transaction begins without a statement that says so.
+                late = [each for each in call.writes() if each.number > call.committed]
+            in_transaction.discard(step.actor)
+            call.committed = number
             for write in (each for each in call.writes() if not each.moment or each in late):
                 write.moment = number
         call.end = number

@@ -7,10 +7,11 @@ reader astray, so where several races could have done the harm, none is named.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...models.result import STALE_READ, Fault, Step
+from ...targets.stepping.statements import Statement
 from .accesses import Access, Call, calls_in
 from .tables import is_bookkeeping
 
@@ -71,30 +72,38 @@ class _Race(NamedTuple):
 
 
 def mark_cause(
-    steps: Sequence[Step], deadlock: bool, fault: Fault | None = None, clues: Clues | None = None
+    steps: Sequence[Step],
+    deadlock: bool,
+    fault: Fault | None = None,
+    clues: Clues | None = None,
+    statements: Sequence[Statement] = (),
 ) -> str:
-    """Sets the steps' marks. Returns the kind of race in words, or "" if that is not certain."""
+    """Sets the steps' marks. Returns the kind of race in words, or "" if that is not certain.
+
+    The `statements` of the steps have the database's own words for it.
+    """
+    texts = _KINDS | {kind: text for each in statements for kind, text in each.causes.items()}
+
+    def sentence(kind: str, **places: object) -> str:
+        return f"Likely cause: {kind}. " + texts[kind].format(**places)
+
     if deadlock:
-        return _sentence("lock order")
+        return sentence(next((each.deadlock for each in statements if each.deadlock), "lock order"))
     if fault is not None:
-        return _after_a_fault(steps, fault)
+        return _after_a_fault(steps, fault, sentence)
     if (race := _harmful(list(_races(calls_in(steps))), clues)) is None:
         return ""
     call, read, other, between = race
     read.step.mark, between.step.mark = STALE_READ, _CAME_BETWEEN
     places = {"a": call.actor, "b": other.actor, "read": read.number, "between": between.number}
-    return _sentence(_kind(*race), **places)
+    return sentence(_kind(*race), **places)
 
 
-def _sentence(kind: str, **places: object) -> str:
-    return f"Likely cause: {kind}. " + _KINDS[kind].format(**places)
-
-
-def _after_a_fault(steps: Sequence[Step], fault: Fault) -> str:
+def _after_a_fault(steps: Sequence[Step], fault: Fault, sentence: Callable[..., str]) -> str:
     if fault.kind == "lose-reply" and not steps[-1].returned.startswith("unknown"):
-        return _sentence("retry after a commit")
+        return sentence("retry after a commit")
     visible = [write.moment for call in calls_in(steps) for write in call.writes() if write.moment]
-    return _sentence("split transaction", commit=min(visible)) if visible else ""
+    return sentence("split transaction", commit=min(visible)) if visible else ""
 
 
 def _races(calls: Sequence[Call]) -> Iterator[_Race]:

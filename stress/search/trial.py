@@ -80,7 +80,8 @@ class Trial(ABC):
         clues = (
             None if departures is None else Clues(harmed, {e.actor: numbers[e] for e in departures})
         )
-        finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault, clues)
+        sent = [entry.statement for entry in self.log if entry.statement is not None]
+        finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault, clues, sent)
         finding.key_steps = key_steps(finding.steps, finding.cause, harmed)
         return finding
 

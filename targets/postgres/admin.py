@@ -11,10 +11,9 @@ from urllib.parse import quote, urlencode
 import psycopg
 from psycopg import sql
 
-from ...models.errors import UsageError
 from ..scratch_database import Database
 from ..secrets import hide
-from ..stores.store import OUT_OF_CONNECTIONS
+from ..server_source import cannot_connect
 from ..variables import UNSET, hidden
 
 #: What libpq and the drivers that imitate it read from the environment, apart from PGTZ, which
@@ -55,11 +54,7 @@ def connect(database: Database, **options: Any) -> psycopg.Connection[Any]:
         connection.execute(_OWN_SETTINGS)
         return connection
     except psycopg.Error as error:
-        reason = hide(" ".join(str(error).split())[:400])
-        remedy = "Check that the server is running, and the URL's host, port, user and password."
-        if OUT_OF_CONNECTIONS.search(reason):
-            remedy = "The target may be leaking connections; close those that a call opens."
-        raise UsageError(f"Cannot connect to PostgreSQL: {reason}. {remedy}") from None
+        raise cannot_connect("PostgreSQL", hide(" ".join(str(error).split())[:400])) from None
 
 
 def parameters_of(connection: psycopg.Connection[Any]) -> dict[str, str]:

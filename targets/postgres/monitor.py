@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import psycopg
 
-from ...models.load import LockWaits
-from ..database_source import Monitor
 from ..scratch_database import Database
+from ..server_source import SamplingMonitor
 from .admin import connect
 
 _DURABILITY = "SELECT current_setting('fsync'), current_setting('synchronous_commit')"
@@ -27,11 +26,11 @@ _WAITING = (
 )
 
 
-class ServerMonitor(Monitor):
+class ServerMonitor(SamplingMonitor):
     def __init__(self, database: Database) -> None:
+        super().__init__(database)
         self._connection = connect(database, tcp_user_timeout=10_000)
         self._settings = self._row(_DURABILITY)
-        self._waiting: list[int] = []
 
     def close(self) -> None:
         self._connection.close()
@@ -47,11 +46,6 @@ class ServerMonitor(Monitor):
         if ask:
             self._row("SELECT 1")
         return not self._connection.closed
-
-    def lock_waits(self) -> LockWaits | None:
-        if not (counts := self._waiting):
-            return None
-        return LockWaits(len(counts), round(sum(counts) / len(counts), 2), max(counts))
 
     def durability(self) -> str:
         if not self._settings:

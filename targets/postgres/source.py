@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import secrets
 import select
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg import sql
@@ -18,65 +15,41 @@ from psycopg.conninfo import conninfo_to_dict
 from ...models.errors import UsageError
 from .. import cores
 from ..database_source import DatabaseSource
-from ..disk import full_folder, tells_of_a_full_disk
+from ..private_server import PrivateServer
 from ..scratch_database import Database
 from ..secrets import hide, remember
-from ..stores.store import OUT_OF_CONNECTIONS
+from ..server_source import SCRATCH_NAME, ServerSource, check_login_in, invalid_url
 from .admin import connect, loopback_environment, parameters_of, set_deadlock_timeout, url_of
 from .database_copy import PostgresCopy
 from .monitor import ServerMonitor
-from .private_server import DURABLE, FAST, PrivateServer, private_server
+from .private_server import DURABLE, FAST, private_server
 from .proxy import PostgresProxy
 from .settings import copy_settings
 from .snapshot import PostgresSnapshot
 from .sql_session import PostgresSqlSession
 from .upstream import open_relay
 
-#: A scratch database's name begins with the name of the run that created it.
-_SCRATCH = re.compile(r"(deadheat_[0-9a-f]{16})_[0-9a-f]{8}")
 _CREATE = sql.SQL("CREATE DATABASE {} TEMPLATE {}")
 _DEADLOCK_MS = 20
-#: `await_room` waits until a database has fewer sessions than this.
-_MANY_SESSIONS = 50
 
 
-def _backend_pids(database: Database) -> list[int]:
-    with connect(database) as admin:
-        others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
-        return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
-
-
-class PostgresSource(DatabaseSource):
-    kind = "postgres"
+class PostgresSource(ServerSource):
+    kind, title = "postgres", "PostgreSQL"
     interceptor = PostgresProxy
-    steps_shared_connections = True
     snapshot = PostgresSnapshot
     sql_session = PostgresSqlSession
     copy = PostgresCopy
     monitor = ServerMonitor
-    faults = ("cut", "lose-reply", "kill")
     error_attributes = ("sqlstate", "pgcode")
 
     def __init__(self, url: str, private: PrivateServer | None = None) -> None:
-        self.private, self.is_ours = private, private is not None
-        self._run_name = f"deadheat_{secrets.token_hex(8)}"
-        self._outage: str | None = None
+        super().__init__(private)
         url = "postgresql://" + url.split("://", 1)[1]
-        if "@" in url:
-            # The password must be hidden even if the URL turns out not to be valid.
-            written = url[len("postgresql://") :].rpartition("@")[0].partition(":")[2]
-            remember(written)
-            remember(unquote(written))
         try:
-            # An unescaped @ or / in a password would move part of it to where errors quote it.
-            if url.partition("?")[0].count("@") > 1 or re.match(r"\w+://[^@]*/[^?]*@", url):
-                raise psycopg.ProgrammingError
+            check_login_in(url)
             self._parts = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-        except (psycopg.Error, UnicodeError):
-            raise UsageError(
-                "The database URL is not valid. Write it as postgresql://USER:PASSWORD@HOST:PORT/"
-                "DATABASE, with any of @ / : % ? in the password percent-encoded."
-            ) from None
+        except (psycopg.Error, ValueError):
+            raise invalid_url("postgresql") from None
         remember(self._parts.get("password"))
         remember(self._parts.get("sslpassword"))
         self._url = url
@@ -115,7 +88,7 @@ class PostgresSource(DatabaseSource):
 
     @contextmanager
     def scratch(self, template: str | None = None) -> Iterator[Database]:
-        name = f"{self._run_name}_{secrets.token_hex(4)}"
+        name = self._new_name()
         with connect(self._given, application_name=self._run_name) as admin:
             self._create(admin, name, template)
         try:
@@ -145,35 +118,17 @@ class PostgresSource(DatabaseSource):
         # Class 42 is "syntax error or access rule violation".
         return self.error_code(error).startswith("42")
 
-    def crash(self) -> Callable[[], None]:
-        assert self.private is not None
-        self.private.stop()
-        return self.private.start
-
     def prepare_for_contention(self, database: Database) -> None:
         set_deadlock_timeout(database, _DEADLOCK_MS)
 
     def keep_on(self, core: int, database: Database) -> None:
-        for pid in _backend_pids(database) if self.is_ours else ():
+        for pid in self._sessions_of(database) if self.is_ours else ():
             cores.keep_on(core, pid)
 
-    def await_room(self, database: Database, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        while time.monotonic() < deadline:
-            with suppress(UsageError):
-                if len(_backend_pids(database)) < _MANY_SESSIONS:
-                    return
-            time.sleep(0.05)
-
-    def outage(self, error: str | None = None) -> str | None:
-        what = self._outage = self._outage or self._why_session_ended() or self._why_refusing(error)
-        log = self.private.last_lines() if what and self.private else ""
-        if tells_of_a_full_disk(f"{error} {log}"):
-            return full_folder(self.private.place) if self.private else "The server's disk is full."
-        return what and (
-            f"The PostgreSQL server stopped or restarted, through no fault of the target ({what}). "
-            + (f"The end of its log:\n{log}" if self.private else "Its own log will say why.")
-        )
+    def _sessions_of(self, database: Database) -> list[int]:
+        with connect(database) as admin:
+            others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+            return [pid for (pid,) in admin.execute(f"{others} AND pid <> pg_backend_pid()")]
 
     def _why_session_ended(self) -> str | None:
         """A crash of any backend ends all sessions, and makes our idle one's socket readable."""
@@ -184,17 +139,9 @@ class PostgresSource(DatabaseSource):
             return hide(str(error).partition("\n")[0])
         return None
 
-    def _why_refusing(self, error: str | None) -> str | None:
-        """Try to connect, since a server that is shutting down refuses only new sessions."""
-        if error is None:
-            return None
-        try:
-            # While race() runs, the variables that the first connection had are hidden.
-            connect(self._database(""), **self._parameters).close()
-        except UsageError as refusal:
-            if not OUT_OF_CONNECTIONS.search(str(refusal)):
-                return str(refusal).partition(". Check")[0]
-        return None
+    def _connect_once(self) -> None:
+        # While race() runs, the variables that the first connection had are hidden.
+        connect(self._database(""), **self._parameters).close()
 
     def _create(self, admin: psycopg.Connection[Any], name: str, template: str | None) -> None:
         try:
@@ -229,7 +176,7 @@ class PostgresSource(DatabaseSource):
         if self._idle_session.closed:
             live.discard(self._run_name)
         for (name,) in names:
-            if (match := _SCRATCH.fullmatch(name)) and match[1] not in live:
+            if (match := SCRATCH_NAME.fullmatch(name)) and match[1] not in live:
                 with suppress(psycopg.Error):
                     _drop(admin, name)
 
@@ -268,6 +215,4 @@ def _open_private(durable: bool, connections: int | None) -> Iterator[DatabaseSo
 
 
 def scratch_url(server: str, name: str) -> str:
-    if not _SCRATCH.fullmatch(name):
-        raise UsageError(f"{name!r:.60} is not one of deadheat's scratch databases.")
     return url_of(**{"user": "", **PostgresSource(server)._parts, "dbname": name})

@@ -116,13 +116,15 @@ class ProxiedConnection:
         if self._client is None:
             return
         if session.to_server:
-            if self._server is None:
-                self._server = self._connect()
-                self._server.setblocking(False)
-                self._poller.readers[self._server.fileno()] = self._read_server
-            self._send(self._server, session.to_server)
+            self._send(self._server or self._open_server(), session.to_server)
         if session.to_client and not (self.drops_replies or self.delays_replies):
             self._send(self._client, session.to_client)
+
+    def _open_server(self) -> socket.socket:
+        self._server = self._connect()
+        self._server.setblocking(False)
+        self._poller.readers[self._server.fileno()] = self._read_server
+        return self._server
 
     def _send(self, sock: socket.socket, buffer: bytearray) -> None:
         try:

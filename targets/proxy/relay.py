@@ -16,17 +16,24 @@ from ...models.errors import UsageError
 from .connection import MOST_BYTES, WOULD_BLOCK
 from .wire_session import WireError
 
+#: It is shown all that a client sends after its login, and raises WireError to cut the client off.
+Watcher = Callable[[bytes], object]
 
-def start_relay(log_in: Callable[[socket.socket], socket.socket]) -> int:
+
+def start_relay(
+    log_in: Callable[[socket.socket], socket.socket],
+    new_watcher: Callable[[], Watcher] = lambda: len,
+) -> int:
     """Returns the port, which lasts as long as this process. `log_in` checks which database a
-    client names, and returns its connection to the server."""
+    client names, and returns its connection to the server. A watcher is needed where a session
+    can reach other databases than that one."""
     listener = socket.create_server(("127.0.0.1", 0))
 
     def relay(client: socket.socket) -> None:
         with client, suppress(OSError, UsageError, WireError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with log_in(client) as server:
-                _copy_both_ways(client, server)
+                _copy_both_ways(client, server, new_watcher())
 
     def accept() -> None:
         while True:
@@ -37,7 +44,7 @@ def start_relay(log_in: Callable[[socket.socket], socket.socket]) -> int:
     return int(listener.getsockname()[1])
 
 
-def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
+def _copy_both_ways(client: socket.socket, server: socket.socket, watch: Watcher) -> None:
     """Neither side is waited for, or a client that sends while it is sent to would be stuck."""
     unsent, is_open = {client: bytearray(), server: bytearray()}, True
     for each in unsent:
@@ -50,7 +57,10 @@ def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
         for one, other in ((client, server), (server, client)):
             with suppress(*WOULD_BLOCK):
                 while is_open:
-                    unsent[other] += (data := one.recv(MOST_BYTES))
+                    data = one.recv(MOST_BYTES)
+                    if one is client:
+                        watch(data)
+                    unsent[other] += data
                     is_open = bool(data)
             with suppress(*WOULD_BLOCK):
                 if unsent[other]:

@@ -12,7 +12,7 @@ from ..stepping.stepped_actor import SteppedActor
 #: The commit of an autocommit statement, which is a step of its own.
 AUTOCOMMIT = ParsedSql("(autocommit)", "end", False)
 _TIMEOUT = (
-    "A lock_timeout or statement_timeout ran out behind an actor that the explorer was slowing "
+    "A timeout on a lock or a statement ran out behind an actor that the explorer was slowing "
     "down. A call that gave up for that was not blamed."
 )
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from ...models.result import Step
 from ..credentials import is_credential, kind_of
@@ -116,6 +116,10 @@ class ParsedSql(NamedTuple):
 class Statement:
     """One step's statement, from being held until its answer."""
 
+    #: By kind of race, its cause and remedy in this database's terms, where the usual ones in
+    #: `stress/findings/cause.py` do not fit or lack that kind.
+    causes: ClassVar[Mapping[str, str]] = {}
+
     sql: str
     parsed: ParsedSql
     #: Its parameters: as text, or as bytes that a subclass decodes in `parameters`.
@@ -130,8 +134,10 @@ class Statement:
     #: The rows that the store fetched, if the database gives no count. Only a report needs them.
     fetched: int | None = None
     error: str | None = None
-    #: Whether that error is a `lock_timeout` or a `statement_timeout` that ran out.
+    #: Whether a timeout on a lock or on the statement ran out.
     timed_out: bool = False
+    #: For the victim of a deadlock: which of `causes` it was, if the database has told.
+    deadlock: str = ""
     #: A hash of the rows that came back.
     digest: int = field(default=0, repr=False)
     #: The server's id for the session that it came on, where there is a server.

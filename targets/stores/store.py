@@ -16,7 +16,8 @@ Answer = tuple[Any, Error | None]
 #: Some drivers quote a whole statement before its values, and those are searched for content.
 MOST_ERROR_TEXT = 100_000
 OUT_OF_CONNECTIONS = re.compile(
-    "too many (clients already|connections for)|connection slots are reserved"
+    "too many (clients already|connections for)|connection slots are reserved|Too many connections"
+    "|max_user_connections"
 )
 
 

@@ -55,8 +55,8 @@ def race(
 
     `setup` and each function take a database URL, and may be async. `check(url)` or
     `check(url, results)` judges each schedule; without one, the results and the tables must be
-    those of some serial order. `db` is `postgres` (a private server), `sqlite`, or the URL of a
-    server. `schedule` is played first, and `reset` is called before every schedule.
+    those of some serial order. `db` is `postgres` or `mysql` (a private server), `sqlite`, or the
+    URL of a server. `schedule` is played first, and `reset` is called before every schedule.
 
     With `faults`, connections are also cut and replies to commits lost, and one function is enough.
     A finding is written to `out` or under `.deadheat`, with a file that `replay` plays first.
@@ -100,7 +100,9 @@ def race(
         if reset is not None:
             _must_take(reset, "reset")
         if not isinstance(db, str):
-            raise UsageError("db must be 'postgres', 'sqlite' or a postgresql://… URL, as a str.")
+            raise UsageError(
+                "db must be 'postgres', 'mysql', 'sqlite' or a server's URL, as a str."
+            )
         for name, number in (("preemptions", preemptions), ("seed", seed)):
             if type(number) is not int or number < 0:
                 raise UsageError(f"{name} must be a whole number, not {number!r}.")

@@ -39,7 +39,8 @@ TERMS = Terms(
 )
 _MOST_STEPS_WATCHED = 100
 _DEAD_CONNECTION = re.compile(
-    "connection (is|was|already) (closed|lost)|closed the connection", re.IGNORECASE
+    "connection (is|was|already) (closed|lost)|closed the connection|lost connection|gone away",
+    re.IGNORECASE,
 )
 #: What asyncio raises when a connection, a lock or a queue is used from a second loop.
 _OTHER_LOOP = re.compile("(attached|bound) to a different (event )?loop")

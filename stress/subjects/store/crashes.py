@@ -1,4 +1,4 @@
-"""Crashing a durable PostgreSQL server under contention, and checking what it acknowledged."""
+"""Crashing a durable server under contention, and checking what it acknowledged."""
 
 from __future__ import annotations
 
