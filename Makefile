@@ -15,7 +15,7 @@ check: $(VENV)/.installed
 	"$(BIN)/deadheat" check $(ARGS)
 
 test: $(VENV)/.installed
-	@.ci/install postgresql chromium nodejs npm g++ libsqlite3-dev
+	@.ci/install postgresql mariadb-server chromium nodejs npm g++ libsqlite3-dev
 	"$(BIN)/pytest" -n auto --dist worksteal $(ARGS)
 
 # mypy must see the checkout under the import name, so it gets a link in a folder of its own.

@@ -9,6 +9,7 @@ BENCHMARKS = (
     "checker",
     "unknown_outcomes",
     "explorer",
+    "servers",
     "large_tables",
     "sqlite_programs",
     "service",

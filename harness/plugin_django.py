@@ -27,7 +27,7 @@ from ..stress.subjects.functions.subject import Framework
 #: for all threads, where Django otherwise gives each its own connection.
 _SERVER_OPTIONS = (
     *("ssl", "gss", "channel_binding", "service", "passfile", "host", "port"),
-    *("user", "password", "dbname", "pool"),
+    *("user", "password", "dbname", "pool", "passwd", "db", "database", "unix_socket"),
 )
 
 
@@ -42,8 +42,10 @@ class Django(Framework, ExitStack):
                 "The test is inside a transaction, so the functions could not see its rows. Call "
                 "race() outside atomic(), in a test with @pytest.mark.django_db(transaction=True)."
             )
-        if own.vendor not in ("postgresql", "sqlite"):
-            raise UsageError(f"race() needs Django on PostgreSQL or SQLite, not on {own.vendor}.")
+        if own.vendor not in _SERVER_OF:
+            raise UsageError(
+                f"race() needs Django on PostgreSQL, MySQL or SQLite, not on {own.vendor}."
+            )
         self.template = str(own.settings_dict["NAME"])
         #: The default database and its mirrors.
         self._settings = {
@@ -55,7 +57,7 @@ class Django(Framework, ExitStack):
         self._others: set[str] = set()
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
-            self.server = own.vendor if own.vendor == "sqlite" else _server_url(own)
+            self.server = _SERVER_OF[own.vendor](own)
             # PostgreSQL copies a database only while nobody is connected to it.
             own.close()
             getattr(own, "close_pool", lambda: None)()
@@ -118,7 +120,7 @@ async def _awaited(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-def _server_url(connection: Any) -> str:
+def _postgres_url(connection: Any) -> str:
     """Of the `postgres` database, from which Django too creates its test database."""
     connection.ensure_connection()
     info, options = connection.connection.info, connection.settings_dict["OPTIONS"]
@@ -126,6 +128,30 @@ def _server_url(connection: Any) -> str:
     parts |= {key: getattr(info, key) for key in ("host", "port", "user", "password")}
     query = urlencode({key: value for key, value in parts.items() if value}, quote_via=quote)
     return f"postgresql:///postgres?{query}"
+
+
+def _mysql_url(connection: Any) -> str:
+    given = connection.get_connection_params()
+    files = {f"ssl_{key}": path for key, path in (given.get("ssl") or {}).items()}
+    options = {key: files[key] for key in ("ssl_ca", "ssl_cert", "ssl_key") if key in files}
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT USER(), @@socket")
+        account, servers_socket = cursor.fetchone()
+    # To the C library, `localhost` means the server's socket.
+    if (host := given.get("host", "localhost")) == "localhost":
+        options["unix_socket"] = given.get("unix_socket") or servers_socket
+    login = (account.rpartition("@")[0], given.get("password", ""))
+    address = f"{f'[{host}]' if ':' in host else host}:{given.get('port', 3306)}"
+    query = urlencode({key: value for key, value in options.items() if value}, quote_via=quote)
+    return f"mysql://{':'.join(quote(each, safe='') for each in login)}@{address}/?{query}"
+
+
+#: By Django's name for a database, what gives a value of `db` for the server of a connection.
+_SERVER_OF: dict[str, Callable[[Any], str]] = {
+    "sqlite": lambda connection: "sqlite",
+    "postgresql": _postgres_url,
+    "mysql": _mysql_url,
+}
 
 
 def _settings_for(url: str, original: dict[str, Any]) -> dict[str, Any]:

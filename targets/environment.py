@@ -90,11 +90,11 @@ class Environment(ExitStack):
         if target.kind == "http":
             return self._examine_service(target, choices, waive, contract)
         profile = self._first_profile(target, choices)
-        named = profile.databases
-        if not choices and preferred in named:
+        named, possible = profile.databases, (*profile.databases, *profile.optional_databases)
+        if not choices and preferred in possible:
             choices = [preferred]
         for kind in kinds:
-            if kind not in (*named, *profile.optional_databases):
+            if kind not in possible:
                 raise UsageError(
                     f"{target.name} runs on {' and '.join(named)}, not on {kind}. Drop that --db, "
                     f'or add "{kind}" to its databases.'

@@ -60,6 +60,29 @@ def postgres_url(postgres_server):
         yield database.url
 
 
+@pytest.fixture(scope="session")
+def mysql():
+    """MariaDB, or the server in DEADHEAT_MYSQL_BIN."""
+    need("MariaDB or MySQL")
+
+
+@pytest.fixture(scope="session")
+def mysql_server(mysql):
+    with open_databases("mysql") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql_server_url(mysql_server):
+    return mysql_server.private.url
+
+
+@pytest.fixture
+def mysql_url(mysql_server):
+    with mysql_server.scratch() as database:
+        yield database.url
+
+
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'store.db'}"

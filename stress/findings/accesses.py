@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -88,7 +88,7 @@ class Call:
         return [each for each in self.accesses if each.verb]
 
 
-def calls_in(steps: Sequence[Step]) -> list[Call]:
+def calls_in(steps: Sequence[Step], implicit_commits: Collection[int] = ()) -> list[Call]:
     calls: list[Call] = []
     current: dict[str, Call] = {}
     in_transaction: set[str] = set()
@@ -113,8 +113,8 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
         elif sql == "(goes on)" and call.reads() and call.reads()[-1].moment == call.end:
             # A read that has waited for a lock sees what the lock's holder wrote.
             call.reads()[-1].moment = number
-        if _COMMITS.match(sql):
-            late = call.writes()[-1:] if "autocommit" in sql else []
+        if _COMMITS.match(sql) or number in implicit_commits:
+            late = call.writes()[-1:] if "(autocommit)" in sql else []
             if not late and step.actor not in in_transaction:
                 # With autocommit off, a transaction begins without a statement that says so.
                 late = [each for each in call.writes() if each.number > call.committed]

@@ -76,22 +76,24 @@ def mark_cause(
     deadlock: bool,
     fault: Fault | None = None,
     clues: Clues | None = None,
-    statements: Sequence[Statement] = (),
+    statements: Mapping[int, Statement] = {},
 ) -> str:
     """Sets the steps' marks. Returns the kind of race in words, or "" if that is not certain.
 
-    The `statements` of the steps have the database's own words for it.
+    The steps' `statements`, by their numbers, have what the database has told of them.
     """
-    texts = _KINDS | {kind: text for each in statements for kind, text in each.causes.items()}
+    sent = statements.values()
+    calls = calls_in(steps, {number for number, it in statements.items() if it.commits_implicitly})
+    texts = _KINDS | {kind: text for each in sent for kind, text in each.causes.items()}
 
     def sentence(kind: str, **places: object) -> str:
         return f"Likely cause: {kind}. " + texts[kind].format(**places)
 
     if deadlock:
-        return sentence(next((each.deadlock for each in statements if each.deadlock), "lock order"))
+        return sentence(next((each.deadlock for each in sent if each.deadlock), "lock order"))
     if fault is not None:
-        return _after_a_fault(steps, fault, sentence)
-    if (race := _harmful(list(_races(calls_in(steps))), clues)) is None:
+        return _after_a_fault(steps, calls, fault, sentence)
+    if (race := _harmful(list(_races(calls)), clues)) is None:
         return ""
     call, read, other, between = race
     read.step.mark, between.step.mark = STALE_READ, _CAME_BETWEEN
@@ -99,10 +101,12 @@ def mark_cause(
     return sentence(_kind(*race), **places)
 
 
-def _after_a_fault(steps: Sequence[Step], fault: Fault, sentence: Callable[..., str]) -> str:
+def _after_a_fault(
+    steps: Sequence[Step], calls: Sequence[Call], fault: Fault, sentence: Callable[..., str]
+) -> str:
     if fault.kind == "lose-reply" and not steps[-1].returned.startswith("unknown"):
         return sentence("retry after a commit")
-    visible = [write.moment for call in calls_in(steps) for write in call.writes() if write.moment]
+    visible = [write.moment for call in calls for write in call.writes() if write.moment]
     return sentence("split transaction", commit=min(visible)) if visible else ""
 
 

@@ -80,7 +80,7 @@ class Trial(ABC):
         clues = (
             None if departures is None else Clues(harmed, {e.actor: numbers[e] for e in departures})
         )
-        sent = [entry.statement for entry in self.log if entry.statement is not None]
+        sent = {numbers[entry]: entry.statement for entry in self.log if entry.statement}
         finding.cause = mark_cause(finding.steps, bool(self.cycle), self.fault, clues, sent)
         finding.key_steps = key_steps(finding.steps, finding.cause, harmed)
         return finding

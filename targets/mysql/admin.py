@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -14,6 +15,7 @@ from ..scratch_database import Database
 from ..secrets import hide
 from ..server_source import cannot_connect
 from ..variables import UNSET
+from . import wire
 from .address import Address
 
 #: Runs a statement and returns its rows. Any driver's connection can be made into one.
@@ -32,6 +34,7 @@ SET SESSION wait_timeout = 2000000, sql_select_limit = 18446744073709551615, sql
     completion_type = 0 /*M! , max_statement_time = 0 */
     /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */
 """
+_LONGEST_GREETING = 1024
 _LOST = (CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST, 0)
 
 
@@ -42,23 +45,26 @@ class Admin:
         """With `scripts`, one text may hold several statements."""
         self.address = address = Address.of(database.url)
         try:
-            if database.environment or address.is_on("ssl_disabled"):
-                options["ssl_disabled"] = True
-            elif address.requires_tls:
+            server = address.open_socket()
+            offers_tls = _offers_tls(server.recv(_LONGEST_GREETING, socket.MSG_PEEK))
+            # PyMySQL could choose by itself, but would first load all of the system's certificates.
+            if address.requires_tls or (offers_tls and not address.is_on("ssl_disabled")):
                 options["ssl"] = address.tls_context()
             self._connection: Any = pymysql.connect(
                 user=address.user,
                 password=address.password.encode(),
                 host=address.host,
-                port=address.port,
-                unix_socket=address.options.get("unix_socket"),
                 database=address.name or None,
                 autocommit=True,
                 init_command=_OWN_SETTINGS,
                 client_flag=CLIENT.MULTI_STATEMENTS * scripts,
                 max_allowed_packet=1 << 30,
+                ssl_disabled="ssl" not in options,
+                defer_connect=True,
                 **options,
             )
+            server.settimeout(None)
+            self._connection.connect(server)
         # PyMySQL raises a RuntimeError if the login needs a package that is not installed.
         except (pymysql.MySQLError, OSError, RuntimeError) as error:
             raise cannot_connect("MySQL", message_of(error)) from None
@@ -109,6 +115,13 @@ class Admin:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _offers_tls(greeting: bytes) -> bool:
+    """Raises OSError for what no MySQL server sends first."""
+    if greeting[4:5] not in (wire.GREETING, bytes([wire.ERROR])):
+        raise ConnectionError("what answers there is not a MySQL server")
+    return bool(wire.integer(greeting, greeting.find(0, 4) + 14, 2) & wire.TLS)
 
 
 def quoted(name: str) -> str:

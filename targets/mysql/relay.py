@@ -47,7 +47,7 @@ def open_relay(database: Database, may_log_in_to: Callable[[str], bool]) -> Data
 
         def watch(data: bytes) -> None:
             for body, number in packets.feed(data):
-                for name in others.named_by(body, login) if number == 1 and body else ():
+                for name in others.named_by(body, login) if wire.is_command(body, number) else ():
                     check(name)
 
         return watch

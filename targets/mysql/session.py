@@ -116,8 +116,7 @@ class MysqlSession(WireSession):
     def from_client(self, data: bytes) -> None:
         self.last_used = time.monotonic()
         for body, number in self._client.feed(data):
-            # A command is the first packet of its exchange.
-            if number == 1 and body and not self.awaits_rows:
+            if wire.is_command(body, number) and not self.awaits_rows:
                 self._check_databases(body)
                 self._queue.append((body, number))
                 continue
@@ -197,6 +196,9 @@ class MysqlSession(WireSession):
         if self.running is not None:
             # It may be the one that took the turn as it was prepared.
             self.running.commits = commits
+            self.running.commits_implicitly = (
+                commits and self.in_block and not reading.parsed.is_commit
+            )
         request.texts.popleft()
         request.latest, self._reading = len(request.packets), reading
         if executes:

@@ -47,7 +47,7 @@ SHOW GLOBAL STATUS WHERE value <> '0' AND variable_name
 _CHANGES_THE_SERVER = re.compile(
     r"(create|alter|drop|rename) (or replace )?(user|role|server|tablespace)\b"
     r"|alter (database|schema)\b|(grant|revoke|install|uninstall)\b"
-    r"|set (password|.*\b(global|persist(_only)?))\b"
+    r"|set (password|.*?\b(global|persist(_only)?))\b"
 )
 
 

@@ -11,6 +11,8 @@ from ..stepping.statements import LONGEST_VALUE, value_text
 #: The first byte of a command.
 QUIT, INIT_DB, QUERY, FIELD_LIST, PING, CHANGE_USER = 1, 2, 3, 4, 14, 17
 PREPARE, EXECUTE, LONG_DATA, CLOSE, SET_OPTION, FETCH, RESET = 22, 23, 24, 25, 27, 28, 31
+#: The first byte of a connection, which is the version of the protocol.
+GREETING = b"\x0a"
 #: The first byte of an answer.
 OK, LOCAL_FILE, EOF, ERROR = 0, 0xFB, 0xFE, 0xFF
 #: What the two sides agree on as a client logs in.
@@ -54,6 +56,11 @@ class Packets:
             packets += (len(piece) | self.number << 24).to_bytes(4, "little") + piece
             self.number = (self.number + 1) % 256
         return packets
+
+
+def is_command(body: bytes, number: int) -> bool:
+    """For what `Packets.feed` gives of a client's packet. A command begins its exchange."""
+    return bool(body) and number == (1 + len(body) // FULL) % 256
 
 
 def command(kind: int, argument: bytes = b"") -> bytes:

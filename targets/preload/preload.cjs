@@ -11,8 +11,8 @@ let depth = 0;
 
 /** These send SQL for their callers, so the line to change is never in them. */
 const DRIVERS = new RegExp(
-  "^(pg(-[a-z-]+)?|postgres|better-sqlite3|sequelize(-pool)?|retry-as-promised|knex|tarn|" +
-    "drizzle-orm|kysely|typeorm|objection|lodash|bluebird|@(prisma|mikro-orm|sequelize))/",
+  "^(pg(-[a-z-]+)?|postgres|mysql2|better-sqlite3|sequelize(-pool)?|retry-as-promised|knex|" +
+    "tarn|drizzle-orm|kysely|typeorm|objection|lodash|bluebird|@(prisma|mikro-orm|sequelize))/",
 );
 /** These call a request's handler, so what lies beyond them is no caller of it. */
 const SERVERS = /^(express|router|koa(-compose)?|fastify|hono|h3|@(hapi|hono|koa|nestjs))\//;
@@ -174,6 +174,31 @@ function isTraced() {
   return traced;
 }
 
+/** A pool's callback, which is to run as if its caller at `from` had called it. */
+function onBehalfOf(from, callback) {
+  return (...args) => {
+    const before = waiter;
+    waiter = from;
+    try {
+      return callback(...args);
+    } finally {
+      waiter = before;
+    }
+  };
+}
+
+function watchMysql2(file, { prototype }) {
+  if (!/\/mysql2\/lib\/(base\/)?(connection|pool)\.js$/.test(file)) return;
+  wrap(prototype, "addCommand", ({ threadId: session }, [{ sql }], run) => {
+    if (session && sql && isTraced()) write(() => ({ session, sql, source: source(origin()) }));
+    return run();
+  });
+  wrap(prototype, "getConnection", (_, args, run) => {
+    if (typeof args[0] === "function" && isTraced()) args[0] = onBehalfOf(origin(), args[0]);
+    return run();
+  });
+}
+
 function watchPg(file, { prototype }) {
   if (file.endsWith("/pg/lib/client.js")) {
     wrap(prototype, "query", (client, [query], run) => {
@@ -190,15 +215,7 @@ function watchPg(file, { prototype }) {
       const from = origin();
       pool.connect = (callback) => {
         delete pool.connect;
-        return pool.connect((...args) => {
-          const before = waiter;
-          waiter = from;
-          try {
-            return callback(...args);
-          } finally {
-            waiter = before;
-          }
-        });
+        return pool.connect(onBehalfOf(from, callback));
       };
       try {
         return run();
@@ -229,7 +246,10 @@ if (log && process.versions.bun) {
   require("node:diagnostics_channel").subscribe?.("net.server.socket", isTraced);
   wrap(require("node:module").prototype, "load", (module, [file], run) => {
     const loaded = run();
-    if (typeof module.exports === "function") watchPg(String(file), module.exports);
+    if (typeof module.exports === "function") {
+      watchPg(String(file), module.exports);
+      watchMysql2(String(file), module.exports);
+    }
     return loaded;
   });
   // better-sqlite3 is known by its addon, however the package was imported or bundled.

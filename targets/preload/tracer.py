@@ -61,7 +61,8 @@ def _sends(line: Line, sql: str) -> bool:
 
 
 def _bare(sql: str) -> str:
-    return sql.strip("; \t\r\n")
+    """The proxy may have put the standard's escape for a quote in place of MySQL's."""
+    return sql.strip("; \t\r\n").replace("\\'", "''")
 
 
 def _fills(sql: str, template: str) -> bool:

@@ -126,6 +126,8 @@ class Statement:
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
     commits: bool = False
+    #: Whether it commits the open transaction without saying so, as DDL does on MySQL.
+    commits_implicitly: bool = False
     #: Whether a transaction was still open after it.
     left_open: bool = False
     #: Set by the database when the statement has been answered.

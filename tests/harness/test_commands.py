@@ -53,7 +53,7 @@ def test_a_bad_target_exits_2(deadheat, tmp_path, source, words):
         (["store"], ["not a target"]),
         (["regression:role-drif"], ["Did you mean role-drift?"]),
         (["--waive", "one-winer"], ["Did you mean one-winner?"]),
-        (["--db", "mysql://u:hunter2@host/db"], ["Unknown database", "u:***@"]),
+        (["--db", "oracle://u:hunter2@host/db"], ["Unknown database", "u:***@"]),
         (["--actors", "1"], ["--actors"]),
         (["exec:no-such-program", "--db", "sqlite"], ["Cannot run no-such-program"]),
         ([f"{STORES}/postgres_claims.py:Leases", "--db", "sqlite"], ["runs on postgres"]),
@@ -253,7 +253,7 @@ def test_regressions_are_all_caught(deadheat, postgres):
     done = deadheat("regressions", "--seed", 1, "--json")
     caught = {each["name"]: each["violated"] for each in done.json["regressions"]}
     assert len(caught) == 33
-    assert [name for name, entry in CATALOGUE.items() if entry.breaks not in caught[name]] == []
+    assert [name for name in caught if CATALOGUE[name].breaks not in caught[name]] == []
     assert done.code == 0
 
 

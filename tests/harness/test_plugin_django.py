@@ -108,15 +108,21 @@ def test_a_second_database(race):
 }
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
 def test_plain_orm_code_and_the_test_client(kind, tmp_path, request):
     default = other = {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}
-    if kind == "postgres":
-        server = urlsplit(request.getfixturevalue("server_url"))
-        default = {"ENGINE": "django.db.backends.postgresql", "NAME": "shop"}
+    if kind != "sqlite":
+        fixture, engine = (
+            ("mysql_server_url", kind) if kind == "mysql" else ("server_url", "postgresql")
+        )
+        server = urlsplit(request.getfixturevalue(fixture))
+        default = {"ENGINE": f"django.db.backends.{engine}", "NAME": "shop"}
+        default |= {"OPTIONS": {"ssl_disabled": True}} if kind == "mysql" else {}
         default |= {"HOST": server.hostname, "PORT": server.port}
         default |= {"USER": server.username, "PASSWORD": server.password}
     settings = f"""
+import pymysql
+pymysql.install_as_MySQLdb()
 SECRET_KEY, INSTALLED_APPS, ROOT_URLCONF = "test", ["shop"], "shop.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATABASES = {{"default": {default}, "other": {other | {"NAME": "other.db"}}}}

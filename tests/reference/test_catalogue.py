@@ -18,7 +18,7 @@ def test_the_catalogue_and_the_client_load_without_sqlalchemy():
 
 
 def test_every_entry_names_a_store_and_an_invariant():
-    assert len(CATALOGUE) == 33
+    assert len(CATALOGUE) == 36
     for entry in CATALOGUE.values():
         assert issubclass(pkgutil.resolve_name(entry.location), Reference)
         assert entry.breaks in INVARIANTS

@@ -242,7 +242,7 @@ def test_bad_usage_of_serve(command, tmp_path):
             (["--port", taken.getsockname()[1]], "another --port"),
             (["--port", 70_000], "another --port"),
             (["--ttl", 0], "--ttl must be"),
-            (["--db", "mysql://me:hunter2@127.0.0.1/db"], "postgresql://"),
+            (["--db", "oracle://me:hunter2@127.0.0.1/db"], "postgresql://"),
             (["--db", tmp_path], "Cannot open the database"),
             (["--secret-file", tmp_path / "hunter2"], "--secret-file"),
         ]:

@@ -142,7 +142,7 @@ def test_bad_urls_get_a_remedy_and_show_no_password(tmp_path, postgres_url):
     (tmp_path / "notes").write_text("not a database " * 20)
     missing = sa.make_url(postgres_url).set(database="missing", password="hunter2")
     for url in (
-        "mysql://me:hunter2@localhost/db",
+        "oracle://me:hunter2@localhost/db",
         "hunter2",
         "sqlite://",
         f"sqlite:///{tmp_path}/no/folder.db",

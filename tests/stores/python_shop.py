@@ -96,6 +96,23 @@ def crash():
         db.commit()
 
 
+def pymysql():
+    from urllib.parse import urlsplit
+
+    import pymysql
+
+    at = urlsplit(URL)
+    login = {"user": at.username, "password": at.password, "database": at.path[1:]}
+    with pymysql.connect(host=at.hostname, port=at.port, ssl_disabled=True, **login) as db:
+        cursor = db.cursor()
+        cursor.execute(READ + os.environ.get("LOCK", ""))  # pymysql read
+        values = cursor.fetchone()[0] + 1, "it's"
+        cursor.execute(
+            "update coupon set uses = %s where id = 1 and %s > ''", values
+        )  # pymysql write
+        db.commit()
+
+
 def stamp():
     import psycopg
 

@@ -8,7 +8,8 @@ from functools import partial
 from unittest import mock
 
 import psycopg
-from racing import script
+import pymysql
+from racing import connect_to_mysql, script
 
 from deadheat.stress import race
 from deadheat.stress.search import exploration
@@ -51,6 +52,21 @@ SCHEMAS = {
             select n into got from a; raise 'no'; exception when others then return got; end $$""",
         "create function try() returns bool language sql as 'select pg_try_advisory_xact_lock(1)'",
     ],
+    # MySQL ignores a REFERENCES that stands beside its column, and defers no key.
+    "mysql": [
+        *TABLES[:6],
+        "create table child (parent int, who text,"
+        " foreign key (parent) references parent (id) on delete cascade)",
+        "create table late (parent int, foreign key (parent) references parent (id))",
+        *TABLES[8:],
+        "create table stamped (who text, at timestamp(6) default now(6))",
+        "create table `Odd-name` (n int)",
+        "create table plain (n int) engine = MyISAM",
+        """create trigger t after update on b for each row
+            if new.n % 2 = 0 then update a set n = n + 10; end if""",
+        """create function bump() returns int deterministic modifies sql data
+            begin update a set n = n * 3; return 1; end""",
+    ],
 }
 #: By topic, statements that bear on each other. WHO stands for the program's name.
 TOPICS = {
@@ -91,7 +107,20 @@ POSTGRES_TOPICS = {
         'select count(*) from "Odd$name"',
     ],
 }
+MYSQL_TOPICS = {
+    "functions": ["select bump()", "select n from a", "update b set n = n + 1"],
+    "named locks": ["select get_lock('x', 0)", "select release_lock('x')", "select n from a"],
+    "gaps": [
+        "select id from parent where id = 7 for update",
+        "insert into parent values (5)",
+        "delete from parent where id > 2",
+        "select n from b for update skip locked",
+    ],
+    "no transactions": ["insert into plain values (1)", "select count(*) from plain"],
+    "the clock": POSTGRES_TOPICS["the clock"],
+}
 BEGINS = {
+    "mysql": ["begin", "set autocommit = 0", "start transaction with consistent snapshot"],
     "sqlite": ["begin", "begin immediate"],
     "postgres": ["begin"] * 4
     + [f"begin isolation level {level}" for level in ("repeatable read", "serializable")],
@@ -99,7 +128,7 @@ BEGINS = {
 
 
 def topics_of(kind):
-    return TOPICS | (POSTGRES_TOPICS if kind == "postgres" else {})
+    return TOPICS | {"postgres": POSTGRES_TOPICS, "mysql": MYSQL_TOPICS}.get(kind, {})
 
 
 def programs(kind, topic, seed):
@@ -124,6 +153,8 @@ def programs(kind, topic, seed):
 
 
 def _connect(url):
+    if url.startswith("mysql"):
+        return connect_to_mysql(url)
     if not url.startswith("sqlite"):
         return psycopg.connect(url, autocommit=True)
     db = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
@@ -136,8 +167,11 @@ def _run(statements, url):
     with closing(_connect(url)) as db:
         for sql in statements:
             try:
-                cursor = db.execute(sql)
+                cursor = db.cursor()
+                cursor.execute(sql)
                 results.append(cursor.fetchall() if cursor.description else cursor.rowcount)
+            except pymysql.MySQLError as error:
+                results.append("40P01" if error.args[0] == 1213 else error.args[0])
             except (psycopg.Error, sqlite3.Error) as error:
                 results.append(getattr(error, "sqlstate", None) or str(error))
     return results
@@ -147,7 +181,7 @@ def search(kind, db, pair, reduce):
     """The turns and the outcome of each schedule that is played. An outcome is the results, and the
     rows in the order in which they are stored."""
     looks = [f"select * from {it}" for it in ("a", "b", "log", "parent", "child", "late", "new")]
-    looks += ["select who from stamped order by at"] * (kind == "postgres")
+    looks += ["select who from stamped order by at"] * (kind != "sqlite")
     seen, played, play = [], [], Exploration._played
 
     def check(url, results):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from deadheat.targets.mysql.private_server import find_binaries as find_mysql
 from deadheat.targets.postgres.private_server import find_binaries
 
 _LEFT_OUT = "Left out for want of "
@@ -17,6 +18,8 @@ _LEFT_OUT = "Left out for want of "
 def _find(program):
     if program == "PostgreSQL":
         return find_binaries()
+    if program == "MariaDB or MySQL":
+        return find_mysql()
     if program == "Node.js":
         return shutil.which("npm") and shutil.which("node")
     if program == "a C compiler with SQLite":
@@ -26,7 +29,7 @@ def _find(program):
 
 
 def need(program):
-    """Where PostgreSQL, Node.js, Chromium or a C compiler with SQLite is."""
+    """Where PostgreSQL, MariaDB or MySQL, Node.js, Chromium or a C compiler with SQLite is."""
     if found := _find(program):
         return found
     if os.environ.get("CI"):

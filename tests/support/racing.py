@@ -1,9 +1,19 @@
-"""Functions for race() that run on either database."""
+"""Functions for race() that run on any database."""
 
 import sqlite3
 from contextlib import closing, contextmanager
+from urllib.parse import unquote, urlsplit
 
 import psycopg
+import pymysql
+
+
+def connect_to_mysql(url, **options):
+    parts = urlsplit(url)
+    login = {"user": parts.username, "password": unquote(parts.password).encode()}
+    address = {"host": parts.hostname, "port": parts.port, "database": parts.path[1:] or None}
+    # Loading the system's certificates for TLS would take longer than a whole schedule.
+    return pymysql.connect(**{"autocommit": True, "ssl_disabled": True} | login | address | options)
 
 
 @contextmanager
@@ -13,14 +23,17 @@ def session(url):
         db = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
         db.execute("pragma foreign_keys = on")
         words = {"%s": "?", "serial": "integer"}
+    elif url.startswith("mysql"):
+        db, words = connect_to_mysql(url), {}
     else:
         db, words = psycopg.connect(url, autocommit=True), {}
 
     def run(sql, *values):
         for theirs, ours in words.items():
             sql = sql.replace(theirs, ours)
-        cursor = db.execute(sql, values) if values else db.execute(sql)
-        return cursor.fetchall() if cursor.description else []
+        cursor = db.cursor()
+        cursor.execute(sql, *[values] * bool(values))
+        return list(cursor.fetchall()) if cursor.description else []
 
     with closing(db):
         yield run

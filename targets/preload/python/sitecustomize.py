@@ -104,7 +104,7 @@ def _sends(session: int, sql: Any, connection: Any = None) -> None:
     """`session` is the server's id for the connection, by which the proxy knows it too."""
     if hasattr(sql, "as_string"):
         sql = sql.as_string(connection)
-    text = sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql)
+    text = sql.decode(errors="replace") if isinstance(sql, (bytes, bytearray)) else str(sql)
     _write(session=session, sql=text, frames=_frames())
 
 
@@ -130,6 +130,19 @@ def _watch_asyncpg(module: Any) -> None:
     _before(module.Connection, f"{runs} prepare", send)
     prepared = module.prepared_stmt.PreparedStatement
     _before(prepared, runs, lambda each, *_, **__: send(each._connection, each.get_query()))
+
+
+def _watch_mysql(connection: type) -> None:
+    """PyMySQL, mysqlclient and aiomysql. A cursor fills in the values, and then calls `query`."""
+
+    def send(each: Any, sql: Any, *_: Any, **__: Any) -> None:
+        _sends(each.thread_id(), sql)
+
+    # mysqlclient inherits some of these from a class that is written in C.
+    for owner in connection.__mro__[:-1]:
+        _before(owner, "query" * (owner is connection), send)
+        for name in ("begin", "commit", "rollback"):
+            _before(owner, name, partial(send, sql=name.upper()))
 
 
 def _rows(count: int) -> str:
@@ -267,6 +280,9 @@ _WATCHERS: dict[str, Callable[[Any], None]] = {
     ),
     "psycopg2.extensions": lambda it: _watch_psycopg([it.cursor], [it.connection]),
     "asyncpg": _watch_asyncpg,
+    "pymysql.connections": lambda it: _watch_mysql(it.Connection),
+    "MySQLdb.connections": lambda it: _watch_mysql(it.Connection),
+    "aiomysql.connection": lambda it: _watch_mysql(it.Connection),
     "sqlite3.dbapi2": _watch_sqlite,
     "aiosqlite.core": lambda it: _replace(it.Connection, "_execute", _to_aiosqlites_thread),
     "asgiref.sync": lambda it: _replace(it.SyncToAsync, "__call__", _to_asgirefs_thread),

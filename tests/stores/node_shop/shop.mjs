@@ -66,6 +66,26 @@ const drivers = {
       await pool.query("insert into coupon values (2, 0)"); // crash write
     };
   },
+  async mysql2() {
+    const pool = (await import("mysql2/promise")).createPool(url);
+    const read = `select uses from coupon where id = ?${process.env.LOCK ?? ""}`;
+    return async () => {
+      const db = await pool.getConnection();
+      await db.beginTransaction();
+      const [[{ uses }]] = await db.execute(read, [1]); // mysql2 read
+      await db.query("update coupon set uses = ? where id = 1", [uses + 1]); // mysql2 write
+      await db.commit();
+      db.release();
+    };
+  },
+  async mysql2_pool() {
+    const pool = (await import("mysql2/promise")).createPool({ uri: url, connectionLimit: 1 });
+    const write = "update coupon set uses = ? where id = 1 and ? > '' and ? is null";
+    return async () => {
+      const [[{ uses }]] = await pool.query("select uses from coupon"); // mysql2_pool read
+      await pool.execute(write, [uses + 1, "é", null]); // mysql2_pool write
+    };
+  },
   async sqlite() {
     const { createRequire } = await import("node:module");
     const Database = createRequire(import.meta.url)(process.env.BETTER_SQLITE);

@@ -254,7 +254,7 @@ def test_a_cut_or_erratic_search_is_inconclusive():
         ((counter, increment, lambda: 0), {}, "calls it as f.url."),
         ((script("create tabel"), increment, increment), {}, "setup raised OperationalError"),
         ((None, increment, increment), {}, "nobody to race.*no such table"),
-        ((counter, increment, increment), {"db": "mysql://u:hunter2@h/d"}, r"u:\*\*\*@"),
+        ((counter, increment, increment), {"db": "oracle://u:hunter2@h/d"}, r"u:\*\*\*@"),
         ((counter, increment, increment), {"schedule": "abc"}, "letters a, b"),
         ((counter, increment, increment), {"preemptions": -1}, "whole number"),
         ((counter, increment, increment), {"check": lambda a, b, c: 0}, "check takes"),
