@@ -133,7 +133,9 @@ def _postgres_url(connection: Any) -> str:
 def _mysql_url(connection: Any) -> str:
     given = connection.get_connection_params()
     files = {f"ssl_{key}": path for key, path in (given.get("ssl") or {}).items()}
-    options = {key: files[key] for key in ("ssl_ca", "ssl_cert", "ssl_key") if key in files}
+    options: dict[str, Any] = {
+        key: files[key] for key in ("ssl_ca", "ssl_cert", "ssl_key") if key in files
+    }
     with connection.cursor() as cursor:
         cursor.execute("SELECT USER(), @@socket")
         account, servers_socket = cursor.fetchone()
@@ -167,5 +169,9 @@ def _settings_for(url: str, original: dict[str, Any]) -> dict[str, Any]:
         "PASSWORD": unquote(parts.password or ""),
         "HOST": parts.hostname,
         "PORT": parts.port,
-        "OPTIONS": {k: v for k, v in options.items() if not k.startswith(_SERVER_OPTIONS)},
+        "OPTIONS": {
+            k: v
+            for k, v in options.items()
+            if k == "ssl_disabled" or not k.startswith(_SERVER_OPTIONS)
+        },
     }

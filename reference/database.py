@@ -94,7 +94,7 @@ class Database:
 
     def write(self, statement: sa.Executable, values: Mapping[str, Any]) -> bool:
         """The same, for an INSERT, UPDATE or DELETE. Says whether it had any row to write."""
-        return self._alone(statement, values, lambda result: result.rowcount > 0)
+        return self._alone(statement, values, lambda result: bool(result.rowcount > 0))
 
     def add(self, insert: sa.Insert, row: Mapping[str, Any]) -> int:
         """The same, for one new row. Returns the id that it was given."""

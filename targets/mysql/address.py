@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ...models.errors import UsageError
@@ -44,6 +45,8 @@ class Address:
                 f"The database URL has the option {option!r:.40}, which deadheat does not know. "
                 f"It takes {', '.join(_OPTIONS)}."
             )
+        for option in (each for each in _FILES if not Path(options.get(each) or ".").exists()):
+            raise UsageError(f"The URL's {option}, {options[option]!r:.200}, is not a file.")
         return cls(user, password, parts.hostname or "localhost", port, name, options)
 
     @property

@@ -50,7 +50,7 @@ class Admin:
             # PyMySQL could choose by itself, but would first load all of the system's certificates.
             if address.requires_tls or (offers_tls and not address.is_on("ssl_disabled")):
                 options["ssl"] = address.tls_context()
-            self._connection: Any = pymysql.connect(
+            connection: Any = pymysql.connect(
                 user=address.user,
                 password=address.password.encode(),
                 host=address.host,
@@ -64,11 +64,12 @@ class Admin:
                 **options,
             )
             server.settimeout(None)
-            self._connection.connect(server)
+            connection.connect(server)
         # PyMySQL raises a RuntimeError if the login needs a package that is not installed.
         except (pymysql.MySQLError, OSError, RuntimeError) as error:
             raise cannot_connect("MySQL", message_of(error)) from None
-        self.pid: int = self._connection.thread_id()
+        self._connection = connection
+        self.pid: int = connection.thread_id()
         self.is_mariadb = "MariaDB" in self._connection.get_server_info()
 
     def ask(self, sql: str, *values: object) -> Sequence[Any]:

@@ -69,7 +69,7 @@ def _server_in(folder: Path) -> Path:
 def _flavour(folder: Path) -> str | None:
     """`MariaDB` or `MySQL`, if the folder has a server that is new enough."""
     with suppress(OSError, subprocess.SubprocessError):
-        command = [_server_in(folder), "--no-defaults", "--version"]
+        command = [str(_server_in(folder)), "--no-defaults", "--version"]
         said = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
         flavour, oldest = ("MariaDB", (10, 6)) if "MariaDB" in said else ("MySQL", (8, 0))
         version = re.search(r"Ver (\d+)\.(\d+)", said)

@@ -106,10 +106,8 @@ def pymysql():
     with pymysql.connect(host=at.hostname, port=at.port, ssl_disabled=True, **login) as db:
         cursor = db.cursor()
         cursor.execute(READ + os.environ.get("LOCK", ""))  # pymysql read
-        values = cursor.fetchone()[0] + 1, "it's"
-        cursor.execute(
-            "update coupon set uses = %s where id = 1 and %s > ''", values
-        )  # pymysql write
+        write = "update coupon set uses = %s where id = 1 and %s > ''"
+        cursor.execute(write, [cursor.fetchone()[0] + 1, "it's"])  # pymysql write
         db.commit()
 
 
