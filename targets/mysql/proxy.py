@@ -34,7 +34,7 @@ class MysqlProxy(Proxy):
         super().__init__(state)
         self._admin = self.enter_context(Admin(state.database))
         self._waits = self.enter_context(closing(Waits(state.database)))
-        self._waits.check_privilege(self._admin)
+        self._waits.check_privileges(self._admin)
         self._inspector = Inspector(state, self._admin)
         self._footprints = Footprints(self._inspector)
         self._upstream = Upstream(state.database, self._admin)
@@ -64,8 +64,8 @@ class MysqlProxy(Proxy):
         if (wait := self._waits.of(pid)) is None:
             return set()
         waiter = next(each for each in self._sessions if each.pid == pid)
-        if wait.on == "row" and (holders := self._waits.holders_of_row(pid)):
-            return holders
+        if wait.holders:
+            return set(wait.holders)
         if wait.on == "name" and (name := _lock_name(waiter)) is not None:
             # A session that has just been given the lock shows as waiting until its thread runs.
             return {self._waits.holder_of_name(name) or pid} - {pid}

@@ -1,7 +1,9 @@
 """Asking the server who waits for a lock, and why a deadlock came about.
 
-`information_schema.innodb_trx` is cached, and would miss a wait that has just begun. InnoDB's own
-status is not. Waits for a table's definition and for a lock with a name show in the process list.
+`information_schema.innodb_trx` is cached, and would miss a wait that has just begun. On MariaDB,
+InnoDB's own status has every wait for a row. MySQL's leaves out the transactions that have only
+read, so there the Performance Schema is asked. Waits for a table's definition and for a lock with a
+name show in the process list.
 """
 
 from __future__ import annotations
@@ -21,23 +23,24 @@ _SESSION = r"^(?:MySQL|MariaDB) thread id (\d+),"
 _ROW_WAIT = re.compile(
     rf"^LOCK WAIT .*\n{_SESSION}(?s:.*?)^(?:RECORD LOCKS|TABLE LOCK) .*?table `.*?`\.`(.*?)`", re.M
 )
+_TRANSACTION = re.compile(rf"(\d+),(?s:.*?){_SESSION}", re.M)
 _SHARED_AND_HELD = re.compile(r"^RECORD LOCKS .* lock mode S(?!.* waiting$)", re.M)
 _TABLE_WAIT = re.compile(r"Waiting for (?!query cache)(.* lock|table flush)$")
 _NAME_WAIT = "User lock"
-#: MariaDB has no such table.
-_HOLDERS = """
-SELECT holder.processlist_id FROM performance_schema.data_lock_waits
+_WAITS_ON_MYSQL = """
+SELECT waiter.processlist_id, blocking_engine_transaction_id, holder.processlist_id
+FROM performance_schema.data_lock_waits
 JOIN performance_schema.threads waiter ON waiter.thread_id = requesting_thread_id
-JOIN performance_schema.threads holder ON holder.thread_id = blocking_thread_id
-WHERE waiter.processlist_id = %s
+LEFT JOIN performance_schema.threads holder ON holder.thread_id = blocking_thread_id
 """
 
 
 class Wait(NamedTuple):
     #: `row` also stands for a gap, and `table` for any metadata lock.
     on: Literal["row", "table", "name"]
-    #: For a row, its table in lower case.
+    #: For a row, MariaDB tells its table, in lower case, and MySQL the sessions in the way.
     table: str = ""
+    holders: frozenset[int] = frozenset()
 
 
 class Deadlock(NamedTuple):
@@ -51,7 +54,6 @@ class Waits:
     def __init__(self, database: Database) -> None:
         # The server cuts the statements that it shows, even in the middle of a character.
         self.admin = Admin(database, use_unicode=False)
-        self._lists_holders = not self.admin.is_mariadb
 
     def close(self) -> None:
         self.admin.close()
@@ -62,15 +64,6 @@ class Waits:
 
     def of(self, pid: int) -> Wait | None:
         return self._in_innodb().get(pid) or self._outside_innodb().get(pid)
-
-    def holders_of_row(self, pid: int) -> set[int]:
-        """Those that the session waits for. Empty if the server does not tell."""
-        if self._lists_holders:
-            try:
-                return {holder for (holder,) in self.admin.ask(_HOLDERS, pid)} - {None}
-            except pymysql.MySQLError:
-                self._lists_holders = False
-        return set()
 
     def holder_of_name(self, name: str) -> int | None:
         with suppress(pymysql.MySQLError):
@@ -88,20 +81,41 @@ class Waits:
             return Deadlock(sessions, SHARED_LOCKS)
         return Deadlock(sessions, GAP_LOCK if "insert intention waiting" in text else "lock order")
 
-    def check_privilege(self, user: Admin) -> None:
+    def check_privileges(self, user: Admin) -> None:
+        grant = "PROCESS ON *.*"
         try:
             self._status()
+            grant = "SELECT ON performance_schema.*"
+            self._in_innodb()
         except pymysql.MySQLError:
             raise UsageError(
                 f"The user {user.address.user} may not see who waits for a lock, which deadheat "
                 "must know to step statements. Have an administrator grant that: "
-                f"GRANT PROCESS ON *.* TO {user.account()};"
+                f"GRANT {grant} TO {user.account()};"
             ) from None
+        if not (self.admin.is_mariadb or self.admin.ask("SELECT @@performance_schema")[0][0]):
+            raise UsageError(
+                "This MySQL cannot tell who waits for a lock, which deadheat must know to step "
+                "statements. Start it with performance_schema = ON."
+            )
+
+    def _transactions(self) -> list[str]:
+        listed = self._status().partition("LIST OF TRANSACTIONS FOR EACH SESSION")[2]
+        return listed.split("\n---TRANSACTION ")
 
     def _in_innodb(self) -> dict[int, Wait]:
-        listed = self._status().partition("LIST OF TRANSACTIONS FOR EACH SESSION")[2]
-        waits = filter(None, map(_ROW_WAIT.search, listed.split("\n---TRANSACTION ")))
-        return {int(it[1]): Wait("row", it[2].replace("``", "`").lower()) for it in waits}
+        if self.admin.is_mariadb:
+            found = filter(None, map(_ROW_WAIT.search, self._transactions()))
+            return {int(it[1]): Wait("row", it[2].replace("``", "`").lower()) for it in found}
+        waits = self.admin.ask(_WAITS_ON_MYSQL)
+        # The lock on a row that was just inserted is written down by the first to meet it, and is
+        # listed under that one's thread. The status tells whose transaction it is.
+        writers = filter(None, map(_TRANSACTION.match, self._transactions() if waits else ()))
+        sessions = {int(each[1]): int(each[2]) for each in writers}
+        holders: dict[int, set[int]] = {}
+        for waiter, transaction, thread in waits:
+            holders.setdefault(waiter, set()).add(sessions.get(transaction, thread) or 0)
+        return {pid: Wait("row", holders=frozenset(by)) for pid, by in holders.items()}
 
     def _outside_innodb(self) -> dict[int, Wait]:
         states = {row[0]: _text(row[6] or b"") for row in self.admin.ask("SHOW PROCESSLIST")}

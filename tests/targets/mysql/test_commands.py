@@ -47,11 +47,13 @@ def test_the_reference_passes(deadheat, db):
     """The whole check takes two minutes, so the engines that race get some of the scenarios."""
     flags = ["--db", db, "--seed=1", "--json", "--waive=concurrent-setup"]
     assert deadheat("check", *flags, "--engine=model").code == 0
-    done = deadheat("check", *flags, "--actors=2", "--scenario=expired", "--preemptions=1")
+    done = deadheat("check", *flags, "--actors=2", "--scenario=h2, expired", "--preemptions=1")
     assert done.code == 0, done.out
     runs = {run["engine"]: run for run in done.json["runs"] if run["contract"] == "claims"}
-    assert runs["explore"]["schedules"] and runs["faults"]["schedules"]
-    assert runs["contend"]["overlapped"] and runs["explore"]["database"] == "mysql"
+    assert runs["explore"]["schedules"] and runs["explore"]["database"] == "mysql"
+    assert runs["contend"]["overlapped"]
+    done = deadheat("check", *flags, "--engine=faults", "--scenario=h1, expired, retried")
+    assert done.code == 0 and done.json["runs"][0]["schedules"], done.out
 
 
 def test_its_own_regressions_are_caught_and_replayed(deadheat, db):

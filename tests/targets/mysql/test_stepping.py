@@ -155,6 +155,7 @@ def test_turning_autocommit_on_commits(db):
     [
         (["begin", "select n from counter for update"], ["commit"]),
         (["begin", "update gate set n = n + 1"], ["commit"]),
+        (["begin", "insert into gate values (7) on duplicate key update n = 7"], ["commit"]),
         (["select get_lock('gate', 60)"], ["select release_lock('gate')"]),
         (["do get_lock(concat('ga', 'te'), 60)"], []),
         (["lock tables counter write"], ["unlock tables"]),
@@ -169,7 +170,7 @@ def test_each_kind_of_lock_is_waited_for(db, take, free):
             for sql in free:
                 run(sql)
 
-    setup = script(*COUNTER, "create table gate (n int)", "insert into gate values (0)")
+    setup = script(*COUNTER, "create table gate (n int primary key)", "insert into gate values (0)")
     # A wait that was not seen would last until the timeout, and be a finding.
     assert race(setup, add, add, add, check=lambda url: count(url) == 3, db=db, preemptions=1)
 

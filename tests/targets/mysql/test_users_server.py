@@ -54,6 +54,7 @@ def server(mysql):
                 *(f"create user {user} identified by '{PASSWORD}' require ssl" for user in users),
                 r"grant all on `deadheat\_%`.* to app@'%', blind@'%'",
                 "grant process on *.* to app@'%'",
+                "grant select on performance_schema.* to app@'%'",
                 "create database shop",
                 "grant all on shop.* to app@'%'",
                 "create table shop.precious select 1 as n",
