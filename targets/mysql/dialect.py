@@ -28,11 +28,13 @@ _COMPOUND = re.compile(
     r"(procedure|function|trigger|event|package)\b"
     r"|begin (?!work$)|(if|case|loop|while|repeat|for|declare)\b|\w+ ?:(?!=)"
 )
+#: In a SET, this changes a setting of the whole server.
+SETS_GLOBALLY = r"\b(global|persist(_only)?)(?= transaction\b|[ .][\w$\"?.]+ ?:?=)"
 #: Drivers send these on connecting, or now and then. They touch only their own session.
 _SESSION_ONLY = re.compile(
     r"use\b.*|(deallocate|drop) prepare .*|get (current )?diagnostics .*|"
     r"show (session |local |global )?(variables|warnings|errors|count|collation|char|engines).*|"
-    r"set\b(?! ?(password|default role|statement)\b)(?!.*\b(select|global|persist(_only)?)\b).*|"
+    rf"set\b(?! ?(password|default role|statement)\b)(?!.*(\bselect\b|{SETS_GLOBALLY})).*|"
     r"(select|do)\b(?!.*\b(from(?! dual\b)|value for)\b).*|"
 )
 _SESSION_FUNCTIONS = re.compile(
@@ -50,6 +52,9 @@ _COMMIT_FIRST = ("lock table", "grant", "revoke", "analyze table", "optimize", "
 _CLOCK = re.compile(
     r"\b(now|sysdate|curdate|curtime|uuid\w*) ?\(|\bunix_timestamp ?\( ?\)"
     r"|\b((current|utc)_(date|time|timestamp)|localtime(stamp)?)\b"
+)
+_PART_OF_A_NAME = re.compile(
+    r"'[^'\\]*'|\d+|\s+|[,)]|(concat(_ws)?|database|left|lower|md5|sha[12]?)\(", re.IGNORECASE
 )
 #: These look at, take or free a lock that has a name, and that outlasts its transaction.
 NAMED_LOCKS = frozenset(
@@ -160,6 +165,30 @@ def with_standard_quotes(sql: str, backslashes: bool = True) -> str:
 
 
 def without_comments(sql: str, backslashes: bool = True) -> str:
-    """With names as they are written, and a `?` for each string in single quotes."""
-    kept = {"blank": " ", "text": "?"}
-    return _TOKENS[backslashes].sub(lambda it: kept.get(it.lastgroup or "", it[0]), sql)
+    """With names as they are written, and a `?` for each string that cannot be a name."""
+
+    def kept(token: re.Match[str]) -> str:
+        is_prose = token.lastgroup == "double" and not re.fullmatch(r'"[\w$-]+"', token[0])
+        if is_prose or token.lastgroup == "text":
+            return "?"
+        return " " if token.lastgroup == "blank" else token[0]
+
+    return _TOKENS[backslashes].sub(kept, sql)
+
+
+def lock_name_in(sql: str) -> str | None:
+    """The first argument of its one GET_LOCK, if any session would make the same name of that.
+
+    It is `?` for the statement's first parameter.
+    """
+    before, *calls = re.split(r"(?i)\bget_lock\s*\(", sql)
+    if len(calls) != 1 or "?" in before:
+        return None
+    if re.match(r"\s*\?\s*,", calls[0]):
+        return "?"
+    at = depth = 0
+    while part := _PART_OF_A_NAME.match(calls[0], at):
+        if part[0] == "," and not depth:
+            return calls[0][:at]
+        at, depth = part.end(), depth + (part[0][-1] == "(") - (part[0] == ")")
+    return None

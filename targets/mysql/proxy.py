@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 import socket
 from collections.abc import Collection, Iterator
 from contextlib import closing
@@ -26,7 +25,6 @@ from .waits import Wait, Waits
 
 #: The errors of a deadlock, in InnoDB or on a table's definition, and of MySQL's on named locks.
 _DEADLOCKS = ("1213:", "3058:")
-_LOCK_NAME = re.compile(r"^[^?]*?\bget_lock\s*\(\s*(?:'([^'\\]*)'|\?)\s*,", re.I | re.S)
 
 
 class MysqlProxy(Proxy):
@@ -66,9 +64,10 @@ class MysqlProxy(Proxy):
         waiter = next(each for each in self._sessions if each.pid == pid)
         if wait.holders:
             return set(wait.holders)
-        if wait.on == "name" and (name := _lock_name(waiter)) is not None:
+        asked = waiter.running if wait.on == "name" else None
+        if asked and (holders := self._waits.holders_of_name(asked)) is not None:
             # A session that has just been given the lock shows as waiting until its thread runs.
-            return {self._waits.holder_of_name(name) or pid} - {pid}
+            return holders - {pid}
         others = [each for each in self._sessions if each is not waiter]
         ranks = {each.pid: self._likelihood(each, waiter, wait) for each in others}
         best = max(ranks.values(), default=0)
@@ -153,13 +152,3 @@ class MysqlProxy(Proxy):
         waits = ", ".join(f"{one} waits for {other}" for one, other in pairs)
         cycle = f"{waits}; " * bool(waits)
         self._state.cycle = f"Deadlock: {cycle}the server aborted {victim.actor.name}."
-
-
-def _lock_name(session: MysqlSession) -> str | None:
-    """The name in the GET_LOCK that is running, if it has just one and that is spelt out."""
-    statement = session.running
-    if statement is None or statement.sql.lower().count("get_lock") != 1:
-        return None
-    if (match := _LOCK_NAME.search(statement.sql)) is None:
-        return None
-    return match[1] if match[1] is not None else next(iter(statement.parameters()), None)

@@ -113,12 +113,9 @@ def definitions(ask: Ask) -> list[Definition]:
     [(database,)] = ask("SELECT DATABASE()")
     # A copy must not lead back to the database that it was made from.
     own = re.compile(rf"{re.escape(quoted(database))}\.|(?<![\w$`'.]){re.escape(database)}\.")
-    is_also_a_table = any(name == database for _, name in named)
     order = {"SEQUENCE": 0, "TABLE": 1, "VIEW": 3, "TRIGGER": 4, "EVENT": 5}
     return [
-        each._replace(
-            sql=_DEFINER.sub("", each.sql if is_also_a_table else own.sub("", each.sql), 1)
-        )
+        each._replace(sql=_DEFINER.sub("", own.sub("", each.sql), 1))
         for each in sorted(found, key=lambda each: order.get(each.kind, 2))
     ]
 

@@ -244,7 +244,7 @@ class MysqlSession(WireSession):
             return not reading.code.startswith("rollback")
         if reading.commits_first:
             return self.in_block or kind != "begin"
-        writes = reading.changes_rows or reading.runs_others
+        writes = reading.changes_rows or reading.runs_others or reading.code.startswith("load")
         return writes and self.autocommits and not self.in_block
 
     def _note_effects(self, sql: str, reading: Sql) -> None:

@@ -23,6 +23,7 @@ from ..snapshot import Change, Contents, Key, Snapshot, differences, move_for, s
 from ..stepping.statements import Statement
 from . import schema
 from .admin import Admin, code_of, quoted
+from .dialect import SETS_GLOBALLY
 from .schema import Definition, Table
 from .statement import MysqlStatement
 from .table_copy import TableCopy, contents
@@ -47,7 +48,7 @@ SHOW GLOBAL STATUS WHERE value <> '0' AND variable_name
 _CHANGES_THE_SERVER = re.compile(
     r"(create|alter|drop|rename) (or replace )?(user|role|server|tablespace)\b"
     r"|alter (database|schema)\b|(grant|revoke|install|uninstall)\b"
-    r"|set (password|.*?\b(global|persist(_only)?))\b"
+    rf"|set password\b|set\b.*?{SETS_GLOBALLY}"
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import select
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -101,7 +102,7 @@ class MysqlSource(ServerSource):
         return {"host": host, "port": port, "name": name, **login, "url": url, "jdbc": jdbc}
 
     def error_code(self, error: BaseException) -> str:
-        is_a_drivers = "mysql" in type(error).__module__.lower()
+        is_a_drivers = re.search("mysql|mariadb", type(error).__module__, re.IGNORECASE)
         return str(code_of(error) or "") if is_a_drivers else ""
 
     def is_invalid_sql(self, error: BaseException) -> bool:

@@ -16,7 +16,9 @@ import pymysql
 
 from ...models.errors import UsageError
 from ..scratch_database import Database
+from ..stepping.statements import Statement
 from .admin import Admin
+from .dialect import lock_name_in
 from .statement import GAP_LOCK, SHARED_LOCKS, SOME_DEADLOCK
 
 _SESSION = r"^(?:MySQL|MariaDB) thread id (\d+),"
@@ -65,10 +67,16 @@ class Waits:
     def of(self, pid: int) -> Wait | None:
         return self._in_innodb().get(pid) or self._outside_innodb().get(pid)
 
-    def holder_of_name(self, name: str) -> int | None:
+    def holders_of_name(self, statement: Statement) -> set[int] | None:
+        """Of the lock that the statement's GET_LOCK asks for. None if its name is not known."""
+        if (name := lock_name_in(statement.sql)) is None:
+            return None
+        values = statement.parameters()[:1] if name == "?" else ()
         with suppress(pymysql.MySQLError):
-            holder: int | None = self.admin.ask("SELECT IS_USED_LOCK(%s)", name)[0][0]
-            return holder
+            [(holder,)] = self.admin.ask(
+                f"SELECT IS_USED_LOCK({'%s' if values else name})", *values
+            )
+            return {holder} - {None}
         return None
 
     def deadlock_of(self, victim: int) -> Deadlock:

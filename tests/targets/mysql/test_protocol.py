@@ -20,6 +20,7 @@ from deadheat.targets.mysql.answer import Answer
                 "SELECT VERSION(), @@sql_mode # from t",
                 "select last_insert_id()",
                 "SHOW WARNINGS",
+                "set time_zone = @@global.time_zone, sql_mode = concat('', @@global.sql_mode)",
             ],
         ),
         ("read", ["select 'for update' from t", "SHOW TABLES", "describe t", "select now()"]),
@@ -29,6 +30,7 @@ from deadheat.targets.mysql.answer import Answer
                 "set @n = (select n from t)",
                 "set @n = mine()",
                 "set global x = 1",
+                "set a = 1, @@GLOBAL.x := 1",
                 "select 1 from t lock in share mode",
                 "select get_lock('a', 1)",
                 "with c as (select 1) delete from t",
@@ -55,6 +57,21 @@ def test_where_statements_end():
     assert dialect.split(f"select ';'; {body}") == ["select ';'", f" {body}"]
     assert len(dialect.split(r"select '\'; select 1 # '")) == 1
     assert len(dialect.split(r"select '\'; select 1 # '", backslashes=False)) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("'a, (b', 5", "'a, (b'"),
+        ("LEFT(CONCAT('a', DATABASE()), 64), 5", "LEFT(CONCAT('a', DATABASE()), 64)"),
+        ("?, ?", "?"),
+        ("@name, 5", None),
+        ("concat('a', ?), 5", None),
+        ("mine('a'), 5", None),
+    ],
+)
+def test_a_locks_name_is_taken_only_if_it_is_the_same_in_any_session(arguments, name):
+    assert dialect.lock_name_in(f"select get_lock({arguments})") == name
 
 
 def test_the_values_of_a_prepared_statement():

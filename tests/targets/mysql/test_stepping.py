@@ -1,10 +1,12 @@
 """What the proxy makes of MySQL's statements, transactions and locks."""
 
 import socket
+import time
 from contextlib import closing
 from functools import partial
 from urllib.parse import urlsplit
 
+import httpx
 import pymysql
 import pytest
 import sqlalchemy as sa
@@ -157,7 +159,7 @@ def test_turning_autocommit_on_commits(db):
         (["begin", "update gate set n = n + 1"], ["commit"]),
         (["begin", "insert into gate values (7) on duplicate key update n = 7"], ["commit"]),
         (["select get_lock('gate', 60)"], ["select release_lock('gate')"]),
-        (["do get_lock(concat('ga', 'te'), 60)"], []),
+        (["set @name = 'gate'", "do get_lock(@name, 60)"], []),
         (["lock tables counter write"], ["unlock tables"]),
     ],
 )
@@ -173,6 +175,31 @@ def test_each_kind_of_lock_is_waited_for(db, take, free):
     setup = script(*COUNTER, "create table gate (n int primary key)", "insert into gate values (0)")
     # A wait that was not seen would last until the timeout, and be a finding.
     assert race(setup, add, add, add, check=lambda url: count(url) == 3, db=db, preemptions=1)
+
+
+def test_a_named_lock_that_is_not_had_is_a_clean_refusal(db):
+    def add(url):
+        with session(url) as run:
+            if run("select get_lock('busy', 0)") != [(1,)]:
+                return httpx.Response(409)
+            run("update counter set n = n + 1")
+            return httpx.Response(200)
+
+    assert any("409" in note for note in race(counter, add, add, db=db).notes)
+
+
+def test_a_wait_that_the_explorer_made_too_long_is_not_blamed(db):
+    def add(patience, url):
+        with session(url) as run:
+            if run(f"select get_lock('slow', {patience})") != [(1,)]:
+                raise TimeoutError
+            run("update counter set n = n + 1")
+            time.sleep(0.06)
+
+    if "MariaDB" not in script("select version()")(db)[0][0]:
+        pytest.skip("MySQL waits only for whole seconds.")
+    covered = race(counter, partial(add, 60), partial(add, 0.03), preemptions=1, db=db)
+    assert any("was not blamed" in note for note in covered.notes)
 
 
 def test_ddl_waits_for_a_transaction_that_has_only_read(db):
