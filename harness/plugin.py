@@ -21,7 +21,7 @@ _LISTS = {
     "target": "the target that replay files are played against",
     "contract": "a contract of your own, as file.py:Class, for the replay files that name it",
 }
-_DB = "sqlite, postgres (a private server) or the postgresql://… URL of a server"
+_DB = "sqlite, postgres or mysql (a private server), or the URL of a server"
 _SHORT_SUMMARY = "without -v, only count the passes of race() that left something out"
 #: A replay file names its invariant within this many bytes, even if an editor has sorted its keys.
 _HEAD = 4096

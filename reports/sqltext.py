@@ -11,7 +11,7 @@ _QUOTED = r"""'[^']*'|"[^"]*\""""
 _COMMENT = re.compile(rf"({_QUOTED})|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _PLACEHOLDER = re.compile(rf"{_QUOTED}|(\$\d{{1,5}}|\?\d{{0,5}})(?:::\w+(?:\[\])?)?")
 _QUALIFIER = re.compile(rf"({_QUOTED})|\b(?!excluded\.)[a-z_]\w*\.(?=[a-z_])", re.IGNORECASE)
-_NEEDLESS_QUOTES = re.compile(r"""('[^']*')|"([a-z_][a-z0-9_]*)"|("[^"]*")""")
+_NEEDLESS_QUOTES = re.compile(r"""('[^']*')|"([a-z_][a-z0-9_]*)"|`([a-z_]\w*)`|("[^"]*")""")
 _TOKEN = re.compile(rf"(?:{_QUOTED}|[\w.])+|.", re.DOTALL)
 _BARE = re.compile(r"-?\d+(\.\d+)?|NULL")
 _CLAUSES = frozenset(

@@ -15,8 +15,7 @@ from .. import options
 @click.option(
     "--db",
     multiple=True,
-    help="sqlite, postgres (a private server), or the postgresql://… URL of a server on which to "
-    "create a scratch database. By default, the file's database.",
+    help=f"{options.DATABASES}. By default, the file's database.",
 )
 @click.option(
     "--request",

@@ -25,7 +25,10 @@ from ...oracles.serial.outcome import Outcome
 from ...search.trial import Trial
 
 _MOST_TEXT, _MOST_OF_A_LABEL = 200, 60
-_ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
+_ONLY_LOCKS = re.compile(
+    r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory|\block in share mode\b)|(un)?lock\b"
+    r"|(select|do) (get|release|release_all|is_free|is_used)_locks? ?\("
+)
 
 
 @dataclass(kw_only=True)
