@@ -18,6 +18,7 @@ from .admin import Admin
 from .connection import MysqlConnection
 from .footprints import Footprints
 from .inspector import Inspector
+from .purge import PurgeHold
 from .session import MysqlSession
 from .statement import MysqlStatement
 from .upstream import Upstream
@@ -33,6 +34,9 @@ class MysqlProxy(Proxy):
         self._admin = self.enter_context(Admin(state.database))
         self._waits = self.enter_context(closing(Waits(state.database)))
         self._waits.check_privileges(self._admin)
+        # A store deletes rows as it gets ready for its first schedule.
+        self._purge = PurgeHold(self._waits.admin)
+        self._purge.begin()
         self._inspector = Inspector(state, self._admin)
         self._footprints = Footprints(self._inspector)
         self._upstream = Upstream(state.database, self._admin)
@@ -118,6 +122,7 @@ class MysqlProxy(Proxy):
         for session in self._sessions if unlock else ():
             session.has_named_locks &= session.busy
         self._inspector.let_other_runs_in()
+        self._purge.end()
 
     def _most_recently_used_first(self, pids: list[int]) -> list[int]:
         last_used = {each.pid: each.last_used for each in self._sessions}
@@ -126,6 +131,11 @@ class MysqlProxy(Proxy):
     def begin_schedule(self) -> None:
         self._inspector.begin_schedule()
         self._footprints.transactions.clear()
+        self._purge.begin()
+
+    def end_schedule(self) -> bool:
+        self._purge.renew_if_old()
+        return False
 
     def saw_outside_connections(self, ours: Collection[int]) -> bool:
         """The server keeps no count for a database, so only those that are still open show."""

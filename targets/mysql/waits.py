@@ -25,15 +25,18 @@ _SESSION = r"^(?:MySQL|MariaDB) thread id (\d+),"
 _ROW_WAIT = re.compile(
     rf"^LOCK WAIT .*\n{_SESSION}(?s:.*?)^(?:RECORD LOCKS|TABLE LOCK) .*?table `.*?`\.`(.*?)`", re.M
 )
-_TRANSACTION = re.compile(rf"(\d+),(?s:.*?){_SESSION}", re.M)
 _SHARED_AND_HELD = re.compile(r"^RECORD LOCKS .* lock mode S(?!.* waiting$)", re.M)
 _TABLE_WAIT = re.compile(r"Waiting for (?!query cache)(.* lock|table flush)$")
 _NAME_WAIT = "User lock"
 _WAITS_ON_MYSQL = """
-SELECT waiter.processlist_id, blocking_engine_transaction_id, holder.processlist_id
+SELECT requesting_engine_transaction_id, blocking_engine_transaction_id
 FROM performance_schema.data_lock_waits
-JOIN performance_schema.threads waiter ON waiter.thread_id = requesting_thread_id
-LEFT JOIN performance_schema.threads holder ON holder.thread_id = blocking_thread_id
+"""
+#: A lock on a row is listed under whichever thread last wrote it down or moved it, which may be any
+#: that touched its page. Only a transaction's locks on whole tables tell whose it is.
+_SESSIONS_ON_MYSQL = """
+SELECT engine_transaction_id, processlist_id FROM performance_schema.data_locks
+JOIN performance_schema.threads USING (thread_id) WHERE lock_type = 'TABLE'
 """
 
 
@@ -107,22 +110,16 @@ class Waits:
                 "statements. Start it with performance_schema = ON."
             )
 
-    def _transactions(self) -> list[str]:
-        listed = self._status().partition("LIST OF TRANSACTIONS FOR EACH SESSION")[2]
-        return listed.split("\n---TRANSACTION ")
-
     def _in_innodb(self) -> dict[int, Wait]:
         if self.admin.is_mariadb:
-            found = filter(None, map(_ROW_WAIT.search, self._transactions()))
+            listed = self._status().partition("LIST OF TRANSACTIONS FOR EACH SESSION")[2]
+            found = filter(None, map(_ROW_WAIT.search, listed.split("\n---TRANSACTION ")))
             return {int(it[1]): Wait("row", it[2].replace("``", "`").lower()) for it in found}
         waits = self.admin.ask(_WAITS_ON_MYSQL)
-        # The lock on a row that was just inserted is written down by the first to meet it, and is
-        # listed under that one's thread. The status tells whose transaction it is.
-        writers = filter(None, map(_TRANSACTION.match, self._transactions() if waits else ()))
-        sessions = {int(each[1]): int(each[2]) for each in writers}
+        sessions = dict(self.admin.ask(_SESSIONS_ON_MYSQL)) if waits else {}
         holders: dict[int, set[int]] = {}
-        for waiter, transaction, thread in waits:
-            holders.setdefault(waiter, set()).add(sessions.get(transaction, thread) or 0)
+        for waiter, holder in (each for each in waits if each[0] in sessions):
+            holders.setdefault(sessions[waiter], set()).add(sessions.get(holder) or 0)
         return {pid: Wait("row", holders=frozenset(by)) for pid, by in holders.items()}
 
     def _outside_innodb(self) -> dict[int, Wait]:

@@ -177,6 +177,21 @@ def test_each_kind_of_lock_is_waited_for(db, take, free):
     assert race(setup, add, add, add, check=lambda url: count(url) == 3, db=db, preemptions=1)
 
 
+def test_a_wait_is_still_seen_after_the_holder_has_moved_the_row(db):
+    grow = "update seat set who = concat(who, repeat('x', 99)) where id = 9"
+    change = script("begin", "select who from seat where id = 9 for update", grow, grow, "commit")
+    assert race(SEATS, change, change, db=db).exhaustive
+
+
+def test_no_deleted_key_is_purged_while_a_schedule_is_played(db):
+    def snapshots_open(url):
+        increment(url)
+        status = script("show engine innodb status")(url)[0][2]
+        return "read view will not see" in status or "\n0 read views open" not in status
+
+    race(counter, snapshots_open, increment, check=lambda results: results[0], db=db)
+
+
 def test_a_named_lock_that_is_not_had_is_a_clean_refusal(db):
     def add(url):
         with session(url) as run:
