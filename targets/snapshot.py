@@ -116,8 +116,14 @@ class Snapshot(ABC):
         return None
 
     def tables_used(self, statement: Statement) -> Collection[str] | None:
-        """The same, for at least the tables that it has read or changed. None if it may be any."""
-        return None
+        """The same, for at least the tables that it has read or changed. None if it may be any.
+
+        A server's footprints have each part of a table as a pair, with the table's name second.
+        """
+        reads, writes, _, is_unknown = statement.footprint
+        if is_unknown:
+            return () if statement.parsed.kind == "end" else None
+        return {each[1].lower() for each in reads | writes if isinstance(each, tuple)}
 
     def keep_order(self) -> bool:
         """From now on put rows back in the set-up's physical order, whatever that costs.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from ...reports.sqltext import with_values
 _NAME = r'(?:"?\w+"?\.)?"?(\w+)"?'
 _READS = re.compile(rf"\b(?:from|join)\s+(?:only\s+)?{_NAME}")
 _WRITES = re.compile(
-    rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+)?"
+    rf"\b(insert|replace|merge|delete|(?<!for )(?<!do )(?<!key )update)\s+(?:or \w+\s+|ignore\s+)?"
     rf"(?:into\s+|from\s+)?(?:only\s+)?{_NAME}"
 )
 #: A call to a stand-in cannot be taken back, so it counts as a write that is visible at once.
@@ -38,7 +38,8 @@ class Access:
     @cached_property
     def _parts(self) -> tuple[str, str]:
         """Before and after WHERE, with the values in place."""
-        sql = with_values(self.step.sql, self.step.parameters)[0].lower().replace('"', "")
+        sql = with_values(self.step.sql, self.step.parameters)[0].lower()
+        sql = re.sub('["`]', "", sql)
         head, _, where = sql.partition(" where ")
         return head, where.partition(" returning ")[0]
 
@@ -76,7 +77,9 @@ class Access:
 class Call:
     actor: str
     accesses: list[Access] = field(default_factory=list)
+    #: Its last step, and the last that committed.
     end: int = 0
+    committed: int = 0
 
     def reads(self) -> list[Access]:
         return [each for each in self.accesses if not each.verb]
@@ -85,19 +88,16 @@ class Call:
         return [each for each in self.accesses if each.verb]
 
 
-def calls_in(steps: Sequence[Step]) -> list[Call]:
+def calls_in(steps: Sequence[Step], implicit_commits: Collection[int] = ()) -> list[Call]:
     calls: list[Call] = []
     current: dict[str, Call] = {}
     in_transaction: set[str] = set()
-    #: By actor, its last step that began or ended a transaction.
-    boundary: dict[str, int] = {}
     for number, step in enumerate(steps, 1):
         if step.actor not in current:
             calls.append(current.setdefault(step.actor, Call(step.actor)))
         call, sql = current[step.actor], re.sub(r"'[^']*'", "''", step.sql.lower())
-        if sql.startswith(("begin", "rollback")):
-            boundary[step.actor] = number
-        if sql.startswith("begin"):
+        sql = sql.replace("`", '"')
+        if sql.startswith(("begin", "start transaction")):
             in_transaction.add(step.actor)
         if outside := _OUTSIDE.match(sql):
             call.accesses.append(Access(number, step, {outside[0]}, "call", number))
@@ -113,12 +113,13 @@ def calls_in(steps: Sequence[Step]) -> list[Call]:
         elif sql == "(goes on)" and call.reads() and call.reads()[-1].moment == call.end:
             # A read that has waited for a lock sees what the lock's holder wrote.
             call.reads()[-1].moment = number
-        if _COMMITS.match(sql):
+        if _COMMITS.match(sql) or number in implicit_commits:
+            late = call.writes()[-1:] if "(autocommit)" in sql else []
+            if not late and step.actor not in in_transaction:
+                # With autocommit off, a transaction begins without a statement that says so.
+                late = [each for each in call.writes() if each.number > call.committed]
             in_transaction.discard(step.actor)
-            # Python's sqlite3 begins a transaction by itself, with no step for that.
-            since, boundary[step.actor] = boundary.get(step.actor, 0), number
-            late = [it for it in call.writes() if it.number > since and it.verb != "call"]
-            late = late[-1:] if "autocommit" in sql else late
+            call.committed = number
             for write in (each for each in call.writes() if not each.moment or each in late):
                 write.moment = number
         call.end = number

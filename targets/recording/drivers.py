@@ -8,8 +8,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -101,4 +101,6 @@ class Drivers(ABC):
 
 
 def installed(module: str) -> ModuleType | None:
-    return import_module(module) if find_spec(module.partition(".")[0]) else None
+    with suppress(ImportError):
+        return import_module(module)
+    return None

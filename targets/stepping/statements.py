@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from ...models.result import Step
 from ..credentials import is_credential, kind_of
@@ -42,7 +42,10 @@ _UNLOCK_ALL = "select pg_advisory_unlock_all()"
 _BEGINS = re.compile(r"begin\b|start transaction\b")
 _ENDS = re.compile(r"(commit|end|rollback|abort|prepare transaction)\b")
 _SAVEPOINT = re.compile(r'(savepoint|release( savepoint)?) [\w"?]+')
-_ONLY_LOCKS = re.compile(r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory)|lock\b")
+_ONLY_LOCKS = re.compile(
+    r"select\b.*(\bfor (no key |key )?(update|share)\b|advisory|\block in share mode\b)|(un)?lock\b"
+    r"|(select|do) (get|release|release_all|is_free|is_used)_locks? ?\("
+)
 _LASTING_SET = re.compile(r"\bset (?!local |transaction )")
 _PLAIN_END = re.compile(r"(commit|end|rollback|abort)( work| transaction)?")
 _DATA = re.compile(
@@ -123,12 +126,18 @@ class ParsedSql(NamedTuple):
 class Statement:
     """One step's statement, from being held until its answer."""
 
+    #: By kind of race, its cause and remedy in this database's terms, where the usual ones in
+    #: `stress/findings/cause.py` do not fit or lack that kind.
+    causes: ClassVar[Mapping[str, str]] = {}
+
     sql: str
     parsed: ParsedSql
     #: Its parameters: as text, or as bytes that a subclass decodes in `parameters`.
     values: bytes | tuple[str, ...] = ()
     #: Whether its success makes the transaction's writes permanent.
     commits: bool = False
+    #: Whether it commits the open transaction without saying so, as DDL does on MySQL.
+    commits_implicitly: bool = False
     #: Whether a transaction was still open after it.
     left_open: bool = False
     #: Set by the database when the statement has been answered.
@@ -137,8 +146,10 @@ class Statement:
     #: The rows that the store fetched, if the database gives no count. Only a report needs them.
     fetched: int | None = None
     error: str | None = None
-    #: Whether that error is a `lock_timeout` or a `statement_timeout` that ran out.
+    #: Whether a timeout on a lock or on the statement ran out.
     timed_out: bool = False
+    #: For the victim of a deadlock: which of `causes` it was, if the database has told.
+    deadlock: str = ""
     #: A hash of the rows that came back.
     digest: int = field(default=0, repr=False)
     #: The server's id for the session that it came on, where there is a server.

@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 LOGIN = "select 1 from login where token = ?"
 URL, TOKENS = os.environ["DATABASE_URL"], set()
@@ -17,12 +18,21 @@ URL, TOKENS = os.environ["DATABASE_URL"], set()
 def sql(text, *values):
     if URL.startswith("sqlite"):
         db = sqlite3.connect(URL.removeprefix("sqlite:///"), isolation_level=None)
+    elif URL.startswith("mysql"):
+        import pymysql
+
+        url, text = urlsplit(URL), text.replace("?", "%s")
+        login = {"user": url.username, "password": url.password, "database": url.path[1:]}
+        db = pymysql.connect(
+            host=url.hostname, port=url.port, autocommit=True, ssl_disabled=True, **login
+        )
     else:
         import psycopg
 
         db, text = psycopg.connect(URL, autocommit=True), text.replace("?", "%s")
     with closing(db):
-        cursor = db.execute(text, values)
+        cursor = db.cursor()
+        cursor.execute(text, values)
         return cursor.fetchall() if cursor.description else []
 
 
@@ -69,7 +79,7 @@ def like(name):
 
 
 if "setup" in sys.argv:
-    sql("create table login (token text, key text)")
+    sql("create table login (token text, secret text)")
     sql("create table note (name text, likes integer)")
     sql("insert into note values ('first', 0), ('second', 0)")
 else:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from os import posix_spawn, waitpid
 from pathlib import Path
 
+from ....models.errors import NotInstalled
 from ....models.user_code import summary
 from ....targets.database_kinds import KINDS, drivers_of
 from ....targets.processes import PYTHON_MODULE
 from ....targets.recording.clients import Request, hook_clients
-from ....targets.recording.drivers import Origin, Sent, Watcher
+from ....targets.recording.drivers import Drivers, Origin, Sent, Watcher
 from ....targets.recording.forked_test import ForkedTest
 from ....targets.recording.instance import Made
 from ....targets.recording.shared_state import caches_now
@@ -34,6 +35,7 @@ _CHANGES_ROWS = re.compile(r"(insert|update|delete|replace|merge)\b")
 _OVERLAPS = (
     "The test sent it while another request was in flight, so their SQL cannot be told apart."
 )
+_NO_SQL = "None of its SQL was seen. It may send none, or use a driver that deadheat does not know."
 _TWO_DATABASES = "It uses two databases, and only one can be restored and compared."
 #: Set within a request, so that one which the application makes to itself counts as part of it.
 _is_inside = contextvars.ContextVar("is_inside", default=False)
@@ -61,7 +63,13 @@ class _InFlight:
 class Recorder(Watcher):
     def __init__(self) -> None:
         """It hooks the drivers at once, since a `conftest.py` may connect as it is imported."""
-        self._drivers = [drivers_of(kind)() for kind in KINDS]
+        self._drivers: list[Drivers] = []
+        self._no_sql = _NO_SQL
+        for kind in KINDS:
+            try:
+                self._drivers.append(drivers_of(kind)())
+            except NotInstalled as error:
+                self._no_sql += f" {error}"
         for each in self._drivers:
             each.watcher = self
         self._environment = dict(os.environ)
@@ -158,6 +166,8 @@ class Recorder(Watcher):
             return "" if is_a_read else flight.problem
         if request.status >= 500 or request.send_again is None:
             return f"It wrote, and the test got {request.status}." * flight.wrote
+        if not (flight.statements or is_safe) and request.status < 400:
+            return self._no_sql
         if len(origins) != 1:
             return _TWO_DATABASES * flight.may_have_written
         [origin] = origins

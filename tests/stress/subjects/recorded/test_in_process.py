@@ -18,8 +18,9 @@ filterwarnings = error
 """,
     "settings.py": """
 import os
-import dj_database_url
+import dj_database_url, pymysql
 
+pymysql.install_as_MySQLdb()
 SECRET_KEY, ROOT_URLCONF, INSTALLED_APPS, IS_OPEN = "k", "shop.urls", ["shop"], False
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = {"default": dj_database_url.parse(os.environ["SHOP_DATABASE"])}
@@ -111,13 +112,13 @@ class Spending(TestCase):
 }
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"])
 def test_django_inside_a_test_cases_transaction(tmp_path, request, database):
     write_files(tmp_path, DJANGO)
     variables = {"SHOP_DATABASE": "sqlite://:memory:"}
-    if database == "postgres":
+    if server := {"postgres": "server_url", "mysql": "mysql_server_url"}.get(database):
         name = f"test_{tmp_path.name.lower()}"
-        variables = {"SHOP_DATABASE": request.getfixturevalue("server_url"), "SHOP_TEST_NAME": name}
+        variables = {"SHOP_DATABASE": request.getfixturevalue(server), "SHOP_TEST_NAME": name}
     done = run_suite(tmp_path, "--deadheat-race", **variables)
     assert "4 passed" in done.out
     assert done.failing_routes == [
@@ -333,6 +334,8 @@ def remembers():
 def two_databases(): sql("create table if not exists t (n)", "other.db")
 @app.post("/forbidden")
 def forbidden(): return "", 403
+@app.post("/unseen")
+def unseen(): return ""
 @app.get("/count")
 def count(): return {"n": sql("select n from counter")[0][0]}
 
@@ -370,10 +373,11 @@ def test_a_route_that_cannot_be_raced_is_listed_and_harms_nothing(tmp_path, prov
         "remembers": "Sent again from the same rows, it got 429",
         "two_databases": "other.db, which cannot be restored",
         "forbidden": "only ever refused",
+        "unseen": "None of its SQL was seen",
     }
     variables = {"PROVIDER": str(provider.getsockname()[1]), "ROUTES": " ".join(reasons) + " safe"}
     done = run_suite(tmp_path, "--deadheat-race", "-k", "not (route and safe)", **variables)
-    assert (done.code, done.report["caveat"]) == (0, "6 routes were not raced in full"), done.out
+    assert (done.code, done.report["caveat"]) == (0, "7 routes were not raced in full"), done.out
     for name, reason in reasons.items():
         status, given = done.routes[f"POST /{name}"]
         assert status == "not raced" and reason in given

@@ -41,9 +41,11 @@ def write_race_file(folder, paths="", record="", ways="", more=""):
     (folder / "race.toml").write_text(text)
 
 
+@pytest.mark.parametrize("server", ["server_url", "mysql_server_url"])
 def test_a_flow_with_a_login_is_raced_and_replays_with_no_credential_in_its_files(
-    deadheat, tmp_path, server_url, monkeypatch
+    deadheat, tmp_path, server, request, monkeypatch
 ):
+    server_url = request.getfixturevalue(server)
     write_race_file(tmp_path, "/like/first /like/second /like/first")
     done = deadheat("race", "race.toml", "--db", server_url, "--json")
     [fault] = faults_in(done.json)
