@@ -28,7 +28,7 @@ from ..stress.subjects.recorded.in_process import TERMS
 from ..stress.subjects.recorded.pair_race import MOST_SCHEDULES
 from ..stress.subjects.recorded.recorder import Recorder
 from ..stress.subjects.recorded.replays import write_replay
-from ..stress.subjects.recorded.request import RecordedRequest
+from ..stress.subjects.recorded.request import RecordedRequest, Sighting
 from ..stress.subjects.recorded.run_folder import RunFolder, RunSettings
 from ..stress.subjects.service.pair_search import Found
 from ..stress.subjects.service.replay_names import ReplayNames
@@ -54,6 +54,7 @@ _NO_REQUEST = (
     "ASGI transport. For a service that they reach over HTTP, use record in a race file."
 )
 _ALLOWED = "The run was allowed {}. What it changed there was neither restored nor compared."
+_NO_SQL = "None of its SQL was seen."
 _NO_RESULT = "A worker ended before all pairs had been raced."
 
 
@@ -107,8 +108,9 @@ class Recording:
 class Run(ExitStack):
     """The part in pytest's first process: the workers, and the result."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, why_no_sql: str) -> None:
         super().__init__()
+        self._why_no_sql = why_no_sql
         self._config, self._variables = config, dict(os.environ)
         self._out = Path(
             os.path.relpath(config.rootpath / ".deadheat", config.invocation_params.dir)
@@ -175,6 +177,9 @@ class Run(ExitStack):
             reasons.append(INTERRUPTED)
         elif not sightings:
             reasons.append(_NO_REQUEST)
+        elif not any(each.sent_sql for each in sightings):
+            reasons.append(self._why_no_sql)
+            sightings = [Sighting(it.route, it.succeeded, _NO_SQL) for it in sightings]
         elif not (reasons or all(each.result for each in pairs)):
             reasons.append(_NO_RESULT)
         found = [it for each in pairs if each.result for it in each.result.found]
@@ -217,7 +222,7 @@ def configure(config: pytest.Config, recorder: Recorder) -> None:
         folder = RunFolder(Path(config.workerinput[_FOLDER]))
     else:
         try:
-            run = Run(config)
+            run = Run(config, recorder.why_no_sql)
         except UsageError as error:
             raise pytest.UsageError(printable(str(error))) from None
         config.pluginmanager.register(run, "deadheat-run")

@@ -76,10 +76,10 @@ class SerialOracle(CallsOracle):
         unusual = [
             actor
             for actor in trial.results.keys() - failed
-            if (_is_refused(trial, actor) or _has_crashed(trial, actor))
+            if (self._is_refused(trial, actor) or _has_crashed(trial, actor))
             and not serial.ever_gives(trial, actor, view)
         ]
-        refused = frozenset(actor for actor in unusual if _is_refused(trial, actor))
+        refused = frozenset(actor for actor in unusual if self._is_refused(trial, actor))
         if refused and self._is_cleanly_refused(trial, refused, view):
             return None
         if not unusual and self._may_be_only_ids(trial, serial, view):
@@ -90,6 +90,21 @@ class SerialOracle(CallsOracle):
             )
             return None
         return self._ranked(trial, sorted(set(unusual) - refused), refused, view)
+
+    def _is_refused(self, trial: CallsTrial, actor: str) -> bool:
+        """A call whose wait for a lock ran out, because we held the other one, counts as refused.
+        So does a form that is shown again with a 200, where its success is a redirect."""
+        answer = answer_in(trial.results[actor])
+        if answer is None or answer.is_refusal or actor in trial.timed_out:
+            return answer is not None or actor in trial.timed_out
+        is_a_form = answer.status == "200" and "<form" in answer.body
+        successes = (answer_in(each.results[actor]) for each in self._first if each.wrote(actor))
+        return (
+            is_a_form
+            and bool(trial.statements(actor))
+            and not trial.wrote(actor)
+            and any(each is not None and each.status[0] == "3" for each in successes)
+        )
 
     def _may_be_only_ids(self, trial: CallsTrial, serial: SerialOutcomes, view: View) -> bool:
         """Ids from a counter that cannot be moved look like any other number in a result."""
@@ -107,7 +122,7 @@ class SerialOracle(CallsOracle):
             trial, view._replace(without=optional)
         )
         if not any(
-            all(actor not in each.callers or _is_refused(each, actor) for actor in refused)
+            all(actor not in each.callers or self._is_refused(each, actor) for actor in refused)
             for each in matches
         ):
             return False
@@ -210,12 +225,6 @@ class SerialOracle(CallsOracle):
                 "values."
             )
         return self._doubt
-
-
-def _is_refused(trial: CallsTrial, actor: str) -> bool:
-    """A call whose wait for a lock ran out, because we held the other one, counts as refused."""
-    answer = answer_in(trial.results[actor])
-    return actor in trial.timed_out or (answer is not None and answer.is_refusal)
 
 
 def _has_crashed(trial: CallsTrial, actor: str) -> bool:

@@ -35,7 +35,10 @@ _CHANGES_ROWS = re.compile(r"(insert|update|delete|replace|merge)\b")
 _OVERLAPS = (
     "The test sent it while another request was in flight, so their SQL cannot be told apart."
 )
-_NO_SQL = "None of its SQL was seen. It may send none, or use a driver that deadheat does not know."
+_NO_SQL = (
+    "No SQL of any request was seen. It must go through sqlite3, psycopg, psycopg2, asyncpg, "
+    "PyMySQL or mysqlclient. For another driver, use record in a race file."
+)
 _TWO_DATABASES = "It uses two databases, and only one can be restored and compared."
 #: Set within a request, so that one which the application makes to itself counts as part of it.
 _is_inside = contextvars.ContextVar("is_inside", default=False)
@@ -64,12 +67,13 @@ class Recorder(Watcher):
     def __init__(self) -> None:
         """It hooks the drivers at once, since a `conftest.py` may connect as it is imported."""
         self._drivers: list[Drivers] = []
-        self._no_sql = _NO_SQL
+        #: For a run in which no SQL was seen.
+        self.why_no_sql = _NO_SQL
         for kind in KINDS:
             try:
                 self._drivers.append(drivers_of(kind)())
             except NotInstalled as error:
-                self._no_sql += f" {error}"
+                self.why_no_sql += f" {error}"
         for each in self._drivers:
             each.watcher = self
         self._environment = dict(os.environ)
@@ -150,7 +154,9 @@ class Recorder(Watcher):
             except Exception as error:
                 # The test may have mocked anything, and must not fail for that.
                 problem = f"It could not be recorded: {hide(summary(error))}."
-            self._sightings.add(Sighting(route, request.status < 400, problem))
+            self._sightings.add(
+                Sighting(route, request.status < 400, problem, bool(flight.statements))
+            )
 
     def _consider(self, route: str, made: Made, flight: _InFlight) -> str:
         """Returns why it cannot be raced, if it should be."""
@@ -166,8 +172,6 @@ class Recorder(Watcher):
             return "" if is_a_read else flight.problem
         if request.status >= 500 or request.send_again is None:
             return f"It wrote, and the test got {request.status}." * flight.wrote
-        if not (flight.statements or is_safe) and request.status < 400:
-            return self._no_sql
         if len(origins) != 1:
             return _TWO_DATABASES * flight.may_have_written
         [origin] = origins

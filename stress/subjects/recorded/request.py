@@ -124,3 +124,4 @@ class Sighting(msgspec.Struct, frozen=True):
     succeeded: bool
     #: Why it cannot be raced, whatever it writes.
     problem: str = ""
+    sent_sql: bool = True

@@ -346,7 +346,7 @@ def counter():
 @pytest.mark.parametrize("name", os.environ["ROUTES"].split())
 def test_route(name):
     assert client.post(f"/{name}").status_code < 500
-    assert client.get("/count").status_code == 200
+    assert name == "unseen" or client.get("/count").status_code == 200
 
 def test_under_mocks_that_would_stop_any_search():
     frozen = mock.patch.multiple(time, time=lambda: 0, monotonic=lambda: 0, sleep=lambda _: None)
@@ -373,11 +373,10 @@ def test_a_route_that_cannot_be_raced_is_listed_and_harms_nothing(tmp_path, prov
         "remembers": "Sent again from the same rows, it got 429",
         "two_databases": "other.db, which cannot be restored",
         "forbidden": "only ever refused",
-        "unseen": "None of its SQL was seen",
     }
     variables = {"PROVIDER": str(provider.getsockname()[1]), "ROUTES": " ".join(reasons) + " safe"}
     done = run_suite(tmp_path, "--deadheat-race", "-k", "not (route and safe)", **variables)
-    assert (done.code, done.report["caveat"]) == (0, "7 routes were not raced in full"), done.out
+    assert (done.code, done.report["caveat"]) == (0, "6 routes were not raced in full"), done.out
     for name, reason in reasons.items():
         status, given = done.routes[f"POST /{name}"]
         assert status == "not raced" and reason in given
@@ -402,6 +401,7 @@ def test_what_is_allowed_is_reached(tmp_path):
     ("routes", "flags", "reason"),
     [
         ("forbidden", [], "Nothing was raced"),
+        ("unseen", [], "No SQL of any request was seen"),
         ("", [], "The tests made no request"),
         ("safe", ["--deadheat-budget", 0.001], "The budget ran out"),
     ],
@@ -417,6 +417,59 @@ def test_a_failing_test_still_fails_a_run_with_no_race(tmp_path):
     write_files(tmp_path, {"test_odd.py": ODD_ROUTES + "\ndef test_wrong(): assert False"})
     done = run_suite(tmp_path, "--deadheat-race", ROUTES="safe")
     assert (done.code, done.report["verdict"]) == (1, "pass")
+
+
+FORMS = """
+import sqlite3
+import flask
+
+app = flask.Flask("a")
+
+def sql(text):
+    db = sqlite3.connect("shop.db", isolation_level=None)
+    try:
+        return db.execute(text).fetchall()
+    finally:
+        db.close()
+
+@app.before_request
+def note_the_visit():
+    if flask.request.method == "GET":
+        sql("update visit set n = n + 1")
+
+for name in "efgh":
+    app.get(f"/{name}", endpoint=name)(lambda: "")
+
+@app.post("/<any(form, json):kind>")
+def sign_up(kind):
+    taken = [it for it in ("name", "email") if sql(f"select 1 from user where {it} = 'ann'")]
+    if not taken and sql("insert or ignore into user values ('ann', 'ann') returning 1"):
+        return flask.redirect("/")
+    return f"<form>{taken} is taken</form>" if kind == "form" else {"taken": taken}
+
+def test_form():
+    sql("create table user (name unique, email unique)")
+    assert app.test_client().post(KIND).status_code == 302
+
+def test_pages():
+    sql("create table visit as select 0 n")
+    for name in "efgh":
+        assert app.test_client().get(f"/{name}").status_code == 200
+"""
+
+
+@pytest.mark.parametrize(("kind", "code"), [("form", 0), ("json", 1)])
+def test_a_form_that_is_shown_again_with_other_errors_is_a_clean_refusal(tmp_path, kind, code):
+    write_files(tmp_path, {"test_forms.py": f"KIND = '/{kind}'{FORMS}"})
+    done = run_suite(tmp_path, "--deadheat-race", "-k", "test_form and not pages")
+    assert (done.code, "A clean refusal" in done.out) == (code, not code), done.out
+
+
+def test_a_write_that_every_page_makes_is_raced_on_the_first_ones_only(tmp_path):
+    write_files(tmp_path, {"test_forms.py": FORMS})
+    done = run_suite(tmp_path, "--deadheat-race", "-k", "pages")
+    assert [status for status, _ in done.routes.values()] == ["raced"] * 3 + ["only read"]
+    assert done.code == 0 and "Many routes send `update visit" in done.out
 
 
 WAITS = """
