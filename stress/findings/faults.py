@@ -74,6 +74,12 @@ class Blame:
             places.add((read.source, write.source, outlines))
         return places
 
+    @property
+    def _is_a_bare_crash(self) -> bool:
+        """As when a second check in the code fails, after the first has passed on a stale read."""
+        has_failed = any(each.result.startswith("error") for each in self.finding.steps)
+        return self.finding.rank == Rank.CRASH and not (self._read or has_failed)
+
     def is_like(self, other: Blame) -> bool:
         """Whether it shows the fault of the other one, which is of a simpler pair or is worse."""
         ours, theirs = self.finding, other.finding
@@ -87,6 +93,8 @@ class Blame:
             # Two routes that both check a row go stale by turns, and so do one route's checks.
             is_milder = ours.rank > theirs.rank
             return len(self.routes) > 1 or is_milder or bool(set(ours.harms) & set(theirs.harms))
+        if is_same_pair and (self._is_a_bare_crash or other._is_a_bare_crash):
+            return bool(self._read or other._read)
         if ours.rank in (Rank.ANSWERS, Rank.HALF_DONE):
             # Wrong answers have no harm of their own to tell them apart by.
             is_unexplained = self._read is None or self.culprit is None

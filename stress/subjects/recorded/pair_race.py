@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from ....models.errors import UsageError
 from ....models.result import Run
@@ -54,12 +54,14 @@ def race_pair(
             raise Inconclusive("The budget ran out first.")
         for request in pair:
             remember_those_of(request)
-        for subject, baseline, calls in _starts(pair, start, result):
-            baseline.try_out({call.name: call for call in calls}.values())
-            if replay or _is_worth_racing(subject, baseline, calls):
-                search = PairSearch(subject, baseline, calls, deadline, replay)
+        with ExitStack() as stack:
+            if (started := _start(pair, start, stack)) is None:
+                result.is_needless = True
+                result.notes += [_NO_COMMON_ROWS] * (pair[1].wrote and not _was_refused(pair[1]))
+            elif _is_worth_racing(*started) or replay:
+                search = PairSearch(*started, deadline, replay)
                 result = search.result
-                _search(search, subject, baseline, calls)
+                _search(search, *started)
             else:
                 result.is_needless = True
     except NeedsOutside as why:
@@ -77,39 +79,42 @@ def race_pair(
     return result
 
 
-def _starts(
-    pair: RecordedPair, start: Start, result: PairResult
-) -> Iterator[tuple[GroupSubject, Baseline, RecordedPair]]:
-    """Yields once at most, while the application is on the rows to race from.
+def _start(
+    pair: RecordedPair, start: Start, stack: ExitStack
+) -> tuple[GroupSubject, Baseline, RecordedPair] | None:
+    """Put the application on the rows to race from, for as long as `stack` lasts.
 
     Those that the earlier request met come first. But a withdrawal may succeed only on those that
     it met itself, after a deposit; and an order can be shipped only once it has been paid.
     """
     earlier, later = pair
     assert earlier.rows is not None
-    attempts, was_refused = [(earlier.rows, False)], (later.expect or 0) >= 400
+    attempts = [(earlier.rows, False)]
     if later.rows is not None and later.rows != earlier.rows:
         attempts.append((later.rows, False))
     while attempts:
+        stack.close()
         rows, in_turn = attempts.pop(0)
-        calls = starting_from(pair, rows)
-        with start(rows) as subject:
-            baseline = Baseline(subject)
-            owner, other = calls if rows is earlier.rows else calls[::-1]
-            _refuse_another_answer(owner, baseline.alone(owner))
-            status = str(owner.expect) if other is owner else _status(baseline.alone(other), "a")
-            # In the test it may have been refused, as the earlier one had taken the last seat.
-            is_as_recorded = status == str(other.expect) and (other.wrote or other is owner)
-            is_ready = status < "400" or is_as_recorded
-            if is_ready or (in_turn and _status(_in_turn(subject, calls), "b") < "400"):
-                # A replay goes by the status that it has on these rows.
-                other.expect = int(status)
-                yield subject, baseline, calls
-                return
-            is_early = status[0] == "4" and status not in _NOT_THERE_YET and not was_refused
-            attempts += [(rows, True)] * (is_early and rows is earlier.rows and not in_turn)
-    result.is_needless = True
-    result.notes += [_NO_COMMON_ROWS] * (later.wrote and not was_refused)
+        calls, subject = starting_from(pair, rows), stack.enter_context(start(rows))
+        baseline = Baseline(subject)
+        owner, other = calls if rows is earlier.rows else calls[::-1]
+        _refuse_another_answer(owner, baseline.alone(owner))
+        if other is owner:
+            return subject, baseline, calls
+        status = _status(baseline.alone(other), "a")
+        # In the test it may have been refused, as the earlier one had taken the last seat.
+        is_ready = status < "400" or (status == str(other.expect) and other.wrote)
+        if is_ready or (in_turn and _status(_in_turn(subject, calls), "b") < "400"):
+            # A replay goes by the status that it has on these rows.
+            other.expect = int(status)
+            return subject, baseline, calls
+        is_early = status[0] == "4" and status not in _NOT_THERE_YET and not _was_refused(later)
+        attempts += [(rows, True)] * (is_early and rows is earlier.rows and not in_turn)
+    return None
+
+
+def _was_refused(request: RecordedRequest) -> bool:
+    return (request.expect or 0) >= 400
 
 
 def _in_turn(subject: GroupSubject, calls: RecordedPair) -> CallsTrial:
@@ -139,9 +144,10 @@ def _refuse_another_answer(request: RecordedRequest, trial: CallsTrial) -> None:
 
 def _is_worth_racing(subject: GroupSubject, baseline: Baseline, calls: RecordedPair) -> bool:
     first, second = calls
+    baseline.try_out([first] if first is second else calls)
     if first is second:
         writes = baseline.writes(first) or not baseline.sees_writes
-        if first.wrote and (first.expect or 0) < 400 and not writes:
+        if first.wrote and not (writes or _was_refused(first)):
             raise Inconclusive(
                 "Sent again from the same rows, it committed nothing, though it wrote in the test. "
                 "It may leave the commit to the test, or depend on state outside the database."

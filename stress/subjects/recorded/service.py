@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from ....models.errors import UsageError
 from ....targets.recording.http_proxy import Exchange
 from ....targets.rows import Rows
 from ....targets.stepping.statements import Statement
@@ -15,6 +17,7 @@ from ...search.subject import tracing
 from ..calls.verdicts import Inconclusive
 from ..service.call_group import CallGroup
 from ..service.client import Prepared
+from ..service.isolation import NotIsolated
 from ..service.race_file import Call
 from ..service.refused import NeedsOutside
 from ..service.subject import ServiceSubject
@@ -70,6 +73,11 @@ class RecordedService(ServiceSubject):
         """Forget what the test command has sent and tried, which no raced request answers for."""
         self._give_to_actors(CallGroup(()))
         self.scheduler.unseen.forget_background(list(self.scheduler.unseen.background))
+        self._clear_doubts()
+
+    def _clear_doubts(self) -> None:
+        """So that the next pair is not blamed for what an earlier request was refused."""
+        self._outside.go_on()
         while self._outside.in_doubt():
             with suppress(NeedsOutside):
                 self._outside.settle_doubts()
@@ -80,8 +88,18 @@ class RecordedService(ServiceSubject):
         self.load(rows)
         try:
             yield self
+        except (Inconclusive, UsageError):
+            # If it failed for want of something that it was refused, this says so.
+            self._outside.settle_doubts()
+            raise
         finally:
-            self._outside.go_on()
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                self._clear_doubts()
+
+    def refuse_sharing(self) -> None:
+        """A refusal is no reason here, since a pair that meets one is raced again alone."""
+        if why := self._isolation.why_shared():
+            raise NotIsolated(why)
 
     def load(self, rows: Rows) -> None:
         self._chosen.clear()

@@ -109,6 +109,9 @@ class RecordedRaces(PairRaces):
         count = len(self._plan.pairs)
         self._say(f"Recorded {len(recorded.served):,} requests, with {count:,} pairs to race.")
 
+    def _is_worth_a_line(self, result: PairResult) -> bool:
+        return not (result.is_needless or result.is_out_of_budget)
+
     def _sum_up(self, worker: Worker) -> None:
         subject = worker.subject
         if not subject.steps_one_instance and subject.wants_instances:

@@ -201,10 +201,13 @@ class PairRaces(ABC):
         self._results = {index: it for index in sorted(results) if (it := results[index])}
         for index, result in self._results.items():
             if result.is_done and index not in self._told:
-                if not result.is_needless:
+                if self._is_worth_a_line(result):
                     self._on_run(result.run, bool(result.found))
                 self._told.add(index)
         self._show(self._progress.text(self._results.values()))
+
+    def _is_worth_a_line(self, result: PairResult) -> bool:
+        return True
 
     def _on_trial(self, group: CallGroup) -> None:
         doing = ", ".join([group.names, *group.circumstances])

@@ -46,6 +46,14 @@ def test_two_faults_of_one_route_stay_apart():
     assert leads(race("pay"), other) == ["pay: account.n", "pay: stock.n"]
 
 
+def test_a_crash_that_shows_no_cause_goes_with_the_stale_read_of_its_pair():
+    def bare_crash(route):
+        return race(route, harm="a crash", rank=3, read="select 1")
+
+    found = leads(bare_crash("pay"), race("pay", harm="23505", rank=3), bare_crash("ship"))
+    assert found == ["pay: a crash", "ship: a crash"]
+
+
 def test_a_helper_is_one_fault_only_if_it_both_reads_and_writes():
     def through(route, line, then):
         return race(route, at=(f"db.py:1, from app.py:{line}", f"db.py:2, from app.py:{then}"))

@@ -428,7 +428,7 @@ app = flask.Flask("a")
 def sql(text):
     db = sqlite3.connect("shop.db", isolation_level=None)
     try:
-        return db.execute(text).fetchall()
+        return db.execute(text).fetchall() or db.total_changes
     finally:
         db.close()
 
@@ -443,7 +443,7 @@ for name in "efgh":
 @app.post("/<any(form, json):kind>")
 def sign_up(kind):
     taken = [it for it in ("name", "email") if sql(f"select 1 from user where {it} = 'ann'")]
-    if not taken and sql("insert or ignore into user values ('ann', 'ann') returning 1"):
+    if not taken and sql("insert or ignore into user values ('ann', 'ann')"):
         return flask.redirect("/")
     return f"<form>{taken} is taken</form>" if kind == "form" else {"taken": taken}
 
