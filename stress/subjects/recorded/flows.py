@@ -26,15 +26,14 @@ from .request import (
     TablesTouched,
     likeness_of_pair,
     signature_of,
+    values_in,
 )
-from .routes import ID, most_general, route_of, segments_of
+from .routes import most_general, route_of
 
 #: So many requests after one are in its flow, whatever they are about.
 _SOON = 5
 _STREAM = "Its answer is a stream, which was passed through and not recorded."
 _WHERE, _TEXT = re.compile(r"\bwhere\b", re.IGNORECASE), re.compile(r"'([^']*)'")
-#: A value in a JSON body, a form or a query string.
-_VALUE = re.compile(r'(?::\s*"?|=)([\w.@-]{1,80})')
 
 
 @dataclass
@@ -119,15 +118,9 @@ class _Seen:
             for name, (new, old) in self.changes.items()
         ]
 
-    def subjects(self, route: str) -> set[Hashable]:
+    def subjects(self, request: RecordedRequest) -> set[Hashable]:
         """What it is about: the rows that it changed, and the values that it names."""
-        exchange = self.served.exchange
-        parts = zip(segments_of(exchange.target), route.split("/"), strict=False)
-        named = [segment for segment, general in parts if general.startswith(ID)]
-        named += _VALUE.findall(
-            f"{exchange.target} {exchange.body[:2000].decode(errors='replace')}"
-        )
-        return {*self.changed_rows, *named, *(key for _, key in self.changed_rows)}
+        return {*self.changed_rows, *values_in(request), *(key for _, key in self.changed_rows)}
 
 
 def _counted(table: TableRows | None) -> Counter[tuple[object, ...]]:
@@ -193,7 +186,7 @@ def _pairs_in_flows(requests: Sequence[tuple[_Seen, RecordedRequest]]) -> Iterat
     #: By a subject and a likeness, the last request that wrote.
     about: dict[Hashable, dict[str, int]] = defaultdict(dict)
     best: dict[str, tuple[tuple[int, ...], RecordedPair]] = {}
-    subjects = [seen.subjects(request.route) for seen, request in requests]
+    subjects = [seen.subjects(request) for seen, request in requests]
     rows = [seen.changed_rows for seen, _ in requests]
     for index, (seen, later) in enumerate(requests):
         related = {number for each in subjects[index] for number in about[each].values()}

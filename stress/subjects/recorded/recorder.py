@@ -27,7 +27,14 @@ from ....targets.secrets import hide
 from ....targets.stepping.statements import ParsedSql, parse_sql
 from .common_writes import SAFE_METHODS, CommonWrites, note_on
 from .conclusion import RacedPair
-from .request import RecordedPair, RecordedRequest, Sighting, likeness_of_pair, signature_of
+from .request import (
+    RecordedPair,
+    RecordedRequest,
+    Sighting,
+    likeness_of_pair,
+    signature_of,
+    values_in,
+)
 from .routes import route_of
 from .run_folder import Job, RunFolder
 
@@ -206,7 +213,14 @@ class Recorder(Watcher):
 
     def _claim(self, pair: RecordedPair) -> str | None:
         """Its key, if no like pair has been raced."""
-        if (key := likeness_of_pair(pair)) is None or key in self._keys:
+        if (key := likeness_of_pair(pair)) is None:
+            return None
+        if pair[0] is not pair[1]:
+            # A pair is raced as it comes, so one that has nothing to race for, as it is about two
+            # accounts or needs the earlier's answer, must not take the place of a later one.
+            is_related = not values_in(pair[0]).isdisjoint(values_in(pair[1]))
+            key = f"{key} after {pair[0].likeness}{' on one value' * is_related}"
+        if key in self._keys:
             return None
         self._keys.add(key)
         planned = RacedPair((pair[0].route, pair[1].route), pair[0] is pair[1], None)

@@ -13,6 +13,7 @@ from ....targets.rows import Rows
 from ....targets.snapshot import Snapshot
 from ....targets.stepping.statements import ParsedSql, Statement
 from ..service.race_file import Call
+from .routes import segments_of
 
 
 class TablesTouched(NamedTuple):
@@ -78,6 +79,8 @@ class RecordedRequest(Call, kw_only=True):
 #: The earlier request, and the later one. A request that is raced with itself is there twice.
 RecordedPair = tuple[RecordedRequest, RecordedRequest]
 _ANOTHER = " (another)"
+#: A value in a JSON body, a form or a query string.
+_VALUE = re.compile(r'(?::\s*"?|=)([\w.@-]{1,80})')
 
 
 def starting_from(pair: RecordedPair, rows: Rows) -> RecordedPair:
@@ -87,6 +90,13 @@ def starting_from(pair: RecordedPair, rows: Rows) -> RecordedPair:
         return first, first
     name = pair[1].name + _ANOTHER * (pair[1].name == first.name)
     return first, msgspec.structs.replace(pair[1], rows=rows, name=name)
+
+
+def values_in(request: RecordedRequest) -> set[str]:
+    """The ids in its path, and the values of its query and its body."""
+    ids = set(segments_of(request.path)) - {"", *request.route.split("/")}
+    text = f"{request.path} {request.content[:2000].decode(errors='replace')}"
+    return ids.union(_VALUE.findall(text))
 
 
 def likeness_of_pair(pair: RecordedPair) -> str | None:

@@ -451,6 +451,23 @@ def test_form():
     sql("create table user (name unique, email unique)")
     assert app.test_client().post(KIND).status_code == 302
 
+@app.post("/seats/<int:number>/sell", defaults={"how": "sell"})
+@app.post("/seats/<int:number>/block", defaults={"how": "block"})
+def take(number, how):
+    other = {"sell": "block", "block": "sell"}[how]
+    if sql(f"select 1 from seat where id = {number} and {other}"):
+        return "", 409
+    sql(f"update seat set {how} = 1 where id = {number}")
+    return ""
+
+def test_seats():
+    sql("create table seat (id integer primary key, sell default 0, block default 0)")
+    sql("insert into seat (id) values (1), (2), (3)")
+    for path in ("1/sell", "2/block", "3/sell"):
+        assert app.test_client().post(f"/seats/{path}").status_code == 200
+    sql("update seat set sell = 0")
+    assert app.test_client().post("/seats/3/block").status_code == 200
+
 def test_pages():
     sql("create table visit as select 0 n")
     for name in "efgh":
@@ -461,8 +478,15 @@ def test_pages():
 @pytest.mark.parametrize(("kind", "code"), [("form", 0), ("json", 1)])
 def test_a_form_that_is_shown_again_with_other_errors_is_a_clean_refusal(tmp_path, kind, code):
     write_files(tmp_path, {"test_forms.py": f"KIND = '/{kind}'{FORMS}"})
-    done = run_suite(tmp_path, "--deadheat-race", "-k", "test_form and not pages")
+    done = run_suite(tmp_path, "--deadheat-race", "test_forms.py::test_form")
     assert (done.code, "A clean refusal" in done.out) == (code, not code), done.out
+
+
+def test_a_pair_on_two_rows_does_not_stand_for_a_like_pair_on_one(tmp_path):
+    write_files(tmp_path, {"test_forms.py": FORMS})
+    done = run_suite(tmp_path, "--deadheat-race", "-k", "seats")
+    seat = "POST /seats/<int:number>"
+    assert done.failing_routes == [f"{seat}/block with {seat}/sell"], done.out
 
 
 def test_a_write_that_every_page_makes_is_raced_on_the_first_ones_only(tmp_path):
