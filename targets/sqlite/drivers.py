@@ -42,10 +42,10 @@ class SqliteDrivers(Drivers):
         if url := self.watcher.url_for(_KIND, name):
             # Whichever thread has opened it, the instance's own ends its transaction.
             options |= {"uri": False, "check_same_thread": False}
-            return install.connect(path_of(url), **options)
+            return install.held_connect(path_of(url), **options)
         theirs = options.get("factory", sqlite3.Connection)
         factory = combined_class(theirs, _Connection, sqlite3.Connection)
-        connection = install.connect(database, **options | {"factory": factory})
+        connection = install.held_connect(database, **options | {"factory": factory})
         if isinstance(connection, _Connection):
             connection.deadheat_opening = Origin(_KIND, name, _KIND), database, options
             self._open.add(connection)

@@ -45,7 +45,7 @@ class InstalledHolder(SqliteHolder):
         super().__init__(url_of(file), channel)
         #: If so, the scheduler's thread calls `roll_back`, so any thread may use its connections.
         self.shares_process = bool(thread_name)
-        #: Connections to its database that `connect` did not make.
+        #: Connections to its database that `held_connect` did not make.
         self.unheld: list[sqlite3.Connection] = []
         self.peers = next((each.peers for each in _holders.values() if each.file == self.file), [])
         self.peers.append(self)
@@ -55,8 +55,8 @@ class InstalledHolder(SqliteHolder):
 
     @staticmethod
     def prepare_for_imports() -> None:
-        if sqlite3.connect is not connect and not _outer:
-            _rebind(_real_connect, connect)
+        if sqlite3.connect is not held_connect and not _outer:
+            _rebind(_real_connect, held_connect)
 
     def watch_open_connections(self) -> None:
         while self.unheld:
@@ -71,11 +71,11 @@ class InstalledHolder(SqliteHolder):
         self.peers.remove(self)
         self.unheld.clear()
         if not (_holders or _outer):
-            _rebind(connect, _real_connect)
+            _rebind(held_connect, _real_connect)
 
 
 def connect_through(outer: Callable[..., sqlite3.Connection]) -> None:
-    """Make it `sqlite3.connect` for as long as the process lasts. It must call our `connect`."""
+    """Make it `sqlite3.connect` for as long as the process lasts. It must call `held_connect`."""
     _outer.append(outer)
     _rebind(sqlite3.connect, outer)
 
@@ -98,7 +98,8 @@ def _holder_for(file: Path) -> InstalledHolder | None:
     )
 
 
-def connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
+# Not named `connect`, since `_rebind` would then replace it here too.
+def held_connect(database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
     file = path_in(database)
     if (holder := _holder_for(file)) is None:
         other: sqlite3.Connection = _real_connect(database, *args, **options)

@@ -10,7 +10,7 @@ from racing import counter, increment, read_then_write
 
 from deadheat.models.errors import UsageError
 from deadheat.stress import RaceFound, race
-from deadheat.targets.database_kinds import KINDS, kind_of, open_databases
+from deadheat.targets.database_kinds import KINDS, Kind, kind_of, open_databases
 
 THIRD = """
 from contextlib import contextmanager
@@ -30,18 +30,20 @@ def open_databases(url, durable, connections):
 
 
 def test_one_line_adds_a_database_to_race(monkeypatch, tmp_path):
-    (tmp_path / "third_database.py").write_text(THIRD)
+    (tmp_path / "third_database").mkdir()
+    (tmp_path / "third_database/source.py").write_text(THIRD)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(KINDS, "third", ("third_database", ("third",)))
+    monkeypatch.setitem(KINDS, "third", Kind("third_database", ("third",)))
     assert race(counter, increment, increment, db="third://").database == "third"
     with pytest.raises(RaceFound, match="third"):
         race(counter, read_then_write, read_then_write, db="third://")
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres):
+def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres, mysql):
     with open_databases(kind) as source, source.scratch() as database:
         url = database.url.replace("postgresql:", "postgresql+psycopg:")
+        url = url.replace("mysql:", "mysql+pymysql:")
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
 
         def run(*statements):
@@ -60,7 +62,7 @@ def test_a_snapshot_tells_what_changed_and_puts_it_back(kind, postgres):
             run("create index i on t (n)", "create table u (m int)", "insert into u values (1)")
             changes = snapshot.changes()
             [index] = changes.pop("(schema)").added
-            assert "CREATE INDEX" in index["defines"]
+            assert ("KEY `i`" if kind == "mysql" else "CREATE INDEX") in index["defines"]
             assert changes == {"u": ([{"m": 1}], [])}
             assert snapshot.restore(0)
             assert snapshot.changes() == {}

@@ -98,7 +98,8 @@ def raises(url, error):
 
 @pytest.mark.parametrize("on_timeout", [raises, lambda url, error: "busy"])
 def test_a_lock_timeout_that_our_delay_sets_off_is_not_blamed(server_url, on_timeout):
-    assert "lock_timeout" in str(race(counter, impatient(on_timeout), db=server_url, preemptions=1))
+    covered = race(counter, impatient(on_timeout), db=server_url, preemptions=1)
+    assert "A timeout on a lock" in str(covered)
 
 
 def test_going_on_without_the_lock_is(server_url):
