@@ -159,10 +159,11 @@ def _path(given: Any, name: str) -> Path | None:
 def _must_fit(saved: RaceReplay, settings: RaceSettings, kind: str, has_schedule: bool) -> None:
     if has_schedule:
         raise UsageError("A replay file has a schedule of its own. Pass replay or schedule.")
-    if saved.apart or saved.repeats:
+    if saved.apart or saved.repeats or saved.recording:
         raise UsageError(
             "The replay file is a finding of `deadheat race`, which takes several instances of a "
-            "service or the edge of a limit. Play it with `deadheat replay` and its race file."
+            "service, the edge of a limit or recorded requests. Play it with `deadheat replay` "
+            "and its race file."
         )
     if saved.calls.keys() != settings.labels.keys():
         raise UsageError(

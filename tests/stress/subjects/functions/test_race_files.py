@@ -11,6 +11,8 @@ from racing import counter, increment, read_then_write, script
 from deadheat.models.errors import UsageError
 from deadheat.stress import Inconclusive, RaceFound, race
 
+RECORDED = json.loads((STORED / "race-3-recorded.json").read_text())
+
 
 def found(*functions, **options):
     with pytest.raises(RaceFound) as caught:
@@ -91,7 +93,8 @@ SAVED["calls"] = {"a": "f", "b": "f"}
         ({"fault": {"kind": "cut", "step": 0}}, "no step"),
         ({"format": 2, "apart": True}, "a finding of `deadheat race`"),
         ({"format": 2, "repeats": 2}, "a finding of `deadheat race`"),
-        ({"format": 3}, "Upgrade"),
+        (RECORDED | {"apart": False}, "recorded requests"),
+        ({"format": 4}, "Upgrade"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused(tmp_path, change, words):
