@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,10 @@ from ..subjects.calls.trial import CallsTrial
 from .oracle import Oracle
 
 _FAULTS = {"cut": "was cut off", "lose-reply": "lost the reply to a commit", "kill": "was killed"}
+#: The columns of a SELECT, an UPDATE and RETURNING, and all that follows an INSERT's table.
+_COLUMN_LISTS = re.compile(
+    r"\b(select) .*?(?= from )|\b(set) .*?(?= where |$)|\b(returning) .*|\b(into [^ (]+).*"
+)
 
 
 class CallsOracle(Oracle[CallsTrial]):
@@ -72,7 +77,9 @@ def kind_of_crash(trial: CallsTrial, actor: str) -> str:
     for statement in reversed(trial.statements(actor)):
         if statement.error is not None:
             code = statement.error.partition(":")[0]
+            # An ORM lists every column. A finding must stay the same one when a column is added.
+            sql = _COLUMN_LISTS.sub(r"\1\2\3\4 …", statement.parsed.shape)
             # Which statement of a deadlock is its victim depends only on the schedule.
-            return "a deadlock" if trial.cycle else f"{code} in {statement.parsed.shape[:80]}"
+            return "a deadlock" if trial.cycle else f"{code} in {sql[:80]}"
     kind = "a crash" if trial.is_of_a_service else type(trial.results[actor]).__name__
     return f"{kind} from {trial.labels[actor]}"

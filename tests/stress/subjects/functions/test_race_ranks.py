@@ -51,6 +51,35 @@ def test_a_leaked_error_and_a_lost_count_do_not_hide_a_double_order(db):
     assert [each.harms for each in again.findings] == [["counter.n"]]
 
 
+@pytest.mark.parametrize(
+    ("write", "more", "named"),
+    [
+        ("insert into seat (id{}) values (2{})", (", note", ", 'x'"), "insert into seat …"),
+        (
+            "update seat set {}free = free - 1 where id = 1 returning id{}",
+            ("note = 'x', ", ", note"),
+            "update seat set … where id = ? returning …",
+        ),
+    ],
+)
+def test_a_crash_has_the_same_harm_once_its_statement_has_another_column(db, write, more, named):
+    seats = script(
+        "create table seat (id int primary key, free int check (free >= 0), note text)",
+        "insert into seat (id, free) values (1, 1)",
+    )
+
+    def harms(sql):
+        def book(url):
+            with session(url) as run:
+                if run("select count(*), sum(free) from seat") == [(1, 1)]:
+                    run(sql)
+
+        return found(seats, book, book, db=db, preemptions=1).finding.harms
+
+    [harm] = harms(write.format("", ""))
+    assert harm.endswith(f" in {named}") and harms(write.format(*more)) == [harm]
+
+
 def test_two_winners_rank_second_and_a_read_of_half_a_call_last():
     def claim(url):
         won = count(url) == 0
