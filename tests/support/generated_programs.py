@@ -108,6 +108,7 @@ POSTGRES_TOPICS = {
     ],
 }
 MYSQL_TOPICS = {
+    "functions": ["select bump()", "select n from a", "update b set n = n + 1"],
     "named locks": ["select get_lock('x', 0)", "select release_lock('x')", "select n from a"],
     "gaps": [
         "select id from parent where id = 7 for update",
@@ -115,6 +116,8 @@ MYSQL_TOPICS = {
         "delete from parent where id > 2",
         "select n from b for update skip locked",
     ],
+    "no transactions": ["insert into plain values (1)", "select count(*) from plain"],
+    "the clock": POSTGRES_TOPICS["the clock"],
 }
 BEGINS = {
     "mysql": ["begin", "set autocommit = 0", "start transaction with consistent snapshot"],

@@ -1,7 +1,7 @@
 """On MySQL too, the search that skips commuting steps reaches every outcome of the full one."""
 
 import pytest
-from generated_programs import programs, what_is_lost
+from generated_programs import programs, topics_of, what_is_lost
 
 from deadheat.targets.stepping.footprint import NOTHING
 from deadheat.targets.stepping.stepped_actor import Entry
@@ -46,7 +46,7 @@ BY_HAND = {
 }
 
 
-@pytest.mark.parametrize("topic", ["gaps", "named locks", "ids", "DDL", "triggers"])
+@pytest.mark.parametrize("topic", topics_of("mysql"))
 def test_no_outcome_of_generated_programs_is_lost(topic, db):
     pair = programs("mysql", topic, seed=1)
     lost, full, reduced = what_is_lost("mysql", db, pair)

@@ -174,9 +174,7 @@ def test_each_kind_of_lock_is_waited_for(db, take, free):
 
     setup = script(*COUNTER, "create table gate (n int primary key)", "insert into gate values (0)")
     # A wait that was not seen would last until the timeout, and be a finding.
-    # With a third function, one waits behind another that is waiting too.
-    adders = [add] * (3 if "for update" in take[-1] else 2)
-    assert race(setup, adders, check=lambda url: count(url) == len(adders), db=db, preemptions=1)
+    assert race(setup, add, add, add, check=lambda url: count(url) == 3, db=db, preemptions=1)
 
 
 def test_a_wait_is_still_seen_after_the_holder_has_moved_the_row(db):
